@@ -1,0 +1,79 @@
+"""What a command shows: progress, results and errors, for people or as JSON lines."""
+
+import errno
+import json
+import sys
+import time
+from typing import Any
+
+from tumsam.errors import TumSamError
+
+_EXTRA_OF_PACKAGE = {
+    **dict.fromkeys(
+        ("torch", "torchvision", "nnunetv2", "segment_anything", "deepbet", "safetensors", "huggingface_hub"), "segment"
+    ),
+    **dict.fromkeys(("dask", "distributed"), "cluster"),
+}
+_SECONDS_BETWEEN_LOG_LINES = 10
+
+
+class Console:
+    """Results go to standard output and the rest to standard error; as JSON lines, all goes to standard output."""
+
+    def __init__(self, mode: str = "auto") -> None:
+        self._mode = mode
+        self._out, self._err = sys.stdout, sys.stderr
+        self._stage = ""
+        self._shown_at = 0.0
+        self._open_line = 0
+
+    def progress(self, stage: str, done: int = 0, total: int = 0) -> None:
+        text = f"{stage}: {done}/{total}" if total else stage
+        if self._mode == "json":
+            self.event("progress", stage=stage, done=done, total=total)
+        elif self._mode == "auto" and self._err.isatty():
+            print(f"\r{text:{self._open_line}}", end="", file=self._err, flush=True)
+            self._open_line = len(text)
+        elif self._mode == "log" and (
+            stage != self._stage or time.monotonic() - self._shown_at > _SECONDS_BETWEEN_LOG_LINES
+        ):
+            print(text, file=self._err, flush=True)
+            self._stage, self._shown_at = stage, time.monotonic()
+
+    def say(self, message: str) -> None:
+        if self._mode == "json":
+            self.event("message", message=message)
+        else:
+            self._clear()
+            print(message, file=self._out, flush=True)
+
+    def fail(self, message: str) -> None:
+        if self._mode == "json":
+            self.event("error", message=message)
+        self._clear()
+        print(f"tumsam: {message}", file=self._err, flush=True)
+
+    def event(self, kind: str, **fields: Any) -> None:
+        """Write one JSON line, if those were asked for."""
+        if self._mode == "json":
+            print(json.dumps({"event": kind, **fields}), file=self._out, flush=True)
+
+    def _clear(self) -> None:
+        if self._open_line:
+            print(f"\r{'':{self._open_line}}\r", end="", file=self._err, flush=True)
+            self._open_line = 0
+
+
+def explain(error: Exception) -> str:
+    """One message that names the cause and the remedy."""
+    if isinstance(error, TumSamError):
+        return str(error)
+    if isinstance(error, ModuleNotFoundError) and (extra := _EXTRA_OF_PACKAGE.get(str(error.name).split(".")[0])):
+        return f'This command needs {error.name}. In the TumSam folder, run: pip install ".[{extra}]"'
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return "The disk is full. Free some space or write somewhere else, and run the command again."
+    if isinstance(error, OSError) and error.filename:
+        return f"Cannot use {error.filename}: {error.strerror}. Check the path and its permissions."
+    if isinstance(error, MemoryError):
+        return "Out of memory. Close other programs, or use a machine with more memory."
+    return f"Unexpected {type(error).__name__}: {error}. Run again with TUMSAM_DEBUG=1 set, and report what it prints."
