@@ -1,0 +1,58 @@
+"""The SQLite files of a study: transactions that survive a power cut, and versions."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from tumsam.errors import TumSamError
+
+FORMAT_VERSION = 1
+_WAIT_FOR_OTHER_PROGRAM_SECONDS = 30
+_REMEDIES = {
+    "SQLITE_BUSY": "is locked by another program. Close that program and try again",
+    "SQLITE_FULL": "cannot be written because the disk is full. Free some space and try again",
+    "SQLITE_READONLY": "is read-only. Copy its folder to a place where you may write",
+    "SQLITE_CANTOPEN": "cannot be opened. Check the permissions of the file and its folder",
+    "SQLITE_IOERR": "cannot be read or written. Check that its drive is connected and has space",
+}
+
+
+@contextmanager
+def new_database(path: Path, schema: str) -> Iterator[sqlite3.Connection]:
+    with _connection(path) as database:
+        database.executescript(f"BEGIN; PRAGMA user_version = {FORMAT_VERSION}; {schema}")
+        yield database
+        database.commit()
+
+
+@contextmanager
+def transaction(path: Path, *, writing: bool = False) -> Iterator[sqlite3.Connection]:
+    """One transaction on its own connection, so that no file stays open and any thread may call."""
+    if not path.is_file():
+        raise TumSamError(f"{path} is missing. Copy it back into its folder.")
+    with _connection(path) as database:
+        database.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
+        check_version(database.execute("PRAGMA user_version").fetchone()[0], path)
+        yield database
+        database.commit()
+
+
+def check_version(version: int, path: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise TumSamError(f"{path} is in format {version}, from a newer TumSam. Update TumSam to open it.")
+
+
+@contextmanager
+def _connection(path: Path) -> Iterator[sqlite3.Connection]:
+    try:
+        with closing(sqlite3.connect(path, _WAIT_FOR_OTHER_PROGRAM_SECONDS, isolation_level=None)) as database:
+            # The default rollback journal keeps every committed answer in the one file that readers carry, and works
+            # on network drives; a write-ahead log does neither. EXTRA and fullfsync wait for the disk itself.
+            database.execute("PRAGMA synchronous = EXTRA")
+            database.execute("PRAGMA fullfsync = ON")
+            yield database
+    except sqlite3.Error as error:
+        kind = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
+        remedy = _REMEDIES.get(kind, f"is damaged or not a file of a TumSam study ({error}). Copy it again")
+        raise TumSamError(f"{path} {remedy}.") from None
