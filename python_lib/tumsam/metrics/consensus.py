@@ -1,0 +1,82 @@
+"""STAPLE (Warfield, Zou and Wells, 2004), with the prior, start and stopping rule of ITK's filter."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tumsam.errors import TumSamError
+from tumsam.metrics.masks import Mask, as_masks
+
+_MAX_RATERS = 62  # a voxel's votes are the bits of one integer
+_MAX_ITERATIONS = 1_000_000
+_CONVERGED = 1e-7
+# If one of two raters draws nothing, the other's voxels get exactly one half. Rounding must not decide their fate.
+_THRESHOLD = 0.5 - 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Consensus:
+    """Sensitivity and specificity have one value per rater. Sensitivity is NaN if nobody drew anything."""
+
+    sensitivity: NDArray[np.float64]
+    specificity: NDArray[np.float64]
+    _shape: tuple[int, ...] = field(repr=False)
+    _drawn_voxels: NDArray[np.intp] = field(repr=False)
+    _drawn_probability: NDArray[np.float64] = field(repr=False)
+    _undrawn_probability: float = field(repr=False)
+
+    @cached_property
+    def probability(self) -> NDArray[np.float64]:
+        probability = np.full(self._shape, self._undrawn_probability)
+        probability.ravel()[self._drawn_voxels] = self._drawn_probability
+        return probability
+
+    @cached_property
+    def mask(self) -> Mask:
+        """Where the probability is at least one half."""
+        mask = np.full(self._shape, self._undrawn_probability >= _THRESHOLD)
+        mask.ravel()[self._drawn_voxels] = self._drawn_probability >= _THRESHOLD
+        return mask
+
+
+def staple(masks: Iterable[ArrayLike]) -> Consensus:
+    """Estimate the true mask from several raters' masks. The prior, and so the result, depends on the field of view.
+
+    Voxels with the same votes have the same probability, so the iteration runs on counts of vote patterns.
+    """
+    raters = as_masks(masks)
+    if not 2 <= len(raters) <= _MAX_RATERS:
+        raise TumSamError(f"STAPLE needs the masks of 2 to {_MAX_RATERS} raters, not {len(raters)}.")
+    shape, size = raters[0].shape, raters[0].size
+    flat = [rater.ravel() for rater in raters]
+    voxels = np.unique(np.concatenate([np.flatnonzero(rater) for rater in flat]))
+    codes = np.zeros(voxels.size, dtype=np.int64)
+    for bit, rater in enumerate(flat):
+        codes |= rater[voxels].astype(np.int64) << bit
+    patterns, pattern_of_voxel, counts = np.unique(codes, return_inverse=True, return_counts=True)
+    votes = (np.append(patterns, 0)[:, None] >> np.arange(len(raters)) & 1).astype(bool)
+    probability, sensitivity, specificity = _maximise_likelihood(votes, np.append(counts, size - voxels.size))
+    return Consensus(sensitivity, specificity, shape, voxels, probability[pattern_of_voxel], float(probability[-1]))
+
+
+def _maximise_likelihood(votes: Mask, counts: NDArray[np.intp]) -> tuple[NDArray[np.float64], ...]:
+    probability = votes.mean(axis=1)
+    prior = counts @ probability / counts.sum()
+    if prior in (0, 1):
+        unknown, perfect = np.full(votes.shape[1], np.nan), np.ones(votes.shape[1])
+        return (probability, perfect, unknown) if prior else (probability, unknown, perfect)
+    earlier = np.full((2, votes.shape[1]), np.inf)
+    for _ in range(_MAX_ITERATIONS):
+        inside, outside = counts * probability, counts * (1 - probability)
+        rates = np.minimum([inside @ votes / inside.sum(), outside @ ~votes / outside.sum()], 1)
+        sensitivity, specificity = rates
+        if_inside = prior * np.where(votes, sensitivity, 1 - sensitivity).prod(axis=1)
+        either = if_inside + (1 - prior) * np.where(votes, 1 - specificity, specificity).prod(axis=1)
+        probability = np.divide(if_inside, either, out=np.zeros_like(either), where=either > 0)
+        if np.abs(rates - earlier).max() <= _CONVERGED:
+            return probability, sensitivity, specificity
+        earlier = rates
+    raise TumSamError("STAPLE did not converge. Check that the masks show the same structure, or use their union.")

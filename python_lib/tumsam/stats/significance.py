@@ -1,0 +1,46 @@
+"""Rank tests through scipy, with defined answers for samples that are empty or do not vary."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+
+@dataclass(frozen=True)
+class RankTest:
+    statistic: float = math.nan
+    p: float = math.nan
+
+
+def wilcoxon(first: ArrayLike, second: ArrayLike) -> RankTest:
+    """The two-sided signed-rank test on pairs. Pairs that are equal are left out, as Wilcoxon did."""
+    # Rounded, or the subtraction's last bit would break ties between equal differences.
+    differences = np.round(np.subtract(first, second, dtype=float), 10)
+    if not differences.any():
+        return RankTest(0, 1) if differences.size else RankTest()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # older scipy says which of its methods it chose
+        result = stats.wilcoxon(differences)
+    return RankTest(float(result.statistic), float(result.pvalue))
+
+
+def kruskal_wallis(groups: Sequence[Sequence[float]]) -> RankTest:
+    filled = [group for group in groups if len(group)]
+    if len(filled) < 2:
+        return RankTest()
+    if np.ptp(np.concatenate(filled)) == 0:
+        return RankTest(0, 1)
+    result = stats.kruskal(*filled)
+    return RankTest(float(result.statistic), float(result.pvalue))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's adjustment for testing them all. NaN stays NaN and is not counted as a test."""
+    adjusted = np.array(p_values, dtype=float)
+    order = np.argsort(adjusted)[: np.count_nonzero(~np.isnan(adjusted))]
+    adjusted[order] = np.minimum(np.maximum.accumulate(adjusted[order] * np.arange(order.size, 0, -1)), 1)
+    return adjusted.tolist()
