@@ -1,0 +1,56 @@
+"""Figures in one style, drawn without a display and embedded in the page."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from matplotlib import style
+from matplotlib.figure import Figure
+from markupsafe import Markup
+
+# Okabe and Ito's palette, which readers with colour blindness can tell apart.
+_COLOURS = ("#E69F00", "#0072B2", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#7A7A7A", "#B8A900")
+_STYLE: dict[str, Any] = {
+    "font.size": 9,
+    "font.sans-serif": ["Arial", "Helvetica", "Liberation Sans", "DejaVu Sans"],
+    "text.parse_math": False,  # a $ in a name stays a $
+    "svg.fonttype": "none",  # text stays editable, in any script
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#667085",
+    "axes.axisbelow": True,
+    "grid.color": "#E4E7EC",
+    "legend.frameon": False,
+}
+
+
+def colour(index: int) -> str:
+    return _COLOURS[index % len(_COLOURS)]
+
+
+@contextmanager
+def new_figure(width_in: float = 8.0, height_in: float = 3.2) -> Iterator[Figure]:
+    """Draw and save inside the block: the style holds only there."""
+    with style.context(_STYLE, after_reset=True), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws SVG text with its own fonts
+        yield Figure(figsize=(width_in, height_in), layout="constrained")
+
+
+def save_svg(figure: Figure, path: Path) -> Markup:
+    """Write the figure to `path`, and return it as an element for the page."""
+    path.parent.mkdir(exist_ok=True)
+    with style.context({"svg.hashsalt": path.name}):  # the same identifiers on every run, and others in each figure
+        figure.savefig(path, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    svg = path.read_text(encoding="utf-8")
+    return Markup(svg[svg.index("<svg") :])
+
+
+def png_source(figure: Figure, dpi: int = 130) -> str:
+    """The figure as the `src` of an <img>."""
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=dpi)
+    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode("ascii")
