@@ -32,6 +32,10 @@ def add_overwrite(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier result")
 
 
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="auto", metavar="D", help="auto (the default), cuda, cuda:N, mps or cpu")
+
+
 def label_values(text: str) -> tuple[int, ...]:
     try:
         return tuple(int(value) for value in text.replace(",", " ").split())

@@ -1,1 +1,1 @@
-
+"""Models as data: the catalogue, downloads, verification and safe loading."""

@@ -1,1 +1,1 @@
-
+"""Strip, normalise, detect, prompt, refine and assemble."""

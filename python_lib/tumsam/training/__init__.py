@@ -1,1 +1,1 @@
-
+"""Train a detector, or fine-tune a refiner."""

@@ -1,0 +1,74 @@
+"""`tumsam train detector|refiner`."""
+
+import argparse
+from importlib import import_module
+from pathlib import Path
+
+from tumsam.cli.arguments import Commands, add_command, add_device, label_values, positive_integer
+from tumsam.cli.console import Console
+
+_PRESETS = {
+    "detector": {"compact": "a small network, about an hour on a CPU", "full": "nnU-Net's defaults, a day on a GPU"},
+    "refiner": {"light": "adapters and decoder on lesion crops", "paper": "all of SAM on whole slices, for a GPU"},
+}
+
+
+def register(commands: Commands) -> None:
+    kinds = commands.add_parser("train", help="Train your own models.").add_subparsers(metavar="KIND", required=True)
+    _add(kinds, "detector", "Train an nnU-Net v2 detector on labelled scans.")
+    refiner = _add(kinds, "refiner", "Fine-tune SAM on labelled scans.")
+    refiner.add_argument("--base", default="sam", metavar="NAME|PATH", help="weights to start from (default: sam)")
+
+
+def _add(kinds: Commands, kind: str, summary: str) -> argparse.ArgumentParser:
+    parser = add_command(kinds, kind, summary, _run)
+    parser.set_defaults(kind=kind, base="sam")
+    presets = _PRESETS[kind]
+    parser.add_argument("scans", type=Path, metavar="DATA", help="folder of cases, pattern with {case}, or CSV manifest")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="the same DIR resumes")
+    parser.add_argument("--masks", type=Path, metavar="PATH", help="folder or pattern, if not beside the scans")
+    parser.add_argument("--labels", type=label_values, default=(), help="the values that are lesion (default: all)")
+    parser.add_argument("--segment", metavar="NAME", help="the segment that is lesion; * is a wildcard")
+    parser.add_argument("--patient-pattern", metavar="REGEX", help="finds the patient's name in a case's name")
+    parser.add_argument(
+        "--preset",
+        choices=presets,
+        default=next(iter(presets)),
+        help="; ".join(f"{name}: {what}" for name, what in presets.items()) + " (default: %(default)s)",
+    )
+    parser.add_argument("--generated-lesions", action="store_true", help="add small generated lesions to the scans")
+    parser.add_argument("--epochs", type=positive_integer)
+    parser.add_argument("--steps-per-epoch", type=positive_integer)
+    parser.add_argument("--validation-share", type=_share, default=0.2, help="of the patients (default: %(default)s)")
+    parser.add_argument("--seed", type=_seed, default=0)
+    add_device(parser)
+    card = parser.add_argument_group("for the model card")
+    card.add_argument("--name", default="", help="default: the output folder's name")
+    card.add_argument("--data-description", default="", metavar="TEXT")
+    card.add_argument("--terms", default="", metavar="TEXT")
+    return parser
+
+
+def _run(options: argparse.Namespace, console: Console) -> None:
+    from tumsam.training.job import TrainingJob
+    from tumsam.training.labelled import find_labelled_scans
+
+    scans = find_labelled_scans(options.scans, options.masks, options.patient_pattern)
+    console.say(f"{len(scans)} scans of {len({scan.patient for scan in scans})} patients.")
+    settings = {name: getattr(options, name) for name in TrainingJob.__dataclass_fields__} | {"scans": scans}
+    train = getattr(import_module(f"tumsam.training.{options.kind}"), f"train_{options.kind}")
+    entry = train(TrainingJob(**settings), console.progress)
+    console.say(f"Trained {entry.title}. Its card is {entry.folder / 'CARD.md'}.")
+    console.say(f'Use it with: tumsam segment SCAN -o DIR --{options.kind} "{entry.folder}"')
+
+
+def _share(text: str) -> float:
+    if not 0 < float(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1")
+    return float(text)
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)

@@ -1,0 +1,91 @@
+"""What is known of one model, and the `model.json` file that records it."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import ClassVar
+
+from tumsam.errors import TumSamError
+from tumsam.output import fresh_file, write_json
+
+ENTRY_FILE = "model.json"
+FORMAT_VERSION = 1
+UNKNOWN = "Not stated. Check its contours on your own scans before you rely on it."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    kind: ClassVar[str]
+
+    name: str
+    title: str = ""
+    terms: str = "Not stated."
+    trained_on: str = "Not stated."
+    validated_on: str = UNKNOWN
+    files: dict[str, str] = field(default_factory=dict)  # path within the folder: SHA-256
+    folder: Path = Path()
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectorEntry(Entry):
+    """An nnU-Net v2 results folder. Normalisation and tiling are in its own plans."""
+
+    kind = "detector"
+
+    orientation: str | None = None  # of the training scans; None follows the plans' reader
+    input_grid: str = "native"  # or "working": trained on scans that TumSam had resampled to 1 x 1 x 1.5 mm
+    labels: tuple[int, ...] = ()  # those that are lesion; none follows the names in dataset.json
+
+
+@dataclass(frozen=True, kw_only=True)
+class RefinerEntry(Entry):
+    """SAM weights, or an adapter for them, and how they expect to be prompted."""
+
+    kind = "refiner"
+
+    base: dict[str, str] | None = None  # for an adapter: the weights it is added to, as `source` and `sha256`
+    hub: dict[str, str] | None = None  # `repository` and `file`, where the weights are not in the folder
+    mode: str = "crops"  # or "whole-slice"
+    margin_px: int = 2
+    extra_slices: int = 0  # prompted beyond each end, for weights that can answer "nothing here"
+    small_crop_px: int = 224  # the encoder's input for a small lesion; larger ones always get 224
+    normalisation: str = "sam"  # or "medsam" or "z-score"
+    neighbours: bool = False  # whether the slices below and above fill the outer colour channels
+    weight: float = 1.0  # its share in the final probability; the rest is the detector's
+
+
+def read_entry(folder: Path) -> DetectorEntry | RefinerEntry:
+    path = folder / ENTRY_FILE
+    try:
+        fields = json.loads(path.read_bytes())
+        version, kind = fields.pop("format_version"), fields.pop("kind")
+        if version <= FORMAT_VERSION:
+            if kind == "refiner":
+                return RefinerEntry(**fields, folder=folder)
+            return DetectorEntry(**fields | {"labels": tuple(fields.get("labels", ()))}, folder=folder)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise TumSamError(f"{path} is not a valid model entry ({error}). Copy the model's folder again.") from error
+    raise TumSamError(f"{path} was written by a newer TumSam (format {version}). Update TumSam to use this model.")
+
+
+def write_entry(entry: Entry) -> None:
+    fields = {"format_version": FORMAT_VERSION, "kind": entry.kind} | asdict(entry)
+    del fields["folder"]
+    with fresh_file(entry.folder / ENTRY_FILE, overwrite=True) as path:
+        write_json(path, fields)
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def verify(path: Path, expected: str | None) -> str:
+    """The file's checksum, which must be the expected one if that is known."""
+    if not path.is_file():
+        raise TumSamError(f"The model file {path} is missing. Copy or install the model again.")
+    found = sha256(path)
+    if expected and found != expected:
+        raise TumSamError(f"The model file {path} is damaged or altered: its checksum differs. Delete it and get it again.")
+    return found

@@ -1,0 +1,64 @@
+"""Where the networks run, and at what precision."""
+
+from dataclasses import dataclass
+
+import torch
+
+from tumsam.errors import TumSamError
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    dtype: torch.dtype
+
+    @property
+    def name(self) -> str:
+        return torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else self.device.type
+
+    def autocast(self) -> torch.autocast:
+        """Mixed precision for training. Half precision would need loss scaling, so only bfloat16 is used."""
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+
+
+def choose_hardware(device: str = "auto", full_precision: bool = False) -> Hardware:
+    """CUDA, then MPS, then the CPU; reduced precision where the hardware computes in it natively."""
+    if device == "auto":
+        chosen = next(torch.device(name) for name in ("cuda", "mps", "cpu") if _fault(name) is None)
+    elif fault := _fault(device):
+        raise TumSamError(f"Device {device!r} cannot be used: {fault}. Use --device cpu, or run `tumsam doctor`.")
+    else:
+        chosen = torch.device(device)
+    return Hardware(chosen, torch.float32 if full_precision else _reduced_precision(chosen))
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    # MPS, cuDNN and cuBLAS raise a plain RuntimeError.
+    return isinstance(error, torch.OutOfMemoryError) or any(
+        sign in str(error) for sign in ("out of memory", "ALLOC_FAILED")
+    )
+
+
+def _fault(name: str) -> str | None:
+    kind, _, index = name.partition(":")
+    available = {"cpu": lambda: True, "cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available}
+    if kind not in available or (index and not index.isdecimal()):
+        return "the choices are auto, cuda, cuda:N, mps and cpu"
+    if not available[kind]():
+        return f"PyTorch {torch.__version__} finds no such device"
+    try:
+        # A build that lacks the card's kernels still lists the card, so compute something on it.
+        volume = torch.ones(1, 1, 3, 3, 3, device=name)
+        torch.conv_transpose3d(volume, volume).sum().item()
+    except RuntimeError as error:
+        return str(error).splitlines()[0].rstrip(".")
+    return None
+
+
+def _reduced_precision(device: torch.device) -> torch.dtype:
+    if device.type == "cuda":
+        major, _ = torch.cuda.get_device_capability(device)
+        return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
+    if device.type == "mps":
+        return torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32

@@ -1,0 +1,40 @@
+"""Finish a trained model with its card, its split and its catalogue entry."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from tumsam import __version__
+from tumsam.models.entry import Entry, sha256, write_entry
+from tumsam.output import write_json
+from tumsam.training.cases import Split
+from tumsam.training.job import TrainingJob
+
+AnyEntry = TypeVar("AnyEntry", bound=Entry)
+
+
+def publish(entry: AnyEntry, files: Sequence[str], job: TrainingJob, split: Split, recipe: str, result: str) -> AnyEntry:
+    name = job.name or job.output.resolve().name
+    training, validation = (len(split.patients[part]) for part in ("training", "validation"))
+    generated = ", with generated lesions added" if job.generated_lesions else ""
+    entry = replace(
+        entry,
+        name=name,
+        title=f"{name} ({job.preset} {entry.kind})",
+        terms=job.terms or "Those of the data it was trained on.",
+        trained_on=f"{job.data_description or 'Labelled scans'}: {training} patients{generated}.",
+        validated_on=f"Only on {validation} other patients from the same collection.",
+        files={file: sha256(job.output / file) for file in files},
+    )
+    sections = {
+        "Use": "Contrast-enhanced T1 MRI of the brain, in research. Every contour is a draft for a physician's review.",
+        "Trained on": entry.trained_on,
+        "Validated on": f"{entry.validated_on} {result}",
+        "Recipe": f"{recipe} Seed {job.seed}, TumSam {__version__}. `split.json` lists the patients.",
+        "Terms": entry.terms,
+    }
+    card = f"# {entry.title}\n" + "".join(f"\n## {heading}\n\n{text}\n" for heading, text in sections.items())
+    (job.output / "CARD.md").write_text(card, encoding="utf-8")
+    write_json(job.output / "split.json", {"format_version": 1} | split.patients)
+    write_entry(entry)  # last: it is what marks the folder as a finished model
+    return entry

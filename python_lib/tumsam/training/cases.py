@@ -1,0 +1,83 @@
+"""Labelled scans: split them by patient, and store them as the networks will see them."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from tumsam.errors import TumSamError
+from tumsam.imaging import read_image, read_mask
+from tumsam.output import fresh_file
+from tumsam.progress import Progress
+from tumsam.segmentation.brain import prepare_brain
+from tumsam.segmentation.grid import resize
+from tumsam.training.job import LabelledScan, TrainingJob
+
+OUTSIDE = -1  # nnU-Net's label for voxels outside the brain
+
+
+@dataclass(frozen=True)
+class Case:
+    """One scan on the working grid. Its key, which nnU-Net writes into its logs, is a number and not a name."""
+
+    key: str
+    folder: Path
+
+    @property
+    def z_scores(self) -> np.ndarray:
+        return np.load(self.folder / f"{self.key}.image.npy", mmap_mode="r")
+
+    @property
+    def labels(self) -> np.ndarray:
+        """1 in a lesion, 0 in the rest of the brain, and OUTSIDE."""
+        return np.load(self.folder / f"{self.key}.labels.npy", mmap_mode="r")
+
+
+@dataclass(frozen=True)
+class Split:
+    training: list[Case]
+    validation: list[Case]
+    patients: dict[str, list[str]]  # "training" and "validation": their names
+
+
+def validation_patients(scans: Sequence[LabelledScan], share: float, seed: int) -> set[str]:
+    patients = {scan.patient for scan in scans}
+    if len(patients) < 2:
+        raise TumSamError("Training needs at least two patients, one of them for validation. Add more labelled scans.")
+    ranked = sorted(patients, key=lambda patient: hashlib.sha256(f"{seed}:{patient}".encode()).digest())
+    return set(ranked[: min(max(1, round(share * len(patients))), len(patients) - 1)])
+
+
+def prepare_cases(job: TrainingJob, folder: Path, device: torch.device, progress: Progress) -> Split:
+    held_out = validation_patients(job.scans, job.validation_share, job.seed)
+    others = {scan.patient for scan in job.scans} - held_out
+    split = Split([], [], {"training": sorted(others), "validation": sorted(held_out)})
+    for number, scan in enumerate(job.scans):
+        progress("Preparing scans", number, len(job.scans))
+        case = Case(f"case{number:04}", folder)
+        if not (folder / f"{case.key}.labels.npy").exists():
+            try:
+                _prepare(scan, case, job, device)
+            except TumSamError as error:
+                raise TumSamError(f"Case {scan.name}: {error}") from error
+        (split.validation if scan.patient in held_out else split.training).append(case)
+    for part, cases in (("training", split.training), ("validation", split.validation)):
+        if not any((case.labels > 0).any() for case in cases):
+            raise TumSamError(f"No mask of the {part} patients holds a lesion. Check --labels, or try another --seed.")
+    return split
+
+
+def _prepare(scan: LabelledScan, case: Case, job: TrainingJob, device: torch.device) -> None:
+    image = read_image(scan.scan)
+    mask = read_mask(scan.mask, like=image, segment=job.segment, labels=job.labels or None)
+    brain = prepare_brain(image, device, contours=mask)
+    working = brain.working
+    lesions = resize(brain.from_scan_grid(mask), working.shape) > 0.5
+    labels = np.where(working.inside, lesions, OUTSIDE).astype(np.int8)
+    # The labels come last, so their file marks a finished case.
+    for part, array in (("image", working.z_scores()), ("labels", labels)):
+        with fresh_file(case.folder / f"{case.key}.{part}.npy", overwrite=True) as path:
+            np.save(path, array)

@@ -1,0 +1,32 @@
+"""What to train, and on what."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class LabelledScan:
+    name: str
+    patient: str
+    scan: Path
+    mask: Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingJob:
+    scans: tuple[LabelledScan, ...]
+    output: Path
+    preset: str
+    labels: tuple[int, ...] = ()
+    segment: str | None = None
+    generated_lesions: bool = False
+    epochs: int | None = None  # None takes the preset's
+    steps_per_epoch: int | None = None
+    validation_share: float = 0.2
+    seed: int = 0
+    base: str = "sam"  # the weights that a refiner starts from
+    # These may change between an interrupted run and its resumption.
+    device: str = "auto"
+    name: str = ""
+    data_description: str = ""
+    terms: str = ""

@@ -1,0 +1,114 @@
+"""nnU-Net's trainer, made seeded and safe to interrupt, and its compact variant."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from batchgeneratorsv2.transforms.base.basic_transform import BasicTransform
+from batchgeneratorsv2.transforms.noise.gaussian_blur import GaussianBlurTransform
+from batchgeneratorsv2.transforms.spatial.spatial import SpatialTransform
+from nnunetv2.training.loss.deep_supervision import DeepSupervisionWrapper
+from nnunetv2.training.lr_scheduler.polylr import PolyLRScheduler
+from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
+
+from tumsam.output import fresh_file
+from tumsam.progress import Progress
+from tumsam.segmentation.device import Hardware
+from tumsam.training.cases import OUTSIDE
+from tumsam.training.generated import LesionGenerator, vary_acquisition
+from tumsam.training.workspace import seed_epoch
+
+
+class _AddLesions(BasicTransform):
+    def __init__(self, generator: LesionGenerator) -> None:
+        super().__init__()
+        self._generator = generator
+
+    def apply(self, data_dict: dict[str, Any], **params: Any) -> dict[str, Any]:
+        image, labels = data_dict["image"][0].numpy(), data_dict["segmentation"][0].numpy()
+        inside, lesions = labels != OUTSIDE, labels > 0
+        rng = np.random.default_rng(np.random.randint(2**31))  # noqa: NPY002 - nnU-Net seeds the global generator
+        self._generator.populate(image, inside, lesions, rng)
+        vary_acquisition(image, inside, rng)
+        labels[...] = np.where(inside, lesions, OUTSIDE)
+        return data_dict
+
+
+class FullTrainer(nnUNetTrainer):
+    """nnU-Net's defaults. Its constructor records its own arguments by name, so ours are set by `configure`."""
+
+    def configure(self, hardware: Hardware, seed: int, generator: LesionGenerator | None, progress: Progress) -> None:
+        self._hardware, self._seed, self._generator, self._progress = hardware, seed, generator, progress
+        self.device = hardware.device  # nnU-Net would take the first card
+        self.save_every = 1
+
+    def get_training_transforms(self, *arguments: Any, **options: Any) -> BasicTransform:
+        chain = nnUNetTrainer.get_training_transforms(*arguments, **options)
+        for step in chain.transforms:
+            if isinstance(blur := getattr(step, "transform", None), GaussianBlurTransform):
+                blur.benchmark = False  # choosing its method by the clock would make runs differ
+        if self._generator:
+            spatial = next(i for i, step in enumerate(chain.transforms) if isinstance(step, SpatialTransform))
+            chain.transforms.insert(spatial + 1, _AddLesions(self._generator))
+        return chain
+
+    def on_epoch_start(self) -> None:
+        seed_epoch(self._seed, self.current_epoch + 1)
+        self._progress("Training the detector, epoch", self.current_epoch, self.num_epochs)
+        super().on_epoch_start()
+
+    def save_checkpoint(self, filename: str) -> None:
+        with fresh_file(Path(filename), overwrite=True) as path:
+            super().save_checkpoint(str(path))
+
+    def plot_network_architecture(self) -> None:
+        """Skipped: it needs a package that nnU-Net does not install."""
+
+
+class CompactTrainer(FullTrainer):
+    """For a CPU: a short schedule with AdamW, bfloat16 where it is native, and a loss that attends to hard voxels."""
+
+    def configure(self, hardware: Hardware, seed: int, generator: LesionGenerator | None, progress: Progress) -> None:
+        super().configure(hardware, seed, generator, progress)
+        self.initial_lr, self.weight_decay = 2e-3, 0.02
+        self.num_epochs, self.num_iterations_per_epoch, self.num_val_iterations_per_epoch = 40, 200, 10
+
+    def configure_optimizers(self) -> tuple[torch.optim.Optimizer, PolyLRScheduler]:
+        network: torch.nn.Module = self.network
+        network.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        optimizer = torch.optim.AdamW(network.parameters(), self.initial_lr, weight_decay=self.weight_decay, fused=True)
+        return optimizer, PolyLRScheduler(optimizer, self.initial_lr, self.num_epochs)
+
+    def configure_rotation_dummyDA_mirroring_and_inital_patch_size(self) -> tuple[Any, ...]:
+        rotation, flat, _, mirror_axes = super().configure_rotation_dummyDA_mirroring_and_inital_patch_size()
+        # Room for every rotation would mean reading five times the patch; the rare corner that this misses is padded.
+        return rotation, flat, np.multiply(self.configuration_manager.patch_size, 1.25).astype(int), mirror_axes
+
+    def _build_loss(self) -> DeepSupervisionWrapper:
+        loss = super()._build_loss()
+        loss.loss = _HardVoxelLoss()
+        return loss
+
+    def train_step(self, batch: dict[str, Any]) -> dict[str, Any]:
+        batch["data"] = batch["data"].to(memory_format=torch.channels_last_3d)
+        self.optimizer.zero_grad(set_to_none=True)
+        with self._hardware.autocast():
+            outputs = self.network(batch["data"].to(self.device))
+        loss = self.loss(outputs, [target.to(self.device) for target in batch["target"]])
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(self.network.parameters(), 3)
+        self.optimizer.step()
+        return {"loss": loss.detach().cpu().numpy()}
+
+
+class _HardVoxelLoss(torch.nn.Module):
+    """Dice per patch, plus cross-entropy that is weighted towards the worst voxels: vessels and missed small lesions."""
+
+    def forward(self, output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        logits, truth = (output[:, 1].float() - output[:, 0].float()).flatten(1), target.float().flatten(1)
+        probability = logits.sigmoid()
+        dice = (2 * (probability * truth).sum(1) + 1) / (probability.sum(1) + truth.sum(1) + 1)
+        errors = torch.nn.functional.binary_cross_entropy_with_logits(logits, truth, reduction="none")
+        hardest = errors.topk(max(1, errors.shape[1] // 100), dim=1, sorted=False).values
+        return 1 - dice.mean() + errors.mean() + 0.5 * hardest.mean()
