@@ -1,1 +1,42 @@
+"""Scans and masks in and out, their geometry, and lesions as connected components."""
 
+from tumsam.imaging.geometry import axial_axis, image_like
+from tumsam.imaging.headers import modality_of
+from tumsam.imaging.lesions import (
+    LesionShape,
+    bounding_box,
+    label_boxes,
+    label_lesions,
+    longest_diameter_mm,
+    measure_lesions,
+)
+from tumsam.imaging.masks import named_segments, read_mask, read_segments
+from tumsam.imaging.scans import IMAGE_ENDINGS, read_image, write_image
+from tumsam.imaging.seg_nrrd import write_seg_nrrd
+from tumsam.imaging.segments import BRAIN_MASS, MASS, TISSUE, Code, Segment, Terminology, lesion_colour
+
+__all__ = [
+    "BRAIN_MASS",
+    "IMAGE_ENDINGS",
+    "MASS",
+    "TISSUE",
+    "Code",
+    "LesionShape",
+    "Segment",
+    "Terminology",
+    "axial_axis",
+    "bounding_box",
+    "image_like",
+    "label_boxes",
+    "label_lesions",
+    "lesion_colour",
+    "longest_diameter_mm",
+    "measure_lesions",
+    "modality_of",
+    "named_segments",
+    "read_image",
+    "read_mask",
+    "read_segments",
+    "write_image",
+    "write_seg_nrrd",
+]

@@ -1,0 +1,112 @@
+"""Where voxels lie in the patient. Positions are LPS millimetres; arrays are in SimpleITK's (k, j, i) order."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import SimpleITK as sitk
+
+from tumsam.errors import TumSamError
+
+MAX_VOXELS = 600_000_000
+# Headers round their numbers. This much skew moves a voxel 200 mm from the origin by 0.2 mm.
+_MAX_SKEW = 1e-3
+_SAME_PLACE_VOXELS = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A block of voxels. `affine` takes an array index (k, j, i, 1) to LPS; a 2-D image is a grid of one slice."""
+
+    shape: tuple[int, ...]
+    affine: np.ndarray
+
+    @classmethod
+    def from_axes(cls, shape: Sequence[int], steps_mm: Sequence[np.ndarray], origin_mm: np.ndarray) -> "Grid":
+        affine = np.eye(4)
+        affine[:3] = np.column_stack([*steps_mm, origin_mm])
+        return cls(tuple(int(length) for length in shape), affine)
+
+    @classmethod
+    def of(cls, image: sitk.Image) -> "Grid":
+        rank = image.GetDimension()
+        affine = np.eye(4)
+        affine[:rank, :rank] = np.reshape(image.GetDirection(), (rank, rank)) * image.GetSpacing()
+        affine[:rank, 3] = image.GetOrigin()
+        return cls((*image.GetSize(), 1)[2::-1], affine[:, [2, 1, 0, 3]])
+
+    @property
+    def spacing_mm(self) -> np.ndarray:
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def directions(self) -> np.ndarray:
+        """One unit vector per array axis, as rows."""
+        return (self.affine[:3, :3] / self.spacing_mm).T
+
+    def to_mm(self, indices: np.ndarray) -> np.ndarray:
+        return indices @ self.affine[:3, :3].T + self.affine[:3, 3]
+
+    def to_index(self, points_mm: np.ndarray) -> np.ndarray:
+        return (points_mm - self.affine[:3, 3]) @ np.linalg.inv(self.affine[:3, :3]).T
+
+    def corners_mm(self, margin_voxels: float = 0.0) -> np.ndarray:
+        ends = [(-margin_voxels, length - 1 + margin_voxels) for length in self.shape]
+        return self.to_mm(np.array(list(itertools.product(*ends))))
+
+    def part(self, box: Sequence[slice]) -> "Grid":
+        """The voxels in `box`, which may reach beyond this grid."""
+        origin_mm = self.to_mm(np.array([side.start for side in box]))
+        return Grid.from_axes([side.stop - side.start for side in box], list(self.affine[:3, :3].T), origin_mm)
+
+    def box_around(self, points_mm: np.ndarray) -> tuple[slice, ...]:
+        indices = self.to_index(points_mm)
+        return tuple(slice(math.floor(axis.min()), math.ceil(axis.max()) + 1) for axis in indices.T)
+
+    def matches(self, other: "Grid") -> bool:
+        if self.shape != other.shape:
+            return False
+        shift = self.to_index(other.corners_mm()) - self.to_index(self.corners_mm())
+        return bool(np.abs(shift).max() < _SAME_PLACE_VOXELS)
+
+    def image(self, voxels: np.ndarray) -> sitk.Image:
+        image = sitk.GetImageFromArray(voxels.reshape(self.shape), isVector=False)
+        image.SetOrigin(self.affine[:3, 3].tolist())
+        image.SetSpacing(self.spacing_mm[::-1].tolist())
+        image.SetDirection(self.directions[::-1].T.ravel().tolist())
+        return image
+
+
+def image_like(voxels: np.ndarray, like: sitk.Image) -> sitk.Image:
+    """An image of `voxels` on the grid of `like`, with none of its header fields. Booleans become 0 and 1."""
+    voxels = voxels.view(np.uint8) if voxels.dtype == bool else voxels
+    image = sitk.GetImageFromArray(voxels.reshape(like.GetSize()[::-1]), isVector=False)
+    image.CopyInformation(like)
+    return image
+
+
+def axial_axis(image: sitk.Image) -> int:
+    """The array axis of a 3-D image that runs closest to head-foot."""
+    directions = np.abs(Grid.of(image).directions).round(5)
+    # At 45 degrees the patient's other axes break the tie, so that the storage order never does.
+    return max(range(3), key=lambda axis: tuple(directions[axis, ::-1]))
+
+
+def is_sheared(steps: np.ndarray) -> bool:
+    """Whether the columns of `steps` are not at right angles."""
+    units = steps / np.linalg.norm(steps, axis=0)
+    return not np.abs(units.T @ units - np.eye(units.shape[1])).max() <= _MAX_SKEW
+
+
+def check_size(lengths: Sequence[int], source: object) -> None:
+    if math.prod(int(length) for length in lengths) > MAX_VOXELS:
+        raise TumSamError(
+            f"{source} claims a size of {describe_size(lengths)} voxels, over the limit of "
+            f"{MAX_VOXELS // 10**6} million. If that size is real, crop or resample it first."
+        )
+
+
+def describe_size(lengths: Sequence[int]) -> str:
+    return " x ".join(map(str, lengths))

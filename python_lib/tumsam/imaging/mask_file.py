@@ -1,0 +1,33 @@
+"""What the readers of all mask formats have in common."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import SimpleITK as sitk
+
+from tumsam.imaging.geometry import Grid
+from tumsam.imaging.segments import Segment
+
+
+@dataclass(frozen=True)
+class Target:
+    """The grid that a mask is wanted on, and the DICOM series that the grid came from, if any."""
+
+    grid: Grid
+    series_uid: str | None = None
+
+
+@dataclass(frozen=True)
+class MaskFile:
+    """An opened mask.
+
+    `draw` takes places in `segments`, and gives their union as booleans on whatever grid suits the format.
+    `own_grid` gives an image whose grid serves when no scan is given. `named` is False for a plain label image.
+    """
+
+    segments: Sequence[Segment]
+    draw: Callable[[Sequence[int], Target], tuple[np.ndarray, Grid]]
+    own_grid: Callable[[], sitk.Image]
+    named: bool = True
+    frames_of_reference: frozenset[str] = frozenset()

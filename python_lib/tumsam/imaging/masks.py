@@ -1,0 +1,143 @@
+"""Read a mask in any format, choose its segments, and put them on a scan's grid."""
+
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from tumsam.errors import TumSamError
+from tumsam.imaging import headers
+from tumsam.imaging.alignment import align, check_same_space
+from tumsam.imaging.geometry import Grid, describe_size, image_like
+from tumsam.imaging.label_images import open_label_image
+from tumsam.imaging.lesions import bounding_box
+from tumsam.imaging.mask_file import MaskFile, Target
+from tumsam.imaging.png import read_png_labels
+from tumsam.imaging.scans import as_scan, existing_path, is_dicom, read_image
+from tumsam.imaging.seg_nrrd import is_seg_nrrd, open_seg_nrrd
+from tumsam.imaging.segments import Segment, choose_segments
+from tumsam.imaging.volume_files import read_volume_file, volume_ending
+
+
+def read_mask(
+    path: str | os.PathLike[str],
+    like: sitk.Image | None = None,
+    segment: str | Sequence[str] | None = None,
+    labels: Collection[int] | None = None,
+) -> sitk.Image:
+    """Read a mask as 0 and 1 (uint8) on the grid of `like`, or else on its own.
+
+    `segment` is a name, a pattern such as "GTV*", or several of either; `labels` are label values. Those chosen are
+    merged. With neither, the mask is every label of a label image, or every segment if their names only number them.
+    """
+    path = existing_path(path)
+    file = _open(path)
+    places = _chosen(file, segment, labels, path)
+    like = file.own_grid() if like is None else like
+    mask = image_like(_on_grid(file, places, like, path), like)
+    # A mask may stand in for its scan as the next mask's `like`.
+    for key in (headers.FRAME_OF_REFERENCE, headers.SERIES_UID, headers.PIXELS_ONLY, headers.SLICE_AFFINE):
+        if value := headers.header_field(like, key):
+            mask.SetMetaData(key, value)
+    return mask
+
+
+def read_segments(
+    path: str | os.PathLike[str],
+    like: sitk.Image | None = None,
+    segment: str | Sequence[str] | None = None,
+    labels: Collection[int] | None = None,
+) -> tuple[sitk.Image, list[Segment]]:
+    """As `read_mask`, but as a label image that keeps the segments apart. They must not overlap."""
+    path = existing_path(path)
+    file = _open(path)
+    places = _chosen(file, segment, labels, path)
+    like = file.own_grid() if like is None else like
+    segments = [file.segments[place] for place in places]
+    values = {each.label for each in segments}
+    if len(values) < len(segments) or min(values, default=1) < 1:
+        segments = [replace(each, label=number) for number, each in enumerate(segments, 1)]
+    voxels = np.zeros(Grid.of(like).shape, np.min_scalar_type(max((each.label for each in segments), default=1)))
+    for place, each in zip(places, segments, strict=True):
+        mask = _on_grid(file, [place], like, path)
+        box = bounding_box(mask)
+        if file.named and voxels[box][mask[box]].any():
+            raise TumSamError(
+                f'In {path}, "{each.name}" overlaps another segment. Choose one with --segment NAME, '
+                'or merge all with --segment "*".'
+            )
+        voxels[box][mask[box]] = each.label
+    return image_like(voxels, like), segments
+
+
+def named_segments(path: str | os.PathLike[str]) -> list[Segment] | None:
+    """The segments that a file describes, or None for a plain label image."""
+    file = _open(existing_path(path))
+    return list(file.segments) if file.named else None
+
+
+def _open(path: Path) -> MaskFile:
+    if is_dicom(path):
+        return open_label_image(read_image(path), path)
+    ending = volume_ending(path)
+    if ending is None:
+        return open_label_image(read_png_labels(path), path)
+    image = read_volume_file(path, ending)
+    if is_seg_nrrd(image):
+        return open_seg_nrrd(image, path)
+    return open_label_image(as_scan(image, path), path)
+
+
+def _chosen(
+    file: MaskFile, segment: str | Sequence[str] | None, labels: Collection[int] | None, path: Path
+) -> list[int]:
+    names = [segment] if isinstance(segment, str) else list(segment or ())
+    labels = None if labels is None or len(labels) == 0 else labels
+    if names and labels is not None:
+        raise TumSamError(f"Choose from {path} either by segment name or by label values, not by both.")
+    if names and not file.named and names != ["*"]:
+        raise TumSamError(f"{path} is a plain label image, with no segment names. Choose by value instead (--labels).")
+    return choose_segments(file.segments, names, labels, path)
+
+
+def _on_grid(file: MaskFile, places: Sequence[int], like: sitk.Image, path: Path) -> np.ndarray:
+    frame = headers.header_field(like, headers.FRAME_OF_REFERENCE)
+    if frame and file.frames_of_reference - {frame}:
+        raise TumSamError(
+            f"{path} belongs to another frame of reference than the scan. "
+            "Give the scan that it was drawn on, or register the two first."
+        )
+    target = Grid.of(like)
+    if affine := headers.header_field(like, headers.SLICE_AFFINE):
+        target = Grid(target.shape, np.array(affine.split(), float).reshape(4, 4))
+    mask, grid = file.draw(places, Target(target, headers.header_field(like, headers.SERIES_UID)))
+    flat = not file.named and file.own_grid().GetDimension() == 2
+    if flat and target.shape[0] > 1:
+        raise TumSamError(f"{path} is a 2-D mask, but the scan is 3-D. Give the 2-D image that it was drawn on.")
+    if grid.matches(target):
+        return mask
+    if _pixel_for_pixel(file, like, flat, grid):
+        if grid.shape != target.shape:
+            raise TumSamError(
+                f"{path} has {describe_size(grid.shape[::-1])} pixels, but the scan has "
+                f"{describe_size(target.shape[::-1])}. With no position to go by, they must be the same."
+            )
+        return mask
+    if not file.named:
+        check_same_space(grid, target, path)
+    return align(mask, grid, target, path)
+
+
+def _pixel_for_pixel(file: MaskFile, like: sitk.Image, flat: bool, grid: Grid) -> bool:
+    if flat:
+        return (
+            any(image.HasMetaDataKey(headers.PIXELS_ONLY) for image in (like, file.own_grid()))
+            or like.GetDimension() == 3
+        )
+    if not like.HasMetaDataKey(headers.PIXELS_ONLY):
+        return False
+    # A mask that was drawn on the 2-D image as we read it starts at the origin, not at the slice's true position.
+    return not like.HasMetaDataKey(headers.SLICE_AFFINE) or (grid.shape[0] == 1 and grid.matches(Grid.of(like)))
