@@ -72,6 +72,8 @@ def read_table(path: Path, required: Sequence[str | Collection[str]]) -> Table:
 def _read_text(path: Path) -> str:
     if not path.is_file():
         raise TumSamError(f"{path} is not a file. Give the path of a CSV table.")
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise TumSamError(f'{path} is a workbook. In your spreadsheet, save it as "CSV UTF-8".')
     if path.stat().st_size > MAX_TABLE_MB * 1e6:
         raise TumSamError(f"{path} is larger than {MAX_TABLE_MB} MB, the limit for a table. Remove unused columns.")
     try:

@@ -1,0 +1,141 @@
+"""A batch's folder: one subfolder for each finished case, with a record of what it was made from.
+
+The record appears together with the case's files, in one rename, so a kill at any moment leaves both or neither.
+"""
+
+import json
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from tumsam.batch.fingerprint import fingerprint
+from tumsam.batch.tasks import Task
+from tumsam.errors import TumSamError
+from tumsam.progress import Progress
+
+RECORD = ".batch.json"
+TABLE = "batch.csv"
+_FORMAT_VERSION = 1
+_STATE = ".batch"
+_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+# What some system forbids in a name, or would hide or drop at its ends.
+_UNSAFE = re.compile(r'[<>:"/\\|?*%\x00-\x1f]|^\.|[. ]$|(?i:^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)).)')
+
+
+@dataclass(frozen=True)
+class Record:
+    settings: str
+    inputs: str
+    files: list[str]
+    result: Any
+
+    def write(self, folder: Path) -> None:
+        text = json.dumps({"format_version": _FORMAT_VERSION, **asdict(self)}, default=lambda value: value.tolist())
+        (folder / RECORD).write_text(text, encoding="utf-8")
+
+    @classmethod
+    def read(cls, folder: Path) -> "Record | None":
+        try:
+            content = json.loads((folder / RECORD).read_text(encoding="utf-8"))
+            return cls(**content) if content.pop("format_version") == _FORMAT_VERSION else None
+        except (OSError, ValueError, TypeError, KeyError):
+            return None
+
+
+def folder_name(case: str) -> str:
+    """The name of a case's subfolder: its own, with what no file name may hold written as in a URL."""
+    return _UNSAFE.sub(lambda found: f"%{ord(found.group()):02X}", case)
+
+
+@dataclass(frozen=True)
+class BatchFolder:
+    path: Path
+    settings: str  # the job's fingerprint
+
+    def of(self, case: str) -> Path:
+        return self.path / folder_name(case)
+
+    def is_open(self) -> bool:
+        return (self.path / _STATE).is_dir()
+
+    def attempt_marker(self, case: str) -> Path:
+        """A file that outlasts the case's run only if its process died."""
+        return self.path / _STATE / "started" / folder_name(case)
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Hold the folder against other runs, and clear away what a killed one was writing."""
+        from filelock import FileLock, Timeout
+
+        if self.path.is_file():
+            raise TumSamError(f"{self.path} is a file. Give the name of a folder to write.")
+        if self.path.is_dir() and not self.is_open() and (names := _names_in(self.path)):
+            raise TumSamError(f"{self.path} holds other files, such as {min(names)}. Choose a new or empty folder.")
+        (self.path / _STATE / "started").mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self.path / _STATE / "lock").acquire(timeout=0)
+        except Timeout:
+            raise TumSamError(f"Another run is writing {self.path}. Wait for it, or choose another folder.") from None
+        with held:
+            self._clear_partial()
+            try:
+                yield
+            finally:
+                self._clear_partial()
+
+    def finished(self, tasks: Sequence[Task], overwrite: bool, progress: Progress) -> dict[str, Any]:
+        """The results that still hold. With `overwrite` the others are set aside, so that none passes for new."""
+        task_of = {folder_name(task.case): task for task in tasks}
+        folders = sorted(path for path in self.path.iterdir() if path.name in task_of or (path / RECORD).is_file())
+        results, outdated = {}, []
+        for done, folder in enumerate(folders):
+            progress("Checking earlier results", done, len(folders))
+            task, record = task_of.get(folder.name), Record.read(folder)
+            if record and self._holds(record, folder, task):
+                if task:
+                    results[task.case] = record.result
+            elif folder.is_file() or _names_in(folder):
+                _check_replaceable(folder, record)
+                outdated.append(folder)
+        if outdated and not overwrite:
+            raise TumSamError(
+                f"{self.path} holds {len(outdated)} earlier result(s), such as {outdated[0].name}, whose inputs, "
+                "settings or files have changed since. Add --overwrite to redo those, or choose another folder."
+            )
+        for folder in outdated:
+            self.forget_outdated(folder.name)
+            self._outdated(folder.name).parent.mkdir(exist_ok=True)
+            folder.rename(self._outdated(folder.name))
+        return results
+
+    def forget_outdated(self, name: str) -> None:
+        shutil.rmtree(self._outdated(name), ignore_errors=True)
+
+    def _holds(self, record: Record, folder: Path, task: Task | None) -> bool:
+        if record.settings != self.settings:
+            return False
+        return task is None or (set(record.files) <= _names_in(folder) and record.inputs == fingerprint(task))
+
+    def _outdated(self, name: str) -> Path:
+        return self.path / _STATE / "outdated" / name
+
+    def _clear_partial(self) -> None:
+        for partial in self.path.glob(".partial-*"):
+            shutil.rmtree(partial, ignore_errors=True)
+
+
+def _check_replaceable(folder: Path, record: Record | None) -> None:
+    foreign = {folder.name} if folder.is_file() else _names_in(folder) - {RECORD, *(record.files if record else ())}
+    if foreign:
+        raise TumSamError(
+            f"{folder} has to be written anew, but {min(foreign)} there may be your own work. "
+            "Move it away, or choose another folder."
+        )
+
+
+def _names_in(folder: Path) -> set[str]:
+    return {entry.name for entry in folder.iterdir()} - _LITTER

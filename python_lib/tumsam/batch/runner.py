@@ -1,0 +1,114 @@
+"""Run a job on many cases, past bad ones, and from where an earlier run stopped."""
+
+import os
+from collections import Counter
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tumsam.batch.fingerprint import fingerprint
+from tumsam.batch.processes import run_in_processes
+from tumsam.batch.results import TABLE, BatchFolder, folder_name
+from tumsam.batch.tasks import Job, Outcome, Task
+from tumsam.batch.worker import run_task
+from tumsam.errors import TumSamError
+from tumsam.output import fresh_file, write_csv
+from tumsam.progress import Progress, silent
+
+_STAGE = "Cases"
+
+
+@dataclass(frozen=True)
+class BatchOptions:
+    """One worker is this process. With more, a script must guard its call with `if __name__ == "__main__":`."""
+
+    workers: int = 1
+    scheduler: str | None = None  # a Dask scheduler's address; its workers are used instead
+    overwrite: bool = False  # redo results that are out of date; those that still hold are always kept
+
+
+@dataclass(frozen=True)
+class BatchResult:
+    """Every case is in `results` or in `problems`, in the order of the tasks."""
+
+    folder: Path
+    results: dict[str, Any]
+    problems: dict[str, str]
+    resumed: int  # how many of the results an earlier run made
+
+
+def run_batch(
+    job: Job, tasks: Sequence[Task], folder: Path, options: BatchOptions | None = None, progress: Progress = silent
+) -> BatchResult:
+    """Write each case's files to `folder`/<case>, and list all cases in batch.csv. Failed cases have no subfolder."""
+    options = options or BatchOptions()
+    names = Counter(folder_name(task.case).casefold() for task in tasks)
+    if repeated := next((name for name, count in names.items() if count > 1), None):
+        raise TumSamError(f"Two cases are named {repeated}. Give each case its own name.")
+    tasks = [replace(task, inputs={role: path.absolute() for role, path in task.inputs.items()}) for task in tasks]
+    batch = BatchFolder(folder.resolve(), fingerprint(job))
+    with batch.opened():
+        results = batch.finished(tasks, options.overwrite, progress)
+        resumed = len(results)
+        problems = {task.case: task.problem for task in tasks if task.problem}
+        waiting = [task for task in tasks if task.case not in results and task.case not in problems]
+        # A case that took the last run down with it must not keep the others from their turn.
+        waiting.sort(key=lambda task: _last_attempt(batch, task))
+        (batch.path / TABLE).unlink(missing_ok=True)
+
+        def report(stage: str = "", done: int = 0, total: int = 0) -> None:
+            """Steps within a case only name the stage: the count is always of cases."""
+            progress(f"{_STAGE} ({stage})" if stage else _STAGE, len(results) + len(problems), len(tasks))
+
+        report()
+        with closing(_outcomes(job, waiting, batch, options, progress, report)) as outcomes:
+            for outcome in outcomes:
+                if outcome.problem:
+                    problems[outcome.case] = outcome.problem
+                else:
+                    results[outcome.case] = outcome.result
+                report()
+        _write_table(batch, tasks, problems)
+    return BatchResult(
+        folder,
+        {task.case: results[task.case] for task in tasks if task.case in results},
+        {task.case: problems[task.case] for task in tasks if task.case in problems},
+        resumed,
+    )
+
+
+def _outcomes(
+    job: Job, tasks: list[Task], batch: BatchFolder, options: BatchOptions, progress: Progress, within_case: Progress
+) -> Generator[Outcome, None, None]:
+    if not tasks:
+        return
+    if options.scheduler:
+        from tumsam.batch.cluster import run_on_cluster
+
+        yield from run_on_cluster(job, tasks, batch, options.scheduler, progress)
+    elif min(options.workers, len(tasks)) > 1:
+        yield from run_in_processes(job, tasks, batch, min(options.workers, len(tasks)))
+    else:
+        work = job.start()
+        for task in tasks:
+            yield run_task(work, task, batch, within_case)
+
+
+def _last_attempt(batch: BatchFolder, task: Task) -> float:
+    marker = batch.attempt_marker(task.case)
+    return marker.stat().st_mtime if os.path.isfile(marker) else 0  # noqa: PTH113 (the name may be too long)
+
+
+def _write_table(batch: BatchFolder, tasks: Sequence[Task], problems: dict[str, str]) -> None:
+    rows = (
+        {
+            "case": task.case,
+            "status": "failed" if task.case in problems else "done",
+            "problem": problems.get(task.case),
+        }
+        for task in tasks
+    )
+    with fresh_file(batch.path / TABLE) as path:
+        write_csv(path, ("case", "status", "problem"), rows)

@@ -1,0 +1,45 @@
+"""Arguments and closing words of the commands that take many cases."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+from tumsam.cli.arguments import positive_integer
+from tumsam.cli.console import Console
+
+if TYPE_CHECKING:
+    from tumsam.batch import BatchOptions, BatchResult
+
+INCOMPLETE = 3  # the exit status when results were written, but not for every case
+_PROBLEMS_SHOWN = 10
+
+
+def add_batch_arguments(parser: argparse.ArgumentParser, default_workers: str = "1") -> None:
+    """`default_workers` says, for the help text, what the command passes to `batch_options`."""
+    where = parser.add_argument_group("many cases").add_mutually_exclusive_group()
+    where.add_argument(
+        "--workers", type=positive_integer, metavar="N", help=f"processes on this machine (default: {default_workers})"
+    )
+    where.add_argument("--scheduler", metavar="ADDRESS", help="run on the Dask cluster with this scheduler")
+
+
+def batch_options(arguments: argparse.Namespace, default_workers: int = 1) -> "BatchOptions":
+    from tumsam.batch import BatchOptions
+
+    return BatchOptions(arguments.workers or default_workers, arguments.scheduler, arguments.overwrite)
+
+
+def finish_batch(batch: "BatchResult", console: Console) -> int:
+    """Say how the batch went, and give the exit status."""
+    earlier = f", {batch.resumed} of them in an earlier run" if batch.resumed else ""
+    total = len(batch.results) + len(batch.problems)
+    console.say(f"{len(batch.results)} of {total} cases are done{earlier}. Their results are in {batch.folder}")
+    problems = [f"{case}: {problem}" for case, problem in batch.problems.items()]
+    return report_problems(problems, f"They are listed in {batch.folder / 'batch.csv'}", console)
+
+
+def report_problems(problems: list[str], where: str, console: Console) -> int:
+    if not problems:
+        return 0
+    lines = problems[:_PROBLEMS_SHOWN] + ["..."] * (len(problems) > _PROBLEMS_SHOWN)
+    console.fail("\n  ".join([f"Finished, but with {len(problems)} problem(s). {where}", *lines]))
+    return INCOMPLETE
