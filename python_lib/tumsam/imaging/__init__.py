@@ -1,5 +1,6 @@
 """Scans and masks in and out, their geometry, and lesions as connected components."""
 
+from tumsam.imaging.export import check_dicom_export, write_dicom_seg, write_rtstruct
 from tumsam.imaging.geometry import axial_axis, image_like
 from tumsam.imaging.headers import modality_of
 from tumsam.imaging.lesions import (
@@ -26,6 +27,7 @@ __all__ = [
     "Terminology",
     "axial_axis",
     "bounding_box",
+    "check_dicom_export",
     "image_like",
     "label_boxes",
     "label_lesions",
@@ -37,6 +39,8 @@ __all__ = [
     "read_image",
     "read_mask",
     "read_segments",
+    "write_dicom_seg",
     "write_image",
+    "write_rtstruct",
     "write_seg_nrrd",
 ]

@@ -8,7 +8,7 @@ from tumsam.imaging.geometry import Grid
 from tumsam.imaging.lesions import bounding_box, label_lesions
 
 # Settles which voxel is nearest when two are equally near, the same way whatever order the axes are stored in.
-_TIE_BREAK_MM = np.array([1.1e-3, 1.3e-3, 1.7e-3])
+TIE_BREAK_MM = np.array([1.1e-3, 1.3e-3, 1.7e-3])
 
 
 def align(mask: np.ndarray, grid: Grid, target: Grid, source: object) -> np.ndarray:
@@ -20,10 +20,13 @@ def align(mask: np.ndarray, grid: Grid, target: Grid, source: object) -> np.ndar
     mask, grid = mask[box], grid.part(box)
     if not mask.size:
         return aligned
+    if (inner := target.box_of(grid)) and np.allclose(grid.spacing_mm, target.spacing_mm, rtol=0.01):
+        aligned[inner] = mask
+        return aligned
     lesions, count = label_lesions(mask)
     indices = np.argwhere(mask)
     owners = lesions[mask]
-    nearest = np.rint(target.to_index(grid.to_mm(indices) - _TIE_BREAK_MM)).astype(int)
+    nearest = np.rint(target.to_index(grid.to_mm(indices) - TIE_BREAK_MM)).astype(int)
     inside = ((nearest >= 0) & (nearest < target.shape)).all(axis=1)
     if inside.mean() < 0.5 or len(np.unique(owners[inside])) < count:
         raise outside_the_scan(source)
@@ -32,7 +35,7 @@ def align(mask: np.ndarray, grid: Grid, target: Grid, source: object) -> np.ndar
     reach = tuple(slice(max(side.start, 0), min(side.stop, n)) for side, n in zip(reach, target.shape, strict=True))
     part = target.part(reach)
     matrix = np.linalg.solve(grid.affine[:3, :3], part.affine[:3, :3])
-    offset = grid.to_index(part.affine[:3, 3] + _TIE_BREAK_MM)
+    offset = grid.to_index(part.affine[:3, 3] + TIE_BREAK_MM)
     moved = ndimage.affine_transform(lesions, matrix, offset, part.shape, order=0, mode="grid-constant")
     aligned[reach] = moved != 0
     for lost in np.setdiff1d(np.arange(1, count + 1), moved[moved != 0]):

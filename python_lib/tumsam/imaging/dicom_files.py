@@ -11,12 +11,14 @@ import numpy as np
 import pydicom
 import SimpleITK as sitk
 from pydicom import Dataset, uid
+from pydicom.dataelem import RawDataElement
 
 from tumsam.errors import TumSamError
 from tumsam.imaging.geometry import check_size
 from tumsam.imaging.itk_calls import plain_path, silence
 from tumsam.imaging.volume_files import damaged
 
+_UNDEFINED_LENGTH = 0xFFFFFFFF
 _PIXEL_KEYWORDS = (
     *("SamplesPerPixel", "PhotometricInterpretation", "PlanarConfiguration", "NumberOfFrames", "Rows", "Columns"),
     *("BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation", "PixelData"),
@@ -71,14 +73,6 @@ def frames_of(path: Path, header: Dataset) -> list[Frame]:
     return [Frame(path, header, index) for index in range(count)]
 
 
-def looks_like_dicom(path: Path) -> bool:
-    with path.open("rb") as file:
-        start = file.read(132)
-    # Older planning systems write no preamble, and begin with an early element of group 8.
-    bare = start[:2] == b"\x08\x00" and start[3:4] == b"\x00"
-    return start[128:] == b"DICM" or bare or path.suffix.lower() in (".dcm", ".ima")
-
-
 @contextmanager
 def parsing(path: Path) -> Iterator[None]:
     """pydicom parses on first use, warns of every departure from the standard, and fails in many ways."""
@@ -93,6 +87,10 @@ def parsing(path: Path) -> Iterator[None]:
 
 def read_dataset(path: Path, *, pixels: bool) -> Dataset:
     dataset = pydicom.dcmread(path, stop_before_pixels=not pixels, force=True)
+    # pydicom takes a file that ends in the middle of an element for whole.
+    last = dataset.get_item(max(dataset.keys()))
+    if isinstance(last, RawDataElement) and len(last.value or b"") < last.length < _UNDEFINED_LENGTH:
+        raise damaged(path)
     if "TransferSyntaxUID" not in dataset.file_meta:
         implicit = dataset.get_item("SOPClassUID").is_implicit_VR  # type: ignore[union-attr]
         dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian

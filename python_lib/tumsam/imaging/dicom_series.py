@@ -10,12 +10,13 @@ from pydicom import Dataset
 from pydicom.uid import UID
 
 from tumsam.errors import TumSamError
-from tumsam.imaging.dicom_files import Frame, frames_of, looks_like_dicom, parsing, read_dataset
+from tumsam.imaging.dicom_files import Frame, frames_of, parsing, read_dataset
 from tumsam.imaging.geometry import Grid, check_size, is_sheared
+from tumsam.imaging.scans import looks_like_dicom
 from tumsam.imaging.volume_files import damaged
 
 # Scanners round positions, some to 0.1 mm.
-_POSITION_TOLERANCE_MM = 0.15
+POSITION_TOLERANCE_MM = 0.15
 _SAME_POSITION_MM = 0.01
 
 
@@ -61,6 +62,31 @@ def find_series(source: Path, series: str | int | None = None) -> Series:
         return _stack([frame for path, header in scans for frame in frames_of(path, header)], source)
 
 
+def common_layout(frames: Sequence[Frame], source: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each frame's position, the steps along rows and columns that all share, and their unit normal."""
+    placed = [(frame.position_mm, frame.steps_mm) for frame in frames]
+    if any(position is None or steps is None for position, steps in placed):
+        raise TumSamError(
+            f"{source} holds images with no position or pixel size, so they form no volume. Give one file."
+        )
+    positions, all_steps = (np.array(column) for column in zip(*placed, strict=True))
+    steps = all_steps[0]
+    layouts = {(frame.header.Rows, frame.header.Columns, frame.header.get("FrameOfReferenceUID")) for frame in frames}
+    if (
+        len(layouts) > 1
+        or np.abs(all_steps - steps).max() * max(frames[0].header.Rows, frames[0].header.Columns)
+        > POSITION_TOLERANCE_MM
+    ):
+        raise TumSamError(
+            f"{source} mixes slices of different size, orientation or frame of reference in one series. "
+            "Put the slices of one volume in a folder of their own."
+        )
+    if is_sheared(steps.T):
+        raise TumSamError(f"{source} has an invalid slice orientation in its headers. Export it again.")
+    normal = np.cross(steps[1], steps[0])
+    return positions, steps, normal / np.linalg.norm(normal)
+
+
 def _files_in(folder: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise error
@@ -99,25 +125,9 @@ def _stack(frames: Sequence[Frame], source: Path) -> Series:
     check_size(shape[::-1], source)
     if "MOSAIC" in (first.header.get("ImageType") or ()):
         raise TumSamError(f"{source} is a mosaic series. Convert it to NIfTI first, for example with dcm2niix.")
-    placed = [(frame.position_mm, frame.steps_mm) for frame in frames]
-    if any(position is None or steps is None for position, steps in placed):
-        if len(frames) == 1:
-            return Series([first], None)
-        raise TumSamError(
-            f"{source} holds images with no position or pixel size, so they form no volume. Give one file."
-        )
-    positions, all_steps = (np.array(column) for column in zip(*placed, strict=True))
-    steps = all_steps[0]
-    layouts = {(frame.header.Rows, frame.header.Columns, frame.header.get("FrameOfReferenceUID")) for frame in frames}
-    if len(layouts) > 1 or np.abs(all_steps - steps).max() * max(shape[1:]) > _POSITION_TOLERANCE_MM:
-        raise TumSamError(
-            f"{source} mixes slices of different size, orientation or frame of reference in one series. "
-            "Put the slices of one volume in a folder of their own."
-        )
-    if is_sheared(steps.T):
-        raise TumSamError(f"{source} has an invalid slice orientation in its headers. Export it again.")
-    normal = np.cross(steps[1], steps[0])
-    normal /= np.linalg.norm(normal)
+    if len(frames) == 1 and (first.position_mm is None or first.steps_mm is None):
+        return Series([first], None)
+    positions, steps, normal = common_layout(frames, source)
     order = np.argsort(positions @ normal)
     positions = positions[order]
     if len(frames) == 1:
@@ -136,12 +146,12 @@ def _even_gap_mm(positions: np.ndarray, normal: np.ndarray, source: Path) -> flo
             "echoes or time points. Put the slices of one volume in a folder of their own."
         )
     gap_mm = float(gaps.mean())
-    if np.abs(heights - gap_mm * np.arange(len(heights))).max() > min(_POSITION_TOLERANCE_MM, gap_mm / 5):
+    if np.abs(heights - gap_mm * np.arange(len(heights))).max() > min(POSITION_TOLERANCE_MM, gap_mm / 5):
         raise TumSamError(
             f"{source} has missing slices or uneven spacing: gaps run from {gaps.min():.2f} to {gaps.max():.2f} mm. "
             "Export the whole series again or, if it was acquired so, resample it to even slices."
         )
-    if np.linalg.norm(positions - positions[0] - np.outer(heights, normal), axis=1).max() > _POSITION_TOLERANCE_MM:
+    if np.linalg.norm(positions - positions[0] - np.outer(heights, normal), axis=1).max() > POSITION_TOLERANCE_MM:
         raise TumSamError(
             f"{source} has slices that are shifted against each other, as gantry tilt leaves them. "
             "Resample it onto a rectangular grid first, for example with dcm2niix."

@@ -71,6 +71,13 @@ class Grid:
         shift = self.to_index(other.corners_mm()) - self.to_index(self.corners_mm())
         return bool(np.abs(shift).max() < _SAME_PLACE_VOXELS)
 
+    def box_of(self, other: "Grid") -> tuple[slice, ...] | None:
+        """Where `other` lies, if it is simply a block of this grid's voxels."""
+        first = np.rint(self.to_index(other.affine[:3, 3])).astype(int)
+        box = tuple(map(slice, first.tolist(), (first + other.shape).tolist()))
+        inside = (first >= 0).all() and (first + other.shape <= self.shape).all()
+        return box if inside and self.part(box).matches(other) else None
+
     def image(self, voxels: np.ndarray) -> sitk.Image:
         image = sitk.GetImageFromArray(voxels.reshape(self.shape), isVector=False)
         image.SetOrigin(self.affine[:3, 3].tolist())

@@ -40,7 +40,8 @@ def open_label_image(image: sitk.Image, path: Path) -> MaskFile:
         draw,
         own_grid=lambda: image,
         named=False,
-        frames_of_reference=frozenset(filter(None, [header_field(image, FRAME_OF_REFERENCE)])),
+        flat=image.GetDimension() == 2,
+        frames_of_reference=[header_field(image, FRAME_OF_REFERENCE) or ""] * len(values),
     )
 
 

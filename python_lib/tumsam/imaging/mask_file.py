@@ -24,10 +24,12 @@ class MaskFile:
 
     `draw` takes places in `segments`, and gives their union as booleans on whatever grid suits the format.
     `own_grid` gives an image whose grid serves when no scan is given. `named` is False for a plain label image.
+    `flat` marks a 2-D mask. `frames_of_reference` has each segment's UID, where the file gives them.
     """
 
     segments: Sequence[Segment]
     draw: Callable[[Sequence[int], Target], tuple[np.ndarray, Grid]]
     own_grid: Callable[[], sitk.Image]
     named: bool = True
-    frames_of_reference: frozenset[str] = frozenset()
+    flat: bool = False
+    frames_of_reference: Sequence[str] = ()

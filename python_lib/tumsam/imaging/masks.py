@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +12,12 @@ from tumsam.imaging import headers
 from tumsam.imaging.alignment import align, check_same_space
 from tumsam.imaging.geometry import Grid, describe_size, image_like
 from tumsam.imaging.label_images import open_label_image
-from tumsam.imaging.lesions import bounding_box
 from tumsam.imaging.mask_file import MaskFile, Target
 from tumsam.imaging.png import read_png_labels
-from tumsam.imaging.scans import as_scan, existing_path, is_dicom, read_image
+from tumsam.imaging.scans import as_scan, existing_path, is_dicom
 from tumsam.imaging.seg_nrrd import is_seg_nrrd, open_seg_nrrd
 from tumsam.imaging.segments import Segment, choose_segments
+from tumsam.imaging.structures import Structure, in_layers
 from tumsam.imaging.volume_files import read_volume_file, volume_ending
 
 
@@ -52,25 +51,34 @@ def read_segments(
     labels: Collection[int] | None = None,
 ) -> tuple[sitk.Image, list[Segment]]:
     """As `read_mask`, but as a label image that keeps the segments apart. They must not overlap."""
-    path = existing_path(path)
-    file = _open(path)
+    structures, like = read_structures(existing_path(path), like, segment, labels)
+    return as_labels(structures, like, path), [each.segment for each in structures]
+
+
+def read_structures(
+    path: Path, like: sitk.Image | None, segment: str | Sequence[str] | None, labels: Collection[int] | None
+) -> tuple[list[Structure], sitk.Image]:
+    """The chosen segments, each with a label of its own, and an image of the grid that they are on."""
+    file = _open(existing_path(path))
     places = _chosen(file, segment, labels, path)
     like = file.own_grid() if like is None else like
-    segments = [file.segments[place] for place in places]
-    values = {each.label for each in segments}
-    if len(values) < len(segments) or min(values, default=1) < 1:
-        segments = [replace(each, label=number) for number, each in enumerate(segments, 1)]
-    voxels = np.zeros(Grid.of(like).shape, np.min_scalar_type(max((each.label for each in segments), default=1)))
-    for place, each in zip(places, segments, strict=True):
-        mask = _on_grid(file, [place], like, path)
-        box = bounding_box(mask)
-        if file.named and voxels[box][mask[box]].any():
-            raise TumSamError(
-                f'In {path}, "{each.name}" overlaps another segment. Choose one with --segment NAME, '
-                'or merge all with --segment "*".'
-            )
-        voxels[box][mask[box]] = each.label
-    return image_like(voxels, like), segments
+    if not places:
+        _on_grid(file, places, like, path)  # even an empty mask must belong to the scan
+    structures = [Structure.of(file.segments[place], _on_grid(file, [place], like, path)) for place in places]
+    values = {each.segment.label for each in structures}
+    if len(values) < len(structures) or min(values, default=1) < 1:
+        structures = [each.with_label(number) for number, each in enumerate(structures, 1)]
+    return structures, like
+
+
+def as_labels(structures: Sequence[Structure], like: sitk.Image, source: object) -> sitk.Image:
+    layers, homes = in_layers(structures, Grid.of(like).shape)
+    if len(layers) > 1:
+        raise TumSamError(
+            f'In {source}, "{structures[homes.index(1)].segment.name}" overlaps another segment, which one label '
+            "image cannot hold. Choose one with --segment NAME, or add --merge."
+        )
+    return image_like(layers[0], like)
 
 
 def named_segments(path: str | os.PathLike[str]) -> list[Segment] | None:
@@ -81,7 +89,9 @@ def named_segments(path: str | os.PathLike[str]) -> list[Segment] | None:
 
 def _open(path: Path) -> MaskFile:
     if is_dicom(path):
-        return open_label_image(read_image(path), path)
+        from tumsam.imaging.dicom_masks import open_dicom_mask  # only DICOM needs pydicom
+
+        return open_dicom_mask(path)
     ending = volume_ending(path)
     if ending is None:
         return open_label_image(read_png_labels(path), path)
@@ -105,7 +115,8 @@ def _chosen(
 
 def _on_grid(file: MaskFile, places: Sequence[int], like: sitk.Image, path: Path) -> np.ndarray:
     frame = headers.header_field(like, headers.FRAME_OF_REFERENCE)
-    if frame and file.frames_of_reference - {frame}:
+    own = {uid for place, uid in enumerate(file.frames_of_reference) if uid and (place in places or not places)}
+    if frame and own - {frame}:
         raise TumSamError(
             f"{path} belongs to another frame of reference than the scan. "
             "Give the scan that it was drawn on, or register the two first."
@@ -114,12 +125,11 @@ def _on_grid(file: MaskFile, places: Sequence[int], like: sitk.Image, path: Path
     if affine := headers.header_field(like, headers.SLICE_AFFINE):
         target = Grid(target.shape, np.array(affine.split(), float).reshape(4, 4))
     mask, grid = file.draw(places, Target(target, headers.header_field(like, headers.SERIES_UID)))
-    flat = not file.named and file.own_grid().GetDimension() == 2
-    if flat and target.shape[0] > 1:
+    if file.flat and target.shape[0] > 1:
         raise TumSamError(f"{path} is a 2-D mask, but the scan is 3-D. Give the 2-D image that it was drawn on.")
     if grid.matches(target):
         return mask
-    if _pixel_for_pixel(file, like, flat, grid):
+    if _pixel_for_pixel(file, like, grid):
         if grid.shape != target.shape:
             raise TumSamError(
                 f"{path} has {describe_size(grid.shape[::-1])} pixels, but the scan has "
@@ -131,8 +141,8 @@ def _on_grid(file: MaskFile, places: Sequence[int], like: sitk.Image, path: Path
     return align(mask, grid, target, path)
 
 
-def _pixel_for_pixel(file: MaskFile, like: sitk.Image, flat: bool, grid: Grid) -> bool:
-    if flat:
+def _pixel_for_pixel(file: MaskFile, like: sitk.Image, grid: Grid) -> bool:
+    if file.flat:
         return (
             any(image.HasMetaDataKey(headers.PIXELS_ONLY) for image in (like, file.own_grid()))
             or like.GetDimension() == 3

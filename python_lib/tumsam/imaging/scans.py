@@ -8,9 +8,6 @@ import SimpleITK as sitk
 
 from tumsam.errors import TumSamError
 from tumsam.imaging import headers
-from tumsam.imaging.dicom_files import looks_like_dicom
-from tumsam.imaging.dicom_images import read_series
-from tumsam.imaging.dicom_series import find_series
 from tumsam.imaging.geometry import image_like
 from tumsam.imaging.png import read_png_scan, write_png
 from tumsam.imaging.volume_files import (
@@ -22,6 +19,7 @@ from tumsam.imaging.volume_files import (
 )
 
 IMAGE_ENDINGS = (*VOLUME_ENDINGS, ".png", ".dcm")
+WRITABLE_ENDINGS = (*(ending for ending in VOLUME_ENDINGS if ending not in DETACHED_ENDINGS), ".png")
 
 
 def read_image(path: str | os.PathLike[str], series: str | int | None = None) -> sitk.Image:
@@ -31,6 +29,10 @@ def read_image(path: str | os.PathLike[str], series: str | int | None = None) ->
     """
     path = existing_path(path)
     if is_dicom(path):
+        # pydicom is slow to import, and other formats do without it.
+        from tumsam.imaging.dicom_images import read_series
+        from tumsam.imaging.dicom_series import find_series
+
         return read_series(find_series(path, series))
     if ending := volume_ending(path):
         return as_scan(read_volume_file(path, ending), path)
@@ -68,6 +70,14 @@ def is_dicom(path: Path) -> bool:
         return True
     advice = "Unpack it first." if path.suffix.lower() == ".zip" else "Use NIfTI, NRRD, MHA, PNG or DICOM."
     raise TumSamError(f"{path} is not an image in a supported format. {advice}")
+
+
+def looks_like_dicom(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(132)
+    # Older planning systems write no preamble, and begin with an early element of group 8.
+    bare = start[:2] == b"\x08\x00" and start[3:4] == b"\x00"
+    return start[128:] == b"DICM" or bare or path.suffix.lower() in (".dcm", ".ima")
 
 
 def as_scan(image: sitk.Image, path: Path) -> sitk.Image:

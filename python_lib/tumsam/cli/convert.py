@@ -1,0 +1,48 @@
+"""tumsam convert"""
+
+import argparse
+from pathlib import Path
+
+from tumsam.cli.arguments import Commands, add_command, add_overwrite, label_values
+from tumsam.cli.console import Console
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "convert", "Write a mask in another format, on a scan's grid.", _run)
+    parser.add_argument("mask", type=Path, metavar="MASK", help="label image, .seg.nrrd, PNG, RTSTRUCT or DICOM SEG")
+    parser.add_argument(
+        "output", type=Path, metavar="OUT", help=".nii.gz, .nii, .nrrd, .mha, .png, .seg.nrrd, or .dcm with --format"
+    )
+    parser.add_argument("--like", type=Path, metavar="SCAN", help="the scan whose grid to use (default: the mask's)")
+    parser.add_argument("--series", metavar="NUMBER|UID", help="which series, if SCAN is a folder of several")
+    parser.add_argument("--format", type=str.lower, choices=("rtstruct", "seg"), help="write DICOM; SCAN must be DICOM")
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument(
+        "--segment", action="append", default=[], metavar="NAME", help='a name, or a pattern such as "GTV*"; repeatable'
+    )
+    choice.add_argument("--labels", type=label_values, default=(), metavar="1,3", help="label values to merge and keep")
+    grouping = parser.add_mutually_exclusive_group()
+    grouping.add_argument("--merge", action="store_true", help="write the union of the segments as one")
+    grouping.add_argument("--split", action="store_true", help="write each connected lesion as a segment of its own")
+    add_overwrite(parser)
+
+
+def _run(options: argparse.Namespace, console: Console) -> None:
+    from tumsam.imaging.conversion import Conversion, convert
+
+    job = Conversion(
+        mask=options.mask,
+        output=options.output,
+        like=options.like,
+        series=options.series,
+        segments=options.segment,
+        labels=options.labels,
+        format=options.format,
+        merge=options.merge,
+        split=options.split,
+        overwrite=options.overwrite,
+    )
+    written = convert(job)
+    console.say(f"Wrote {job.output}" + (":" if written else ". The mask is empty."))
+    for segment, voxels in written:
+        console.say(f"  {segment.label}: {segment.name}, {voxels} voxel(s)")

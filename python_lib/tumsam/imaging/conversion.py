@@ -1,0 +1,96 @@
+"""Write a mask in another format, on a scan's grid."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from tumsam.errors import TumSamError
+from tumsam.imaging.export import DICOM_FORMATS, check_dicom_export, write_dicom
+from tumsam.imaging.geometry import Grid, image_like
+from tumsam.imaging.lesions import label_lesions
+from tumsam.imaging.masks import as_labels, read_structures
+from tumsam.imaging.scans import WRITABLE_ENDINGS, read_image, write_image
+from tumsam.imaging.seg_nrrd import write_layers
+from tumsam.imaging.segments import MASS, Segment, lesion_colour
+from tumsam.imaging.structures import Structure, in_layers, structures_of
+from tumsam.output import fresh_file
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """`labels` are merged, as everywhere. Segments stay apart unless `merge` is set; `split` makes one per lesion."""
+
+    mask: Path
+    output: Path
+    like: Path | None = None
+    series: str | None = None
+    segments: Sequence[str] = ()
+    labels: Sequence[int] = ()
+    format: str | None = None
+    merge: bool = False
+    split: bool = False
+    overwrite: bool = False
+
+
+def convert(job: Conversion) -> list[tuple[Segment, int]]:
+    """Give each segment that was written, with its number of voxels."""
+    format = _format(job)
+    for given in filter(None, (job.mask, job.like)):
+        if given.exists() and job.output.exists() and given.samefile(job.output):
+            raise TumSamError(f"{job.output} is also an input. Give the result another name.")
+    with fresh_file(job.output, overwrite=job.overwrite) as new:
+        if job.like and format in DICOM_FORMATS:
+            check_dicom_export(job.like, job.series, format)
+        scan = read_image(job.like, job.series) if job.like else None
+        # Where names are kept, nothing is lost by taking all. Elsewhere the skull must not pass for a tumour.
+        everything = not job.labels and (job.merge or (format != "labels" and not job.split))
+        structures, scan = read_structures(job.mask, scan, job.segments or ["*"] * everything, job.labels)
+        if job.merge or job.split or job.labels:
+            structures = _regrouped(structures, scan, job.split)
+        if format == "labels":
+            structures = _write_labels(structures, scan, job, new)
+        elif format == "seg.nrrd":
+            write_layers(structures, Grid.of(scan), new)
+        elif job.like:
+            write_dicom(structures, Grid.of(scan), job.like, new, job.series, format)
+    return [(each.segment, int(np.count_nonzero(each.voxels))) for each in structures]
+
+
+def _format(job: Conversion) -> str:
+    name = job.output.name.lower()
+    if name.endswith(WRITABLE_ENDINGS):
+        if job.format:
+            raise TumSamError(f"--format {job.format} writes DICOM, so end the name of {job.output} in .dcm.")
+        return "seg.nrrd" if name.endswith(".seg.nrrd") else "labels"
+    if not job.format:
+        raise TumSamError(
+            f"Cannot tell what format to give {job.output}. For DICOM add --format rtstruct or --format seg; "
+            f"otherwise end its name in .seg.nrrd, {', '.join(WRITABLE_ENDINGS)}."
+        )
+    if not job.like:
+        raise TumSamError("RTSTRUCT and SEG refer to a DICOM series. Give its folder with --like.")
+    return job.format
+
+
+def _regrouped(structures: Sequence[Structure], scan: sitk.Image, split: bool) -> list[Structure]:
+    layers, _ = in_layers(structures, Grid.of(scan).shape)
+    union = np.any(layers, axis=0)
+    if not split:
+        name = " + ".join(each.segment.name for each in structures) if len(structures) < 4 else "Merged"
+        return [Structure.of(replace(first.segment, name=name, label=1), union) for first in structures[:1]]
+    lesions, count = label_lesions(union)
+    numbered = [Segment(f"Lesion {n}", n, lesion_colour(n), terminology=MASS) for n in range(1, count + 1)]
+    return structures_of(image_like(lesions, scan), numbered)
+
+
+def _write_labels(structures: list[Structure], scan: sitk.Image, job: Conversion, path: Path) -> list[Structure]:
+    if len(structures) == 1:
+        if path.suffix.lower() == ".png":
+            structures = [structures[0].with_label(255)]  # a picture of ones looks black
+        elif structures[0].segment.name != f"Label {structures[0].segment.label}":
+            structures = [structures[0].with_label(1)]  # a structure's number in its set means nothing outside it
+    write_image(as_labels(structures, scan, job.mask), path)
+    return structures
