@@ -72,21 +72,18 @@ class Reading:
 
     def next_trial(self) -> Trial | None:
         """The first trial without an answer, or None when all are answered. Starts that trial's clock."""
-        trial = self._open_trial(besides=None)
-        if trial:
-            self.mark_shown(trial)
-        return trial
+        return self._open_trial(besides=None)
 
     def trial_after(self, trial: Trial) -> Trial | None:
         """Load what `next_trial` will give once `trial` is answered; it then returns this same object at once."""
         return self._open_trial(besides=trial.number)
 
     def trial(self, number: int) -> Trial:
-        """Any trial, answered or not: this is how to go back."""
+        """Any trial, answered or not: this is how to go back. Starts that trial's clock."""
         if not 1 <= number <= self.total:
             raise TumSamError(f"There is no trial {number}. This bundle has trials 1 to {self.total}.")
         trial = self._load(number)
-        self._shown_at.setdefault(number, time.monotonic())
+        self.mark_shown(trial)
         return trial
 
     def mark_shown(self, trial: Trial) -> None:

@@ -1,0 +1,50 @@
+"""`tumsam rank`: the pairwise analysis of a table of comparisons."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tumsam.cli.arguments import Commands, add_command, add_output, positive_integer
+from tumsam.cli.console import Console
+
+if TYPE_CHECKING:
+    from tumsam.stats import RankingOptions
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "rank", "Rank sources from a table of pairwise comparisons.", _run)
+    parser.add_argument(
+        "table",
+        type=Path,
+        metavar="COMPARISONS.csv",
+        help="columns winner and loser; optionally patient, reader, lesion, winner_side, tie, repeat and count",
+    )
+    add_output(parser)
+    add_ranking_arguments(parser)
+
+
+def add_ranking_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("Bradley-Terry model")
+    group.add_argument(
+        "--model",
+        choices=("standard", "published"),
+        default="standard",
+        help="published: a reproduction of the TUM-SAM paper's coding, which understates preferences",
+    )
+    group.add_argument("--ridge", type=float, default=0.1, metavar="L", help="ridge penalty (default: %(default)s)")
+    group.add_argument(
+        "--resamples", type=positive_integer, default=2000, metavar="N", help="of patients (default: %(default)s)"
+    )
+
+
+def ranking_options(arguments: argparse.Namespace) -> "RankingOptions":
+    from tumsam.stats import RankingOptions
+
+    return RankingOptions(arguments.model, arguments.ridge, arguments.resamples)
+
+
+def _run(arguments: argparse.Namespace, console: Console) -> None:
+    from tumsam.report.study import report_table
+
+    options = ranking_options(arguments)
+    console.say(report_table(arguments.table, arguments.output, options, arguments.overwrite, console.progress))

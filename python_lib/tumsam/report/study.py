@@ -1,0 +1,142 @@
+"""The result folder of a reader study, or of a table of comparisons: report, summary, tables and figures."""
+
+from pathlib import Path
+
+from tumsam.errors import TumSamError
+from tumsam.output import fresh_folder, write_json
+from tumsam.progress import Progress, silent
+from tumsam.report import study_examples, study_figures, study_summary, study_tables
+from tumsam.report.figures import colour
+from tumsam.report.numbers import interval
+from tumsam.report.page import write_page
+from tumsam.stats import RankingOptions
+from tumsam.stats.bootstrap import FEW_PATIENTS
+from tumsam.study.comparisons_table import read_comparisons
+from tumsam.study.overview import identical_pairs
+from tumsam.study.preference import Preference, analyse_preference, as_choice, consensus_dice
+from tumsam.study.rating import analyse_ratings
+from tumsam.study.sittings import LEAST_TRIALS
+from tumsam.study.unblind import UnblindedStudy, unblind
+
+REPORT_FILE = "report.html"
+_SUMMARY_FILE = "summary.json"
+_RANKING_FILES = (REPORT_FILE, _SUMMARY_FILE, "abilities.csv", "win_probabilities.csv", "figures")
+_STUDY_FILES = (*_RANKING_FILES, "comparisons.csv", "ratings.csv", "categories.csv", "sittings.csv", "answers.csv")
+_DEFAULTS = RankingOptions()
+
+
+def report_study(
+    folder: Path,
+    output: Path,
+    options: RankingOptions = _DEFAULTS,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> str:
+    """Unblind and analyse the study in `folder`. Gives the main findings in a few lines."""
+    study = unblind(folder)
+    if study.key.task.design == "rating" and options != _DEFAULTS:
+        raise TumSamError("--model, --ridge and --resamples belong to pairwise studies, and this is a rating study.")
+    with fresh_folder(output, overwrite=overwrite, owned=_STUDY_FILES) as new:
+        study_tables.write_answers(study, new)
+        pairwise = study.key.task.design == "pairwise"
+        findings = _report_pairwise(study, options, new, progress) if pairwise else _report_rating(study, new, progress)
+    labels = ["Simulated readers: these results are evidence of nothing."] if study.key.simulated else []
+    labels += [f"Unfinished: {one.reader} has answered {one.answered} of {one.total}." for one in study.unfinished]
+    return "\n".join([*labels, *findings, f"Report: {output / REPORT_FILE}"])
+
+
+def report_table(
+    path: Path, output: Path, options: RankingOptions = _DEFAULTS, overwrite: bool = False, progress: Progress = silent
+) -> str:
+    """Analyse a table of comparisons. Gives the main findings in a few lines."""
+    table = read_comparisons(path)
+    with fresh_folder(output, overwrite=overwrite, owned=_RANKING_FILES) as new:
+        result = analyse_preference(table.choices, options, progress)
+        write_json(new / _SUMMARY_FILE, study_summary.of_preference(result))
+        _write_preference(result, list(result.ranking.abilities), new, study=None, dice={}, table=table)
+    unused = [f"Columns not used: {', '.join(table.unused_columns)}."] if table.unused_columns else []
+    return "\n".join([*_findings(result), *unused, f"Report: {output / REPORT_FILE}"])
+
+
+def _report_pairwise(study: UnblindedStudy, options: RankingOptions, folder: Path, progress: Progress) -> list[str]:
+    key = study.key
+    result = analyse_preference(list(map(as_choice, study.verdicts)), options, progress)
+    judged = [key.items[number] for number in sorted({verdict.item.number for verdict in study.verdicts})]
+    dice = consensus_dice(judged, list(result.ranking.abilities), key.consensus)
+    progress("Writing the report")
+    write_json(folder / _SUMMARY_FILE, study_summary.of_pairwise_study(study, result, dice))
+    study_tables.write_comparisons(study, folder)
+    identical = identical_pairs(key)
+    _write_preference(
+        result,
+        key.sources,
+        folder,
+        study=study,
+        dice=dice,
+        identical={
+            one: {other: identical.get(frozenset((one, other))) for other in key.sources} for one in key.sources
+        },
+        identical_total=sum(identical.values()),
+        examples=study_examples.of_preference(study, next(iter(result.ranking.abilities)), _colours(key.sources)),
+    )
+    return _findings(result)
+
+
+def _write_preference(result: Preference, sources: list[str], folder: Path, dice: dict, **context: object) -> None:
+    colours = _colours(sources)
+    study_tables.write_ranking(result, folder)
+    write_page(
+        folder / REPORT_FILE,
+        "pairwise.html",
+        result=result,
+        dice=dice,
+        colours=colours,
+        few_patients=FEW_PATIENTS,
+        figures=study_figures.of_preference(result, dice, colours, folder / "figures"),
+        **context,
+    )
+
+
+def _report_rating(study: UnblindedStudy, folder: Path, progress: Progress) -> list[str]:
+    result, colours = analyse_ratings(study, progress), _colours(study.key.sources)
+    progress("Writing the report")
+    write_json(folder / _SUMMARY_FILE, study_summary.of_rating_study(study, result))
+    study_tables.write_ratings(study, result, folder)
+    write_page(
+        folder / REPORT_FILE,
+        "rating.html",
+        study=study,
+        result=result,
+        colours=colours,
+        least_trials=LEAST_TRIALS,
+        figures=study_figures.of_ratings(result, study.key, colours, folder / "figures"),
+        examples=study_examples.of_ratings(study, colours),
+        rejected=study_examples.rejected_twice(study, result, colours),
+    )
+    return [
+        f"{source}: accepted in {interval(shares.agree, 1, as_percent=True)} of {shares.ratings} ratings"
+        for source, shares in result.together.sources.items()
+    ]
+
+
+def _findings(result: Preference) -> list[str]:
+    ranking = result.ranking
+    lines = ["A reproduction of the published coding, which understates preferences."] * (
+        result.options.model == "published"
+    )
+    if len(ranking.groups) > 1:
+        lines.append(f"The sources form {len(ranking.groups)} groups that never met, so each is ranked apart.")
+    for leader, *others in ranking.groups:
+        lines += [
+            f"{leader} is preferred to {other} with probability "
+            + interval(ranking.win_probability[leader][other], 1, as_percent=True)
+            for other in others
+        ]
+    patients = (
+        f"of {result.patients} patient(s)" if result.patients else "taken as independent, with no 'patient' column"
+    )
+    return [*lines, f"From {result.comparisons:,} comparisons {patients}; 95% intervals in brackets."]
+
+
+def _colours(sources: list[str]) -> dict[str, str]:
+    return {source: colour(place) for place, source in enumerate(sources)}

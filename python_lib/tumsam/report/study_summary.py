@@ -1,0 +1,72 @@
+"""summary.json of a reader study."""
+
+from dataclasses import asdict
+from typing import Any
+
+from tumsam import __version__
+from tumsam.study.overview import identical_pairs
+from tumsam.study.preference import ConsensusDice, Preference
+from tumsam.study.rating import RatingResult
+from tumsam.study.unblind import UnblindedStudy
+
+FORMAT_VERSION = 1
+_VERSIONS = {"format": FORMAT_VERSION, "tumsam": __version__}
+
+
+def of_preference(result: Preference) -> dict[str, Any]:
+    plain = asdict(result)
+    for reader in plain["readers"].values():
+        reader.update(reader.pop("ranking"))
+    return {**_VERSIONS, "design": "pairwise", **plain.pop("ranking"), **plain}
+
+
+def of_pairwise_study(study: UnblindedStudy, result: Preference, dice: dict[str, ConsensusDice]) -> dict[str, Any]:
+    return {
+        **of_preference(result),
+        **_of_study(study),
+        "consensus_dice": {source: asdict(scores) for source, scores in dice.items()},
+        "identical_pairs": [{"sources": sorted(pair), "count": n} for pair, n in identical_pairs(study.key).items()],
+    }
+
+
+def of_rating_study(study: UnblindedStudy, result: RatingResult) -> dict[str, Any]:
+    readers = {}
+    for name, reader in result.readers.items():
+        plain = asdict(reader)
+        for sitting in plain["sittings"]:
+            sitting["start"] = sitting["start"].isoformat()
+        readers[name] = {**plain.pop("ratings"), **plain}
+    return {
+        **_VERSIONS,
+        "design": "rating",
+        "agreeing_categories": study.key.agreeing,
+        **asdict(result.together),
+        "readers": readers,
+        "between_readers": list(map(asdict, result.between_readers)),
+        "between_readers_folded": list(map(asdict, result.between_readers_folded)),
+        "rejected_twice": [
+            {
+                "reader": first.reader,
+                "source": first.view.sources[0],
+                "case": first.item.case,
+                "lesion": first.item.lesion,
+            }
+            for first, _ in result.rejected_twice
+        ],
+        **_of_study(study),
+    }
+
+
+def _of_study(study: UnblindedStudy) -> dict[str, Any]:
+    key = study.key
+    return {
+        "title": key.title,
+        "unit": key.task.unit,
+        "simulated_readers": key.simulated,
+        "finished": not study.unfinished,
+        "progress": {one.reader: {"answered": one.answered, "total": one.total} for one in study.readers},
+        "items": len(key.items),
+        "lesions_not_found_by_all": len(key.partial_lesions),
+        "skipped_cases": key.skipped_cases,
+        "blinding_warnings": key.warnings,
+    }

@@ -1,0 +1,100 @@
+"""The CSV files of a reader study."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tumsam.output import write_csv
+from tumsam.study.preference import Preference, as_choice
+from tumsam.study.rating import RatingResult
+from tumsam.study.unblind import UnblindedStudy, Verdict
+
+
+def write_answers(study: UnblindedStudy, folder: Path) -> None:
+    """The audit trail: every answer given, with those that were later changed."""
+    rows = (
+        {
+            "reader": verdict.reader,
+            **asdict(answer),
+            "answered_at": answer.answered_at.isoformat(timespec="milliseconds"),
+            "seconds": round(answer.seconds, 3),
+            "counts": int(answer is verdict.final),
+        }
+        for verdict in study.verdicts
+        for answer in verdict.answers
+    )
+    _write(folder / "answers.csv", rows)
+
+
+def write_comparisons(study: UnblindedStudy, folder: Path) -> None:
+    """In the form that `tumsam rank` reads."""
+    rows = []
+    for verdict in study.verdicts:
+        one = as_choice(verdict).comparison
+        dice = verdict.item.dice[one.winner][one.loser]
+        rows.append({**asdict(one), "tie": int(one.tie), **_trial(verdict), "dice": round(dice, 6)})
+    _write(folder / "comparisons.csv", rows)
+
+
+def write_ranking(result: Preference, folder: Path) -> None:
+    ranking = result.ranking
+    abilities = (
+        {"source": source, "group": group, **asdict(ranking.abilities[source])}
+        for group, sources in enumerate(ranking.groups, start=1)
+        for source in sources
+    )
+    _write(folder / "abilities.csv", abilities)
+    rows = []
+    for source, chances in ranking.win_probability.items():
+        for opponent, chance in chances.items():
+            raw = result.raw[source].get(opponent)
+            counts = {name: getattr(raw, name, 0) for name in ("wins", "losses", "ties")}
+            rates = {f"raw_{name}": getattr(raw.rate, name) if raw else None for name in asdict(chance)}
+            rows.append({"source": source, "opponent": opponent, **asdict(chance), **counts, **rates})
+    _write(folder / "win_probabilities.csv", rows)
+
+
+def write_ratings(study: UnblindedStudy, result: RatingResult, folder: Path) -> None:
+    ratings = (
+        {
+            "source": verdict.view.sources[0],
+            "category": verdict.final.choice,
+            "agree": int(verdict.final.choice in study.key.agreeing),
+            "appearance": verdict.appearance,
+            **_trial(verdict),
+        }
+        for verdict in study.verdicts
+    )
+    _write(folder / "ratings.csv", ratings)
+    categories = (
+        {"reader": reader, "source": source, "category": category, "count": shares.counts[category], **asdict(share)}
+        for reader, own in [("", result.together), *((name, one.ratings) for name, one in result.readers.items())]
+        for source, shares in own.sources.items()
+        for category, share in shares.shares.items()
+    )
+    _write(folder / "categories.csv", categories)
+    sittings = (
+        {"reader": reader, "sitting": number, **asdict(sitting), "start": sitting.start.isoformat(timespec="seconds")}
+        for reader, own in result.readers.items()
+        for number, sitting in enumerate(own.sittings, start=1)
+    )
+    _write(folder / "sittings.csv", sittings)
+
+
+def _trial(verdict: Verdict) -> dict[str, Any]:
+    return {
+        "patient": verdict.item.patient,
+        "reader": verdict.reader,
+        "case": verdict.item.case,
+        "lesion": verdict.item.lesion,
+        "repeat": int(verdict.view.repeat),
+        "trial": verdict.final.trial,
+        "seconds": round(verdict.seconds, 3),
+        "comment": verdict.final.comment,
+    }
+
+
+def _write(path: Path, rows: Iterable[dict[str, Any]]) -> None:
+    table = list(rows)
+    write_csv(path, list(table[0]), table)

@@ -1,0 +1,110 @@
+"""A table of comparisons from anywhere: columns winner and loser, and whatever else is known."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tumsam.errors import TumSamError
+from tumsam.stats import Comparison
+from tumsam.study.preference import Choice
+from tumsam.tables import Row, Table, read_table
+
+MAX_COMPARISONS = 1_000_000
+# Each column's headings, best first.
+_HEADINGS = {
+    "winner": ("winner",),
+    "loser": ("loser",),
+    "patient": ("patient", "patient id", "patientid", "subject", "subject id", "case", "case id"),
+    "reader": ("reader", "reader id", "rater", "rater id", "observer"),
+    "case": ("case", "case id"),
+    "lesion": ("lesion", "lesion id"),
+    "side": ("winner side",),
+    "tie": ("tie",),
+    "repeat": ("repeat",),
+    "count": ("count", "wins", "freq", "frequency"),
+}
+_FLAGS = dict.fromkeys(("1", "true", "yes", "y", "x"), True) | dict.fromkeys(("", "0", "false", "no", "n"), False)
+_SIDES: dict[str, Literal["left", "right", ""]] = {"left": "left", "l": "left", "right": "right", "r": "right", "": ""}
+_NOT_A_NAME = ("", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none")
+_NOT_A_SOURCE = ("tie", "tied", "draw", "equal", "both", "neither")
+
+
+@dataclass(frozen=True)
+class ComparisonsTable:
+    path: Path
+    choices: list[Choice]
+    unused_columns: list[str]
+
+
+def read_comparisons(path: Path) -> ComparisonsTable:
+    """Names that differ only in letter case or spacing are one name, shown in its most common spelling."""
+    table = read_table(path, ["winner", "loser"])
+    filled = {key for key in table.headings if key in ("winner", "loser") or any(row[key] for row in table.rows)}
+    keys = {name: next((key for key in options if key in filled), "") for name, options in _HEADINGS.items()}
+    sources = _spellings(row[key] for row in table.rows for key in ("winner", "loser"))
+    spellings = {"winner": sources, "loser": sources} | {
+        name: _spellings(row[keys[name]] for row in table.rows) for name in ("patient", "reader", "case", "lesion")
+    }
+    choices: list[Choice] = []
+    for row in table.rows:
+        names = {name: _name(table, row, keys[name], spelled) for name, spelled in spellings.items()}
+        choice = _choice(table, row, keys, names)
+        count = _count(table, row, keys["count"])
+        if len(choices) + count > MAX_COMPARISONS:
+            raise table.error(row, f"the table holds more than {MAX_COMPARISONS:,} comparisons, which is the limit.")
+        choices += [choice] * count
+    if all(choice.repeat for choice in choices):
+        raise TumSamError(f"{path} holds no comparison to fit: every row is a repeat or has a count of 0.")
+    unused = [heading for key, heading in table.headings.items() if key not in keys.values()]
+    return ComparisonsTable(path, choices, unused)
+
+
+def _choice(table: Table, row: Row, keys: dict[str, str], names: dict[str, str]) -> Choice:
+    winner, loser = names["winner"], names["loser"]
+    if winner == loser:
+        raise table.error(row, f"{winner!r} is both winner and loser. Name two different sources.")
+    if word := next((name for name in (winner, loser) if name.casefold() in _NOT_A_SOURCE), None):
+        raise table.error(row, f"{word!r} is not a source. For a tie, name both and put 1 in a column named 'tie'.")
+    side = _SIDES.get(row[keys["side"]].casefold())
+    if side is None:
+        raise table.error(row, f"the winner's side is {row[keys['side']]!r}. Write left or right.")
+    comparison = Comparison(winner, loser, names["patient"], names["reader"], side, _flag(table, row, keys["tie"]))
+    # A case alone may hold several lesions, so it does not say what was compared.
+    item = (names["case"], names["lesion"]) if names["lesion"] else ()
+    return Choice(comparison, item, _flag(table, row, keys["repeat"]))
+
+
+def _name(table: Table, row: Row, key: str, spellings: dict[str, str]) -> str:
+    if not key:
+        return ""
+    initials = key in _HEADINGS["reader"] and row[key] == "NA"
+    if row[key].casefold() in _NOT_A_NAME and not initials:
+        found = f"is {row[key]!r}" if row[key] else "is empty"
+        raise table.error(row, f"{table.headings[key]!r} {found}. Fill it in, or remove the row.")
+    return spellings[_folded(row[key])]
+
+
+def _flag(table: Table, row: Row, key: str) -> bool:
+    flag = _FLAGS.get(row[key].casefold())
+    if flag is None:
+        raise table.error(row, f"{table.headings[key]!r} is {row[key]!r}. Write 1 or 0.")
+    return flag
+
+
+def _count(table: Table, row: Row, key: str) -> int:
+    # 1.000 could be one or a thousand.
+    if key and not re.fullmatch(r"[0-9]{1,9}([.,]00?)?", row[key]):
+        raise table.error(row, f"{table.headings[key]!r} is {row[key]!r}. Write a whole number, in digits alone.")
+    return int(re.split(r"[.,]", row[key])[0]) if key else 1
+
+
+def _spellings(names: Iterable[str]) -> dict[str, str]:
+    counts = Counter(" ".join(name.split()) for name in names)
+    return {_folded(name): name for name, _ in reversed(counts.most_common())}
+
+
+def _folded(name: str) -> str:
+    return " ".join(name.casefold().split())

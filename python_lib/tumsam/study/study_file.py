@@ -1,0 +1,201 @@
+"""STUDY.toml, read and written."""
+
+import json
+import re
+import tomllib
+from collections.abc import Collection, Iterable
+from dataclasses import fields, replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from tumsam.errors import TumSamError
+from tumsam.study.bundle import Category
+from tumsam.study.database import FORMAT_VERSION, check_version
+from tumsam.study.settings import DEFAULT_CATEGORIES, Reader, Source, StudySettings
+
+MAX_STUDY_FILE_MB = 1
+_KEYS = ("version", *(field.name for field in fields(StudySettings)))
+_TABLES = ("sources", "readers", "categories")
+_KINDS = {str: "text in quotes", bool: "true or false", int: "a whole number", float: "a number", dict: "a table"}
+_BACKSLASHES = "In a path, write / for \\."
+
+
+def read_study_file(path: Path) -> StudySettings:
+    """Keys may be in any letter case. Paths are relative to the file."""
+    if not path.is_file():
+        raise TumSamError(f"{path} is not a file. Give the path of a study file, such as STUDY.toml.")
+    if path.stat().st_size > MAX_STUDY_FILE_MB * 1e6:
+        raise TumSamError(f"{path} is larger than {MAX_STUDY_FILE_MB} MB, the limit for a study file.")
+    try:
+        written = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise TumSamError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise TumSamError(
+            f'{path} is not valid TOML: {error}. Put straight quotes (") round text, and round names with spaces. '
+            + _BACKSLASHES
+        ) from None
+    try:
+        return _settings(_known(written, _KEYS, ""), path.absolute())
+    except TumSamError as error:
+        raise TumSamError(f"{path}: {error}") from None
+
+
+def write_study_file(settings: StudySettings, path: Path) -> None:
+    """Paths are written in full, so the file may be kept anywhere."""
+    plain = {field.name: getattr(settings, field.name) for field in fields(settings) if field.name not in _TABLES}
+    tables: dict[str, dict[str, Any]] = {
+        "sources": {
+            one.name: {"path": one.masks, "segment": one.segments, "labels": one.labels} for one in settings.sources
+        },
+        "readers": {one.name: {"own": one.own} for one in settings.readers},
+        "categories": {one.name: one.definition for one in settings.categories},
+    }
+    lines = _assignments({"version": FORMAT_VERSION, **plain})
+    for name, table in tables.items():
+        if table:
+            lines += ["", f"[{name}]", *(f"{_toml(key)} = {_toml(value)}" for key, value in table.items())]
+    path.write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def _settings(given: dict[str, Any], file: Path) -> StudySettings:
+    check_version(_one(given, "version", int) or FORMAT_VERSION, file)
+    sources = tuple(_source(name, value, file.parent) for name, value in _table(given, "sources").items())
+    names = [source.name for source in sources]
+    readers = tuple(_reader(name, value, names) for name, value in _table(given, "readers").items())
+    categories = tuple(_category(name, value) for name, value in _table(given, "categories").items())
+    for key in ("design", "scans", "sources", "readers"):
+        if key not in given:
+            raise TumSamError(f"{key!r} is missing. A study needs 'design', 'scans', [sources] and [readers].")
+    return StudySettings(
+        design=(_one(given, "design", str) or "").casefold(),
+        scans=_path(given, "scans", file.parent),
+        sources=sources,
+        readers=readers,
+        title=_one(given, "title", str) or "",
+        unit=(_one(given, "unit", str) or "").casefold(),
+        instructions=_one(given, "instructions", str) or "",
+        repeats=_share(given, "repeats"),
+        ties=bool(_one(given, "ties", bool)),
+        categories=categories,
+        agree=_spelled_as(_several(given, "agree", str), [one.name for one in categories or DEFAULT_CATEGORIES]),
+        consensus=_spelled_as(_several(given, "consensus", str), names),
+        cases=_several(given, "cases", str),
+        skip_incomplete_cases=bool(_one(given, "skip_incomplete_cases", bool)),
+        patients=_path(given, "patients", file.parent) if "patients" in given else None,
+        series=_one(given, "series", int),
+        seed=_one(given, "seed", int),
+        simulated=bool(_one(given, "simulated", bool)),
+    )
+
+
+def _source(name: str, value: Any, folder: Path) -> Source:
+    within = f"sources.{name}."
+    given = _known(value if isinstance(value, dict) else {"path": value}, ("path", "segment", "labels"), within)
+    path = _path(given, f"{within}path", folder)
+    return Source(name, path, _several(given, f"{within}segment", str), _several(given, f"{within}labels", int))
+
+
+def _reader(name: str, value: Any, sources: list[str]) -> Reader:
+    if value is not None and not isinstance(value, dict):
+        raise TumSamError(f"'readers.{name}' must be {{}}, or {{ own = \"name of a source\" }}, not {value!r}.")
+    given = _known(value or {}, ("own",), f"readers.{name}.")
+    return Reader(name, _spelled_as(_several(given, f"readers.{name}.own", str), sources))
+
+
+def _category(name: str, definition: Any) -> Category:
+    if definition is None:
+        return replace(next((one for one in DEFAULT_CATEGORIES if one.name == name), Category("")), name=name)
+    return Category(name, _checked(f"categories.{name}", definition, str))
+
+
+def _known(table: dict[str, Any], keys: Collection[str], within: str) -> dict[str, Any]:
+    """The table's values by their full names, such as "readers.Ann.own"."""
+    given = {}
+    for written, value in table.items():
+        key = _key(written)
+        if key not in keys:
+            close = get_close_matches(key, keys, 1)
+            advice = f"Did you mean {close[0]!r}?" if close else f"Use: {', '.join(keys)}."
+            raise TumSamError(f"{within + written!r} is not a setting. {advice}")
+        if within + key in given:
+            raise TumSamError(f"{within + key!r} is given twice. Keep one.")
+        given[within + key] = value
+    return given
+
+
+def _key(written: str) -> str:
+    return re.sub(r"[ -]", "_", written.strip().casefold())
+
+
+def _table(given: dict[str, Any], key: str) -> dict[str, Any]:
+    """Readers and categories may also be a plain list of names."""
+    if isinstance(given.get(key), list) and key != "sources":
+        entries = [(name, None) for name in _several(given, key, str)]
+    else:
+        entries = [(name.strip(), value) for name, value in (_one(given, key, dict) or {}).items()]
+    table: dict[str, Any] = {}
+    for name, value in entries:
+        is_entry = (
+            value is None
+            or isinstance(value, dict)
+            or (key == "sources" and _key(name) == "consensus" and "{case}" in str(value))
+        )
+        if _key(name) in _KEYS and not is_entry:
+            raise TumSamError(f"The setting {name!r} stands below [{key}]. Move it above the first heading.")
+        if name in table:
+            raise TumSamError(f"{key!r} holds {name!r} twice. Keep one.")
+        table[name] = value
+    return table
+
+
+def _checked(key: str, value: Any, kind: type) -> Any:
+    if type(value) is not kind and not (kind is float and type(value) is int):
+        raise TumSamError(f"{key!r} must be {_KINDS[kind]}, not {value!r}.")
+    return value.strip() if kind is str else value
+
+
+def _one(given: dict[str, Any], key: str, kind: type) -> Any:
+    return _checked(key, given[key], kind) if key in given else None
+
+
+def _several(given: dict[str, Any], key: str, kind: type) -> tuple[Any, ...]:
+    values = given.get(key, [])
+    return tuple(_checked(key, value, kind) for value in (values if isinstance(values, list) else [values]))
+
+
+def _share(given: dict[str, Any], key: str) -> float | None:
+    if percent := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*%\s*", str(given.get(key))):
+        return float(percent[1]) / 100
+    return _one(given, key, float)
+
+
+def _path(given: dict[str, Any], key: str, folder: Path) -> Path:
+    text = given.get(key)
+    if not _one(given, key, str):
+        raise TumSamError(f'{key!r} is missing. Give a path, such as "folder/{{case}}.nii.gz".')
+    if re.search(r"[\x00-\x1f]", str(text)):
+        raise TumSamError(f"{key!r} is {text!r}, in which a backslash was read as an escape. {_BACKSLASHES}")
+    pattern = re.sub(r"\{\s*case\s*\}", "{case}", str(text).strip().replace("\\", "/"), flags=re.IGNORECASE)
+    return folder / Path(pattern).expanduser()
+
+
+def _spelled_as(written: Iterable[str], names: Iterable[str]) -> tuple[str, ...]:
+    spellings = {name.casefold(): name for name in names}
+    return tuple(spellings.get(name.casefold(), name) for name in written)
+
+
+def _assignments(table: dict[str, Any]) -> list[str]:
+    return [
+        f"{key} = {_toml(value)}" for key, value in table.items() if value not in (None, "", ()) and value is not False
+    ]
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        inner = ", ".join(_assignments(value))
+        return f"{{ {inner} }}" if inner else "{}"
+    # TOML spells text, numbers and lists as JSON does, but for one control character.
+    value = value.absolute().as_posix() if isinstance(value, Path) else value
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
