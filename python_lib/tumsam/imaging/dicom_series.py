@@ -18,6 +18,7 @@ from tumsam.imaging.volume_files import damaged
 # Scanners round positions, some to 0.1 mm.
 POSITION_TOLERANCE_MM = 0.15
 _SAME_POSITION_MM = 0.01
+_LISTED = ("SeriesNumber", "Modality", "SeriesDescription", "SeriesInstanceUID")
 
 
 @dataclass(frozen=True)
@@ -111,10 +112,8 @@ def _choose(
     for files in sorted(chosen or candidates, key=lambda files: int(files[0][1].get("SeriesNumber") or 0)):
         header = files[0][1]
         images = sum(int(each.get("NumberOfFrames") or 1) for _, each in files)
-        lines.append(
-            f'  {header.get("SeriesNumber") or "-"}: {header.get("Modality", "")} "{header.get("SeriesDescription", "")}"'
-            f", {images} image(s), UID {header.get('SeriesInstanceUID')}"
-        )
+        number, modality, description, uid = (header.get(key, "") for key in _LISTED)
+        lines.append(f'  {number or "-"}: {modality} "{description}", {images} image(s), UID {uid}')
     problem = f"holds {len(chosen)} series" if chosen else f"has no series {series}"
     raise TumSamError("\n".join([f"{source} {problem}. Choose one with --series and its number or UID:", *lines]))
 

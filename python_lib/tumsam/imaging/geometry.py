@@ -14,6 +14,7 @@ MAX_VOXELS = 600_000_000
 # Headers round their numbers. This much skew moves a voxel 200 mm from the origin by 0.2 mm.
 _MAX_SKEW = 1e-3
 _SAME_PLACE_VOXELS = 0.02
+_SWAP_RAS_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,16 @@ class Grid:
         affine[:rank, :rank] = np.reshape(image.GetDirection(), (rank, rank)) * image.GetSpacing()
         affine[:rank, 3] = image.GetOrigin()
         return cls((*image.GetSize(), 1)[2::-1], affine[:, [2, 1, 0, 3]])
+
+    @classmethod
+    def from_slicer(cls, ijk_to_ras: np.ndarray, extent: Sequence[float]) -> "Grid":
+        """`extent` has the first and last i, then j, then k."""
+        box = [slice(int(first), int(last) + 1) for first, last in np.reshape(extent, (3, 2))[::-1]]
+        return cls((), (_SWAP_RAS_LPS @ ijk_to_ras)[:, [2, 1, 0, 3]]).part(box)
+
+    @property
+    def ijk_to_ras(self) -> np.ndarray:
+        return _SWAP_RAS_LPS @ self.affine[:, [2, 1, 0, 3]]
 
     @property
     def spacing_mm(self) -> np.ndarray:
@@ -70,6 +81,11 @@ class Grid:
             return False
         shift = self.to_index(other.corners_mm()) - self.to_index(self.corners_mm())
         return bool(np.abs(shift).max() < _SAME_PLACE_VOXELS)
+
+    def holds_same_voxels(self, other: "Grid") -> bool:
+        """Whatever the order and direction of the axes: programs stack the same DICOM slices differently."""
+        apart = self.to_index(other.corners_mm())[:, None] - self.to_index(self.corners_mm())
+        return sorted(self.shape) == sorted(other.shape) and bool(np.abs(apart).max(axis=2).min(axis=0).max() < 0.5)
 
     def box_of(self, other: "Grid") -> tuple[slice, ...] | None:
         """Where `other` lies, if it is simply a block of this grid's voxels."""

@@ -74,8 +74,8 @@ def open_rtstruct(dataset: Dataset, path: Path, folder: Path | None) -> MaskFile
 def _stack(item: Dataset, series_uids: frozenset[str], path: Path) -> Stack:
     closed = [each for each in item.get("ContourSequence") or () if each.ContourGeometricType in _CLOSED]
     contours = [points for each in closed if len(points := _points_mm(each, path))]
-    grid = _source_grid(item)
-    gap_mm = float(grid.spacing_mm[0]) if grid else None
+    planes = (item.get("SourcePixelPlanesCharacteristicsSequence") or [Dataset()])[0]
+    gap_mm = abs(float(planes.get("SpacingBetweenSlices") or 0)) or None
     return Stack(contours, any(each.ContourGeometricType == _CLOSED[1] for each in closed), gap_mm, series_uids)
 
 
@@ -95,7 +95,8 @@ def _source_grid(item: Dataset) -> Grid | None:
     """The grid that a structure was drawn on, which newer files state."""
     for planes in item.get("SourcePixelPlanesCharacteristicsSequence") or ():
         first = Frame(Path(), planes, 0)
-        if (steps := first.steps_mm) is not None and (origin := first.position_mm) is not None:
+        steps, origin = first.steps_mm, first.position_mm
+        if steps is not None and origin is not None and planes.get("NumberOfFrames"):
             normal = np.cross(steps[1], steps[0])
             step = normal / np.linalg.norm(normal) * float(planes.SpacingBetweenSlices)
             return Grid.from_axes((planes.NumberOfFrames, planes.Rows, planes.Columns), [step, *steps], origin)

@@ -21,7 +21,6 @@ _FORMAT_KEY = "TumSam_FormatVersion"
 _FORMAT_VERSION = 1
 _PARAMETERS_KEY = "Segmentation_ConversionParameters"
 _REFERENCE = "Reference image geometry"
-_SWAP_RAS_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 def write_seg_nrrd(label_image: sitk.Image, segments: Sequence[Segment], path: str | os.PathLike[str]) -> None:
@@ -62,9 +61,8 @@ def write_layers(structures: Sequence[Structure], grid: Grid, path: Path) -> Non
 
 def reference_geometry(grid: Grid) -> str:
     """A grid as Slicer spells it: the matrix from (i, j, k) to RAS, then the first and last index of each axis."""
-    matrix = _SWAP_RAS_LPS @ grid.affine[:, [2, 1, 0, 3]]
     extent = [end for length in grid.shape[::-1] for end in (0, length - 1)]
-    return "".join(f"{number};" for number in [*matrix.ravel().tolist(), *extent])
+    return "".join(f"{number};" for number in [*grid.ijk_to_ras.ravel().tolist(), *extent])
 
 
 def is_seg_nrrd(image: sitk.Image) -> bool:
@@ -117,8 +115,7 @@ def _uncropped(grid: Grid, parameters: str) -> Grid:
     if not found:
         return grid
     numbers = np.array(found[1].split(";")[:-1], float)
-    box = [slice(int(first), int(last) + 1) for first, last in numbers[16:].reshape(3, 2)[::-1]]
-    scan = Grid((), (_SWAP_RAS_LPS @ numbers[:16].reshape(4, 4))[:, [2, 1, 0, 3]]).part(box)
+    scan = Grid.from_slicer(numbers[:16].reshape(4, 4), numbers[16:].tolist())
     if grid.shape == (1, 1, 1):  # how Slicer saves a segmentation with nothing in it
         return scan
     ends = np.rint(grid.to_index(np.concatenate([scan.corners_mm(), grid.corners_mm()]))).astype(int)

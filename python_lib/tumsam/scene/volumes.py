@@ -1,0 +1,41 @@
+"""Scans to and from volume nodes."""
+
+import SimpleITK as sitk
+import slicer
+import vtk
+
+from tumsam.errors import TumSamError
+from tumsam.imaging.geometry import Grid, is_sheared
+from tumsam.scene.voxels import fill, grid_of, ijk_to_ras, voxels_of
+
+
+def volume_grid(volume: slicer.vtkMRMLScalarVolumeNode) -> Grid:
+    """In the node's own coordinates: a transform above it is not applied, and what is made for it shares that."""
+    data = volume.GetImageData()
+    if not data or not data.GetNumberOfPoints():
+        raise TumSamError(f'"{volume.GetName()}" has no voxels. Load a scan first.')
+    matrix = vtk.vtkMatrix4x4()
+    volume.GetIJKToRASMatrix(matrix)
+    return grid_of(data, matrix)
+
+
+def volume_to_image(volume: slicer.vtkMRMLScalarVolumeNode) -> sitk.Image:
+    """A 3-D copy of the voxels, on `volume_grid`."""
+    grid = volume_grid(volume)
+    if volume.GetImageData().GetNumberOfScalarComponents() > 1:
+        raise TumSamError(f'"{volume.GetName()}" has several values in each voxel. Choose a scalar volume.')
+    if is_sheared(grid.affine[:3, :3]):
+        raise TumSamError(f'"{volume.GetName()}" has a sheared grid. Resample it onto a rectangular grid first.')
+    return grid.image(voxels_of(volume.GetImageData()))
+
+
+def image_to_volume(scene: slicer.vtkMRMLScene, image: sitk.Image, name: str) -> slicer.vtkMRMLScalarVolumeNode:
+    """A new node with the voxels and geometry of `image`, and nothing else of it. A 2-D image is one axial slice."""
+    grid = Grid.of(image)
+    data = vtk.vtkImageData()
+    fill(data, sitk.GetArrayViewFromImage(image).reshape(grid.shape))
+    volume = scene.AddNewNodeByClass("vtkMRMLScalarVolumeNode", name)
+    volume.SetIJKToRASMatrix(ijk_to_ras(grid))
+    volume.SetAndObserveImageData(data)
+    volume.CreateDefaultDisplayNodes()
+    return volume

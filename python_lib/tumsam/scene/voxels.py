@@ -1,0 +1,31 @@
+"""Arrays and grids as VTK holds them: indexed (i, j, k), and placed in RAS."""
+
+import numpy as np
+import vtk
+from vtk.util import numpy_support
+
+from tumsam.imaging.geometry import Grid
+
+
+def ijk_to_ras(grid: Grid) -> vtk.vtkMatrix4x4:
+    matrix = vtk.vtkMatrix4x4()
+    matrix.DeepCopy(grid.ijk_to_ras.ravel().tolist())
+    return matrix
+
+
+def grid_of(data: vtk.vtkImageData, matrix: vtk.vtkMatrix4x4) -> Grid:
+    """The grid of `data`, whose extent need not start at 0."""
+    numbers = np.array([[matrix.GetElement(row, column) for column in range(4)] for row in range(4)])
+    return Grid.from_slicer(numbers, data.GetExtent())
+
+
+def voxels_of(data: vtk.vtkImageData) -> np.ndarray:
+    """A (k, j, i) view, valid while `data` lives."""
+    return numpy_support.vtk_to_numpy(data.GetPointData().GetScalars()).reshape(data.GetDimensions()[::-1])
+
+
+def fill(data: vtk.vtkImageData, voxels: np.ndarray, first: tuple[int, ...] = (0, 0, 0)) -> None:
+    """Give `data` a copy of `voxels`, the first of which has the index `first`, as (k, j, i)."""
+    ends = [(start, start + length - 1) for start, length in zip(first, voxels.shape, strict=True)]
+    data.SetExtent([end for pair in ends[::-1] for end in pair])
+    data.GetPointData().SetScalars(numpy_support.numpy_to_vtk(voxels.ravel(), deep=True))
