@@ -37,6 +37,8 @@ def find_cases(source: Path, role: Role) -> dict[str, Path | None]:
     """
     if _PLACEHOLDER in str(source):
         entries, names = _matching_pattern(source), set()
+        if not entries:
+            raise TumSamError(f"No file matches {source}. Check the path and its ending.")
     elif not source.exists():
         raise TumSamError(f"{source} does not exist. Check the path.")
     elif is_single_case(source, role):

@@ -67,7 +67,8 @@ def draw_overlay(
         axes.add_collection(lines)
     axes.set(xlim=(low_mm[1], high_mm[1]), ylim=(high_mm[0], low_mm[0]), xticks=[], yticks=[], facecolor="black")
     axes.spines[:].set_visible(False)
-    _draw_scale_bar(axes, high_mm[1] - low_mm[1])
+    if scan.GetSpacing() != (1, 1):  # what a picture without a pixel size gets
+        _draw_scale_bar(axes, high_mm[1] - low_mm[1])
     if 1 not in voxels.shape:  # a lone picture's header says nothing reliable about the patient
         axes.text(0.02, 0.5, left, transform=axes.transAxes, va="center", size=8, **_LEGIBLE)
         axes.text(0.5, 0.98, top, transform=axes.transAxes, ha="center", va="top", size=8, **_LEGIBLE)

@@ -1,0 +1,65 @@
+"""tumsam consensus"""
+
+import argparse
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+
+from tumsam.cli.arguments import Commands, add_command, add_output, label_values
+from tumsam.cli.console import Console
+from tumsam.errors import TumSamError
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "consensus", "Combine several raters' masks with STAPLE.", _run)
+    parser.add_argument("masks", type=Path, nargs="+", metavar="MASK", help="one for each rater, in any format")
+    add_output(parser, "OUT", "the mask to write: .nii.gz, .nii, .nrrd, .mha, .seg.nrrd or .png")
+    parser.add_argument("--like", type=Path, metavar="SCAN", help="the grid to use (default: the first mask's)")
+    parser.add_argument("--series", metavar="NUMBER|UID", help="which series, if SCAN is a folder of several")
+    parser.add_argument("--labels", type=label_values, default=(), metavar="1,3", help="label values to merge")
+    parser.add_argument("--segment", action="append", default=[], metavar="NAME", help='a name, or a pattern: "GTV*"')
+    parser.add_argument("--probability", type=Path, metavar="FILE", help="also write the probability map")
+    parser.add_argument("--table", type=Path, metavar="CSV", help="also write the raters' figures")
+
+
+def _run(options: argparse.Namespace, console: Console) -> None:
+    from tumsam.evaluation import Selection, consensus_of_files
+    from tumsam.imaging import read_image, write_image
+    from tumsam.output import fresh_file, write_csv
+    from tumsam.report.numbers import number
+
+    outputs = [options.output, options.probability, options.table]
+    _check_names(list(filter(None, outputs)), list(filter(None, [*options.masks, options.like])))
+    with ExitStack() as stack:
+        mask, probability, table = (
+            path and stack.enter_context(fresh_file(path, overwrite=options.overwrite)) for path in outputs
+        )
+        like = read_image(options.like, options.series) if options.like else None
+        found = consensus_of_files(options.masks, like, Selection(options.labels, tuple(options.segment)))
+        found.write_mask(mask)
+        if probability:
+            write_image(found.probability, probability)
+        if table:
+            rows = [asdict(rater) | {"mask": str(rater.mask)} for rater in found.raters]
+            write_csv(table, list(rows[0]), rows)
+    lines = [f"Wrote {options.output}: {found.consensus.mask.sum()} voxel(s)."]
+    lines.append("sensitivity  specificity   Dice  Dice to the others  mask")
+    lines += [
+        f"{number(rater.sensitivity, 4):>11}  {number(rater.specificity, 6):>11}  {number(rater.dice, 3):>5}  "
+        f"{number(rater.dice_leave_one_out, 3):>18}  {rater.mask}"
+        for rater in found.raters
+    ]
+    console.say("\n".join(lines))
+
+
+def _check_names(outputs: list[Path], inputs: list[Path]) -> None:
+    from tumsam.imaging.scans import WRITABLE_ENDINGS
+
+    taken = [path.resolve() for path in (*inputs, *outputs)]
+    if repeated := next((path for path in outputs if taken.count(path.resolve()) > 1), None):
+        raise TumSamError(f"{repeated} is also an input or another output. Give the result another name.")
+    if not outputs[0].name.lower().endswith(WRITABLE_ENDINGS):
+        raise TumSamError(
+            f"Cannot tell what format to give {outputs[0]}. End its name in .seg.nrrd, {', '.join(WRITABLE_ENDINGS)}; "
+            "`tumsam convert` then makes DICOM of it."
+        )

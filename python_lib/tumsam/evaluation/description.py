@@ -1,0 +1,97 @@
+"""Who and what the cohort holds, in all and by dataset."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tumsam.evaluation.cohort import Case
+from tumsam.evaluation.scores import Size
+from tumsam.stats.significance import RankTest, kruskal_wallis
+
+_NO_DATASET = "Not given"
+
+
+@dataclass(frozen=True)
+class Quartiles:
+    median: float = math.nan
+    q1: float = math.nan
+    q3: float = math.nan
+
+    @classmethod
+    def of(cls, values: Iterable[float]) -> "Quartiles":
+        known = [value for value in values if not math.isnan(value)]
+        return cls(*np.percentile(known, [50, 25, 75]).tolist()) if known else cls()
+
+
+@dataclass(frozen=True)
+class Group:
+    """Sex and age count each patient once, at the youngest age given."""
+
+    dataset: str
+    patients: int
+    cases: int
+    female: int
+    male: int
+    ages_known: int
+    age_mean_years: float
+    age_sd_years: float
+    lesions: int
+    lesions_per_case: Quartiles
+    diameter_mm: Quartiles
+    volume_ml: Quartiles
+    area_mm2: Quartiles
+
+
+@dataclass(frozen=True)
+class Description:
+    """`datasets` and `tests` are empty unless there are several. `sizes` holds each case's lesions, by dataset."""
+
+    whole: Group
+    datasets: list[Group]
+    tests: dict[str, RankTest]
+    sizes: dict[str, list[list[Size]]]
+
+    @property
+    def groups(self) -> list[Group]:
+        return [*self.datasets, self.whole]
+
+
+def describe(cases: Sequence[Case], sizes: Mapping[str, list[Size]]) -> Description:
+    datasets: dict[str, list[Case]] = {}
+    for case in cases:
+        datasets.setdefault(case.patient.dataset or _NO_DATASET, []).append(case)
+    by_dataset = {name: [sizes[case.name] for case in members] for name, members in datasets.items()}
+    whole = _group("All", cases, sizes)
+    if len(datasets) == 1:
+        return Description(whole, [], {}, by_dataset)
+    samples = by_dataset.values()
+    tests = {
+        "lesions_per_case": kruskal_wallis([[len(case) for case in sample] for sample in samples]),
+        "diameter_mm": kruskal_wallis([[size.diameter_mm for case in sample for size in case] for sample in samples]),
+    }
+    return Description(whole, [_group(name, members, sizes) for name, members in datasets.items()], tests, by_dataset)
+
+
+def _group(name: str, cases: Sequence[Case], sizes: Mapping[str, list[Size]]) -> Group:
+    patients = [case.patient for case in cases]
+    sexes = list({patient.name: patient.sex for patient in patients if patient.sex}.values())
+    aged = sorted((each for each in patients if not math.isnan(each.age_years)), key=lambda each: -each.age_years)
+    ages = list({patient.name: patient.age_years for patient in aged}.values())
+    lesions = [size for case in cases for size in sizes[case.name]]
+    return Group(
+        dataset=name,
+        patients=len({patient.name for patient in patients}),
+        cases=len(cases),
+        female=sexes.count("female"),
+        male=sexes.count("male"),
+        ages_known=len(ages),
+        age_mean_years=float(np.mean(ages)) if ages else math.nan,
+        age_sd_years=float(np.std(ages, ddof=1)) if len(ages) > 1 else math.nan,
+        lesions=len(lesions),
+        lesions_per_case=Quartiles.of(len(sizes[case.name]) for case in cases),
+        diameter_mm=Quartiles.of(size.diameter_mm for size in lesions),
+        volume_ml=Quartiles.of(size.volume_ml for size in lesions),
+        area_mm2=Quartiles.of(size.area_mm2 for size in lesions),
+    )

@@ -1,0 +1,60 @@
+"""Which labels or segments of a mask count, when one choice has to serve files of several kinds."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import SimpleITK as sitk
+
+from tumsam.errors import TumSamError
+from tumsam.imaging import named_segments, read_mask
+
+EVERYTHING = "all"
+_NEVER_NAMED = (".nii", ".nii.gz", ".png")
+_ONE_LESION = re.compile(r"Lesion \d+")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Unless it is one source's `own`, `labels` and `segments` each apply only to the files that they suit."""
+
+    labels: tuple[int, ...] = ()
+    segments: tuple[str, ...] = ()
+    own: bool = False
+
+    def __post_init__(self) -> None:
+        if 0 in self.labels:
+            raise TumSamError("Label 0 is the background. Give the labels of the structure, such as 1,3.")
+
+    def __str__(self) -> str:
+        labels = f"label{'s' * (len(self.labels) > 1)} {', '.join(map(str, self.labels))}" if self.labels else ""
+        segments = f"segment {', '.join(self.segments)}" if self.segments else ""
+        return " and ".join(filter(None, (labels, segments))) or EVERYTHING
+
+    def read(self, path: Path, like: sitk.Image | None) -> tuple[sitk.Image, "Selection"]:
+        """The mask, and the part of this selection that applied."""
+        applied = self._for_file(path)
+        return read_mask(path, like, applied.segments or None, applied.labels or None), applied
+
+    def _for_file(self, path: Path) -> "Selection":
+        if self.own or not (self.labels or self.segments):
+            return self
+        segments = None if path.name.lower().endswith(_NEVER_NAMED) else named_segments(path)
+        if segments is not None and self.segments:
+            return Selection(segments=self.segments)
+        # `tumsam segment` numbers lesions, not tissues: labels 1 and 3 would pick two of them.
+        if _numbers_lesions(path, [segment.name for segment in segments or ()]):
+            return Selection()
+        if segments is None or path.suffix.lower() in (".nrrd", ".nhdr"):
+            return Selection(labels=self.labels)
+        if len(segments) > 1:
+            names = ", ".join(f'"{segment.name}"' for segment in segments)
+            raise TumSamError(f"{path} numbers its structures in its own way. Choose with --segment from: {names}.")
+        return Selection()
+
+
+def _numbers_lesions(path: Path, names: Sequence[str]) -> bool:
+    if names:
+        return all(map(_ONE_LESION.fullmatch, names))
+    return path.name == "lesions.nii.gz" and path.with_name("run.json").is_file()

@@ -1,0 +1,81 @@
+"""An evaluation's folder: the report, its figures and all its numbers."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from tumsam.batch import BatchOptions
+from tumsam.evaluation import Cohort, Evaluation, EvaluationOptions, evaluate
+from tumsam.evaluation.files import FILE_NAMES, write_numbers
+from tumsam.evaluation.results import NothingToReport
+from tumsam.evaluation.scores import LesionScore
+from tumsam.evaluation.worst import lesion_views, worst_lesions
+from tumsam.output import fresh_folder
+from tumsam.progress import Progress, silent
+from tumsam.report.evaluation_figures import cohort_figure, diameter_figure
+from tumsam.report.overlay import Contour, overlay_source
+from tumsam.report.page import write_page
+from tumsam.stats.bootstrap import FEW_PATIENTS, REPLICATES
+
+REPORT = "report.html"
+_COHORT_FIGURE, _DIAMETER_FIGURE = "cohort.svg", "by_diameter.svg"
+_OWNED = (REPORT, _COHORT_FIGURE, _DIAMETER_FIGURE, *FILE_NAMES)
+_REFERENCE_COLOUR, _CANDIDATE_COLOUR = "#00C8FF", "#FFB000"
+
+
+def evaluate_to_folder(
+    cohort: Cohort,
+    output: Path,
+    options: EvaluationOptions | None = None,
+    batch_options: BatchOptions | None = None,
+    progress: Progress = silent,
+) -> Evaluation:
+    """Until `output` appears, finished cases are kept in a hidden folder beside it, from which a second call resumes."""
+    batch_options = batch_options or BatchOptions()
+    work_folder = output.resolve().parent / f".{output.resolve().name}.resume"
+    with fresh_folder(output, overwrite=batch_options.overwrite, owned=_OWNED) as folder:
+        try:
+            evaluation = evaluate(cohort, work_folder, options, replace(batch_options, overwrite=True), progress)
+        except NothingToReport:
+            shutil.rmtree(work_folder, ignore_errors=True)
+            raise
+        write_numbers(evaluation, folder)
+        write_report(evaluation, folder, progress)
+    shutil.rmtree(work_folder, ignore_errors=True)
+    return evaluation
+
+
+def write_report(evaluation: Evaluation, folder: Path, progress: Progress = silent) -> None:
+    progress("Drawing the figures")
+    main = evaluation.main
+    has_lesions = evaluation.description.whole.lesions > 0
+    curves = main.candidates or main.raters
+    has_curves = any(performance.lesions for performance in curves.values())
+    write_page(
+        folder / REPORT,
+        "evaluation.html",
+        evaluation=evaluation,
+        main=main,
+        options=evaluation.options,
+        description=evaluation.description,
+        curves=curves,
+        cohort_figure=cohort_figure(evaluation.description, folder / _COHORT_FIGURE) if has_lesions else None,
+        diameter_figure=diameter_figure(curves, folder / _DIAMETER_FIGURE) if has_curves else None,
+        gallery=_gallery(evaluation, progress),
+        colours={"reference": _REFERENCE_COLOUR, "candidate": _CANDIDATE_COLOUR},
+        few_patients=FEW_PATIENTS,
+        replicates=REPLICATES,
+    )
+
+
+def _gallery(evaluation: Evaluation, progress: Progress) -> dict[str, list[tuple[LesionScore, str]]]:
+    worst = worst_lesions(evaluation)
+    pictures = {}
+    for done, view in enumerate(lesion_views(evaluation, worst)):
+        progress("Drawing the worst lesions", done, len(worst))
+        contours = [Contour(view.reference, _REFERENCE_COLOUR, 2.0), Contour(view.candidate, _CANDIDATE_COLOUR, 1.0)]
+        pictures[view.score] = overlay_source(view.scan, contours, view.focus)
+    gallery: dict[str, list[tuple[LesionScore, str]]] = {}
+    for score in worst:
+        gallery.setdefault(score.candidate, []).append((score, pictures[score]))
+    return gallery
