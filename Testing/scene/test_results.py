@@ -142,7 +142,7 @@ def test_segments_come_back_as_masks_even_from_a_shared_layer(scene):
     ids += add_segments(node, LESIONS == 1, SEGMENTS[:1])
     for _ in range(2):
         for segment_id, label in zip(ids, (1, 2, 3, 4, 1), strict=True):
-            assert_same_image(segment_to_mask(node, segment_id, SCAN), LESIONS == label)
+            assert_same_image(segment_to_mask(node, segment_id, SCAN), label == LESIONS)
         node.GetSegmentation().CollapseBinaryLabelmaps(False)
     assert node.GetSegmentation().GetNumberOfLayers() == 2
 

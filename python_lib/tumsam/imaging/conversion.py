@@ -11,8 +11,8 @@ from tumsam.errors import TumSamError
 from tumsam.imaging.export import DICOM_FORMATS, check_dicom_export, write_dicom
 from tumsam.imaging.geometry import Grid, image_like
 from tumsam.imaging.lesions import label_lesions
-from tumsam.imaging.masks import as_labels, read_structures
-from tumsam.imaging.scans import WRITABLE_ENDINGS, read_image, write_image
+from tumsam.imaging.masks import as_labels, named_segments, read_structures
+from tumsam.imaging.scans import WRITABLE_ENDINGS, looks_like_dicom, read_image, write_image
 from tumsam.imaging.seg_nrrd import write_layers
 from tumsam.imaging.segments import MASS, Segment, lesion_colour
 from tumsam.imaging.structures import Structure, in_layers, structures_of
@@ -38,9 +38,7 @@ class Conversion:
 def convert(job: Conversion) -> list[tuple[Segment, int]]:
     """Give each segment that was written, with its number of voxels."""
     format = _format(job)
-    for given in filter(None, (job.mask, job.like)):
-        if given.exists() and job.output.exists() and given.samefile(job.output):
-            raise TumSamError(f"{job.output} is also an input. Give the result another name.")
+    _spare_the_inputs(job)
     with fresh_file(job.output, overwrite=job.overwrite) as new:
         if job.like and format in DICOM_FORMATS:
             check_dicom_export(job.like, job.series, format)
@@ -48,6 +46,8 @@ def convert(job: Conversion) -> list[tuple[Segment, int]]:
         # Where names are kept, nothing is lost by taking all. Elsewhere the skull must not pass for a tumour.
         everything = not job.labels and (job.merge or (format != "labels" and not job.split))
         structures, scan = read_structures(job.mask, scan, job.segments or ["*"] * everything, job.labels)
+        if job.labels and not structures:
+            _refuse_absent_labels(job, scan)
         if job.merge or job.split or job.labels:
             structures = _regrouped(structures, scan, job.split)
         if format == "labels":
@@ -73,6 +73,21 @@ def _format(job: Conversion) -> str:
     if not job.like:
         raise TumSamError("RTSTRUCT and SEG refer to a DICOM series. Give its folder with --like.")
     return job.format
+
+
+def _spare_the_inputs(job: Conversion) -> None:
+    if not job.output.is_file():
+        return
+    for given in filter(None, (job.mask, job.like)):
+        in_folder = given.resolve() in job.output.resolve().parents and looks_like_dicom(job.output)
+        if in_folder or (given.exists() and given.samefile(job.output)):
+            raise TumSamError(f"{job.output} is also an input. Give the result another name.")
+
+
+def _refuse_absent_labels(job: Conversion, scan: sitk.Image) -> None:
+    if present := named_segments(job.mask) or [each.segment for each in read_structures(job.mask, scan, "*", None)[0]]:
+        asked, found = (", ".join(map(str, values)) for values in (job.labels, [each.label for each in present]))
+        raise TumSamError(f"{job.mask} has none of the labels {asked}. It has: {found}.")
 
 
 def _regrouped(structures: Sequence[Structure], scan: sitk.Image, split: bool) -> list[Structure]:

@@ -1,5 +1,6 @@
 """Single DICOM files: their headers, frames and pixels. Works with pydicom 2.4 and 3."""
 
+import copy
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -108,12 +109,11 @@ def stored_pixels(dataset: Dataset) -> np.ndarray:
     return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
 
 
-def _decode_with_itk(dataset: Dataset) -> np.ndarray:
+def _decode_with_itk(source: Dataset) -> np.ndarray:
     # pydicom has no decoder of its own for lossless JPEG, which hospitals' archives favour. ITK sees the pixels
     # alone, so that it neither rescales nor inverts them.
-    for element in list(dataset.keys()):
-        if pydicom.datadict.keyword_for_tag(element) not in _PIXEL_KEYWORDS:
-            del dataset[element]
+    elements = Dataset({source[key].tag: copy.copy(source[key]) for key in _PIXEL_KEYWORDS if key in source})
+    dataset = pydicom.FileDataset("", elements, bytes(128), copy.deepcopy(source.file_meta), is_implicit_VR=False)
     kind = uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage
     dataset.SOPClassUID = dataset.file_meta.MediaStorageSOPClassUID = kind
     if dataset.SamplesPerPixel == 1:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
-from PIL import Image, ImageCms
 from pydicom import Dataset
 
 from tumsam.errors import TumSamError
@@ -16,6 +15,9 @@ from tumsam.imaging.dicom_series import POSITION_TOLERANCE_MM, common_layout
 from tumsam.imaging.geometry import Grid, check_size
 from tumsam.imaging.mask_file import MaskFile, Target
 from tumsam.imaging.segments import Segment, lesion_colour
+
+_D65_WHITE = np.array([0.95047, 1.0, 1.08883])
+_XYZ_TO_SRGB = np.array([[3.2406, -1.5372, -0.4986], [-0.9689, 1.8758, 0.0415], [0.0557, -0.2040, 1.0570]])
 
 
 def open_dicom_seg(dataset: Dataset, path: Path) -> MaskFile:
@@ -63,15 +65,18 @@ def open_dicom_seg(dataset: Dataset, path: Path) -> MaskFile:
 
 def _segment(item: Dataset) -> Segment:
     number = int(item.SegmentNumber)
-    colour = lesion_colour(number)
-    if lab := item.get("RecommendedDisplayCIELabValue"):
-        swatch = Image.merge("LAB", [Image.new("L", (1, 1), round(part / 257)) for part in lab])
-        rgb = ImageCms.profileToProfile(
-            swatch, ImageCms.createProfile("LAB"), ImageCms.createProfile("sRGB"), outputMode="RGB"
-        )
-        colour = tuple((np.asarray(rgb)[0, 0] / 255).tolist())
+    lab = item.get("RecommendedDisplayCIELabValue")
+    colour = _rgb(*(part / 65535 for part in lab)) if lab else lesion_colour(number)
     terminology = read_terminology(item, "SegmentedPropertyTypeCodeSequence")
     return Segment(str(item.get("SegmentLabel") or f"Segment {number}"), number, colour, {}, terminology)
+
+
+def _rgb(lightness: float, a: float, b: float) -> tuple[float, ...]:
+    """CIELAB, scaled from 0 to 1, as sRGB. The white point is that of highdicom, which writes ours."""
+    roots = (100 * lightness + 16) / 116 + np.array([(255 * a - 128) / 500, 0, (128 - 255 * b) / 200])
+    xyz = _D65_WHITE * np.where(roots > 6 / 29, roots**3, (roots - 4 / 29) * 108 / 841)
+    linear = (_XYZ_TO_SRGB @ xyz).clip(0, 1)
+    return tuple(np.where(linear > 0.0031308, 1.055 * linear ** (1 / 2.4) - 0.055, 12.92 * linear).round(3).tolist())
 
 
 def _flat_grid(frames: Sequence[Frame], path: Path) -> Grid:

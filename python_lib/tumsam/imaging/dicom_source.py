@@ -52,7 +52,8 @@ def on_series(structures: Sequence[Structure], grid: Grid, series: Series) -> li
     """The structures on the series' own grid. Both formats need at least one, even if it is empty."""
     if not structures:
         return [Structure.of(Segment("No lesions", 1, terminology=TISSUE), np.zeros((1, 1, 1), bool))]
-    if series.grid is None or grid.shape[0] == len(series.frames) == 1:
+    # A mask of a 2-D image starts at the origin, wherever the image lies in the patient.
+    if series.grid is None or (grid.shape[0] == len(series.frames) == 1 and not grid.affine[:3, 3].any()):
         if grid.shape != (1, series.header.Rows, series.header.Columns):
             raise TumSamError("The mask does not have the pixels of the DICOM image. Give the image it was drawn on.")
         return list(structures)

@@ -114,6 +114,19 @@ def _check_geometry(header: sitk.ImageFileReader, path: Path) -> None:
             )
         if is_sheared(sform):
             raise _sheared(path)
+        if spatial == 3 and header.GetMetaData("qform_code") != "0":
+            _check_one_position(header, steps, header.GetSpacing()[0] / pixdim[0], path)
+
+
+def _check_one_position(header: sitk.ImageFileReader, steps: np.ndarray, mm_per_unit: float, path: Path) -> None:
+    """ITK may follow the qform where nibabel follows the sform, so a mask saved by one would slip in the other."""
+    sform = np.array([header.GetMetaData(f"srow_{axis}").split() for axis in "xyz"], float) * mm_per_unit
+    difference = sform * [[-1], [-1], [1]] - np.column_stack([steps, header.GetOrigin()[:3]])
+    if (np.abs(difference) @ (*header.GetSize()[:3], 1)).max() > min(header.GetSpacing()[:3]) / 2:
+        raise TumSamError(
+            f"{path} gives two different positions in its header (qform and sform), and programs disagree on which "
+            "to use. Copy the right one over the other, for example with fslorient -copysform2qform."
+        )
 
 
 def _sheared(path: Path) -> TumSamError:

@@ -1,0 +1,78 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from support.scans import assert_same_image, awkward_lesions, make_scan, voxels, write_series
+from tumsam.imaging import Segment, named_segments, read_image, read_mask, write_image, write_seg_nrrd
+
+SCAN = make_scan()
+LESIONS = awkward_lesions(SCAN)
+
+
+@pytest.fixture(autouse=True)
+def _files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_series(SCAN, tmp_path / "dicom")
+    write_image(LESIONS, "labels.nii.gz")
+    write_seg_nrrd(LESIONS, [Segment("GTV", 1), Segment("Eye", 2), Segment("Lens", 3)], "named.seg.nrrd")
+
+
+def test_through_every_format_and_back(command):
+    chain = ["labels.nii.gz", "rtstruct.dcm", "seg.dcm", "a.seg.nrrd", "a.mha", "a.nrrd", "a.nii"]
+    for source, target in pairwise(chain):
+        extra = ["--format", target[:-4].upper()] if target.endswith(".dcm") else []
+        done = command("convert", source, target, "--like", "dicom", *extra)
+        assert (done.status, done.err) == (0, "")
+        assert "2: Label 2, 1 voxel(s)" in done.out
+    assert_same_image(read_image("a.nii"), LESIONS)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["named.seg.nrrd", "--segment", "eye"], LESIONS == 2),
+        (["named.seg.nrrd", "--segment", "Eye", "--segment", "Lens"], LESIONS * (LESIONS > 1)),
+        (["named.seg.nrrd", "--merge"], LESIONS > 0),
+        (["labels.nii.gz", "--labels", "2,3"], LESIONS > 1),
+    ],
+)
+def test_choosing_and_merging(command, arguments, expected):
+    assert command("convert", arguments[0], "out.nii.gz", *arguments[1:]).status == 0
+    assert_same_image(read_image("out.nii.gz"), expected)
+
+
+def test_splitting_gives_one_structure_per_lesion(command):
+    command("convert", "labels.nii.gz", "rs.dcm", "--like", "dicom", "--format", "rtstruct", "--labels", "3", "--split")
+    assert [each.name for each in named_segments("rs.dcm")] == ["Lesion 1", "Lesion 2"]
+    assert_same_image(read_mask("rs.dcm"), LESIONS == 3)
+
+
+def test_a_png_mask_is_white(command):
+    write_image(LESIONS[:, :, 3], "slice.nii.gz")
+    assert command("convert", "slice.nii.gz", "out.png").status == 0
+    assert np.array_equal(voxels(read_image("out.png")), voxels(LESIONS)[3] * 255)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("named.seg.nrrd out.nii.gz", 'several structures: "GTV", "Eye", "Lens"'),
+        ("labels.nii.gz out.dcm --like dicom", "--format rtstruct"),
+        ("labels.nii.gz out.dcm --format seg", "--like"),
+        ("labels.nii.gz out.dcm --format seg --like labels.nii.gz", "Give the scan as DICOM"),
+        ("labels.nii.gz out.nii.gz --format seg --like dicom", "in .dcm"),
+        ("labels.nii.gz out.nii.gz --like dicom --series 9", "no series 9"),
+        ("labels.nii.gz out.nii.gz --labels 7", "none of the labels 7. It has: 1, 2, 3"),
+        ("labels.nii.gz named.seg.nrrd", "already exists"),
+        ("labels.nii.gz labels.nii.gz --overwrite", "also an input"),
+        ("labels.nii.gz dicom/I0 --like dicom --format seg --overwrite", "also an input"),
+        ("missing.nii.gz out.nii.gz", "does not exist"),
+    ],
+)
+def test_a_refusal_is_one_message_and_changes_nothing(command, tmp_path, arguments, message):
+    before = {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+    done = command("convert", *arguments.split())
+    assert (done.status, done.out, done.err.count("tumsam:")) == (1, "", 1)
+    assert message in done.err
+    assert {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")} == before
