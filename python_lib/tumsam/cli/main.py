@@ -14,6 +14,7 @@ from tumsam.cli.console import Console, explain
 # Each module adds its commands in `register`, and imports the library only when one of them runs.
 _COMMAND_MODULES: tuple[str, ...] = (
     "convert",
+    "doctor",
     "consensus",
     "evaluate",
     "study",

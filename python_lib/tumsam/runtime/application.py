@@ -1,0 +1,88 @@
+"""Which Python the Slicer application hands its work to, and the scripts that do so without a window."""
+
+import os
+import subprocess
+import sys
+import traceback
+import zlib
+from dataclasses import replace
+from pathlib import Path
+
+from tumsam.runtime.child import Python
+
+PYTHON_VARIABLE = "TUMSAM_PYTHON"
+_PYTHON_SETTING = "TumSam/Python"
+
+
+def packages_folder() -> Path:
+    """Outside Slicer's own folders, so that it outlives an update of Slicer or of the extension."""
+    if chosen := os.environ.get("TUMSAM_PACKAGES"):
+        return Path(chosen)
+    import qt
+
+    return Path(qt.QStandardPaths.writableLocation(qt.QStandardPaths.GenericDataLocation)) / "TumSam" / "packages"
+
+
+def slicer_python() -> Python:
+    """Slicer's Python with Slicer's packages, which is enough to create a study."""
+    return Python(sys.executable)
+
+
+def chosen_executable() -> str:
+    """Empty unless the user chose a Python of their own."""
+    import slicer
+
+    return os.environ.get(PYTHON_VARIABLE) or slicer.app.userSettings().value(_PYTHON_SETTING) or ""
+
+
+def choose_executable(executable: str) -> None:
+    import slicer
+
+    os.environ.pop(PYTHON_VARIABLE, None)
+    slicer.app.userSettings().setValue(_PYTHON_SETTING, executable)
+
+
+def chosen_python() -> Python:
+    import slicer
+
+    if executable := chosen_executable():
+        # Each chosen Python has private packages only if the user installed them for it, so none hides its own.
+        folder = packages_folder() / f"for-{zlib.crc32(executable.encode()):08x}"
+        return Python(executable, folder, slicer.util.startupEnvironment())
+    return Python(sys.executable, packages_folder())
+
+
+def run_headless(*command: str, install: bool = False) -> None:
+    """Run a `tumsam` command with the script's arguments, then leave Slicer with the command's exit status."""
+    import slicer
+
+    status = 1
+    try:
+        python = chosen_python()
+        arguments = [*command, "--progress", "log", *(each for each in sys.argv[1:] if each != "--")]
+        if install:
+            arguments, python = [*arguments, "--install-into", str(python.packages)], replace(python, packages=None)
+        status = _relay(python, arguments)
+    except OSError as error:
+        print(f"tumsam: Cannot start {error.filename}: {error.strerror}. Check {PYTHON_VARIABLE}.", file=sys.stderr)
+    except Exception:
+        traceback.print_exc()
+    finally:
+        slicer.util.exit(status)  # Slicer would otherwise run on for ever
+
+
+def _relay(python: Python, arguments: list[str]) -> int:
+    # On Windows Slicer has no console that a child could inherit, so its output is passed on line by line.
+    with subprocess.Popen(
+        python.command(arguments),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env={**(python.environment or os.environ), "PYTHONUTF8": "1"},
+        encoding="utf-8",
+        errors="replace",
+        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+    ) as child:
+        for line in child.stdout or ():
+            print(line, end="", flush=True)
+    return child.returncode if child.returncode >= 0 else 128 - child.returncode

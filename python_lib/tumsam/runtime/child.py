@@ -1,0 +1,95 @@
+"""A child process that can be watched without waiting, and ended together with all that it started."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tumsam.errors import TumSamError
+from tumsam.runtime import start
+
+_GRACE_S = 2
+
+
+@dataclass(frozen=True)
+class Python:
+    """An interpreter that runs the `tumsam` command. `packages` is where its private packages are, or would be."""
+
+    executable: str = sys.executable
+    packages: Path | None = None
+    environment: Mapping[str, str] | None = field(default=None, compare=False, repr=False)  # None: this process's
+    script: Path = Path(start.__file__)
+
+    def command(self, arguments: Sequence[str]) -> list[str]:
+        private = ["--packages", str(self.packages)] if self.packages else []
+        return [self.executable, str(self.script), *private, *arguments]
+
+
+class Child:
+    """Its output goes to a file, not a pipe: in Slicer, a thread that drains a pipe stalls while Qt is idle."""
+
+    def __init__(self, python: Python, arguments: Sequence[str]) -> None:
+        environment = {**(python.environment or os.environ), "PYTHONIOENCODING": "utf-8", "PYTHONUTF8": "1"}
+        self._folder = tempfile.TemporaryDirectory(prefix="tumsam-", ignore_cleanup_errors=True)
+        path = Path(self._folder.name) / "output"
+        try:
+            with path.open("ab") as output:
+                self._process = subprocess.Popen(
+                    python.command(arguments),
+                    stdin=subprocess.PIPE,
+                    stdout=output,
+                    stderr=output,
+                    env=environment,
+                    start_new_session=True,
+                    creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+                )
+        except OSError as error:
+            self._folder.cleanup()
+            raise TumSamError(
+                f'Cannot start "{python.executable}": {error.strerror}. Choose a Python program under Advanced.'
+            ) from error
+        self._output = path.open("rb")
+        self._unfinished = b""
+
+    @property
+    def status(self) -> int | None:
+        """The exit status, or None while it runs."""
+        return self._process.poll()
+
+    def send(self, line: str) -> None:
+        assert self._process.stdin
+        with suppress(OSError):  # if it has died, its status and last words say why
+            self._process.stdin.write(line.encode() + b"\n")
+            self._process.stdin.flush()
+
+    def new_lines(self) -> list[str]:
+        ended = self.status is not None
+        *lines, self._unfinished = (self._unfinished + self._output.read() + b"\n" * ended).split(b"\n")
+        return [line.decode(errors="replace").rstrip() for line in lines if line.strip()]
+
+    def end(self, politely: bool = False) -> None:
+        """End it and its descendants. Asked politely, it has a moment to remove what it was writing."""
+        if self._output.closed:
+            return
+        if sys.platform == "win32":
+            if self.status is None:
+                command = ["taskkill", "/T", "/F", "/PID", str(self._process.pid)]
+                subprocess.run(command, capture_output=True, creationflags=subprocess.CREATE_NO_WINDOW)
+        else:
+            with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+                if politely:
+                    os.killpg(self._process.pid, signal.SIGTERM)
+                    self._process.wait(_GRACE_S)
+            with suppress(ProcessLookupError, PermissionError):  # macOS says the latter of a group that has ended
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        assert self._process.stdin
+        with suppress(OSError):
+            self._process.stdin.close()
+        self._output.close()
+        self._folder.cleanup()

@@ -1,0 +1,92 @@
+"""Install packages for the running Python into a private folder. Its own packages are never changed."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections import deque
+from pathlib import Path
+
+from tumsam.errors import TumSamError
+from tumsam.output import fresh_folder
+from tumsam.progress import Progress, silent
+from tumsam.runtime import start
+from tumsam.runtime.graphics import STANDARD, check_platform, first_card, index_of, suitable_build
+from tumsam.runtime.requirements import Purpose, name_of, requirements
+
+# nnU-Net excludes PyTorch 2.9, and PyTorch is chosen before pip gets to read that.
+_TORCH_FOR_NNUNET = "torch!=2.9.*"
+_LINES_OF_ERROR = 8
+_STAGES = {"Collecting": "Finding", "Downloading": "Downloading", "Building": "Building"}
+
+
+def install(folder: Path, purpose: Purpose, build: str | None = None, progress: Progress = silent) -> Path:
+    """An earlier installation is replaced only once the new one has passed a full diagnosis."""
+    target = start.packages_in(folder)
+    if (target / "torch").is_dir():
+        purpose = "contouring"
+    if purpose == "contouring":
+        check_platform()
+    for abandoned in folder.glob(".partial-*"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+    with fresh_folder(target, overwrite=True, owned=["*"]) as new:
+        # pip unpacks gigabytes, which the system's temporary folder may not hold.
+        scratch = new.parent / "pip"
+        scratch.mkdir()
+        wanted = requirements(purpose)
+        if purpose == "contouring":
+            wanted += _torch_wheels(wanted, build or suitable_build(first_card()), scratch, progress)
+        trial = start.packages_in(new.parent)
+        _pip(["install", "--target", str(trial), "--no-warn-conflicts", *wanted], scratch, progress)
+        progress("Checking that the packages work")
+        _check(new.parent, purpose)
+        new.rmdir()
+        trial.rename(new)
+    return target
+
+
+def _torch_wheels(wanted: list[str], build: str, scratch: Path, progress: Progress) -> list[str]:
+    """Given two indexes, pip would take the newer version, whatever its build. So these come first, on their own."""
+    if build == STANDARD:
+        return []
+    wheels = scratch / "wheels"
+    pair = [each for each in wanted if name_of(each) in ("torch", "torchvision")]
+    _pip(["download", "--dest", str(wheels), "--index-url", index_of(build), _TORCH_FOR_NNUNET, *pair], scratch, progress)
+    chosen = [wheel for wheel in wheels.iterdir() if wheel.name.startswith(("torch-", "torchvision-"))]
+    return ["--find-links", str(wheels), *map(str, chosen)]
+
+
+def _pip(arguments: list[str], scratch: Path, progress: Progress) -> None:
+    settings = {"TMPDIR": str(scratch), "PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0", "PYTHONUTF8": "1"}
+    options = ["--no-input", "--no-cache-dir", "--disable-pip-version-check", "--progress-bar", "off"]
+    last: deque[str] = deque(maxlen=_LINES_OF_ERROR)
+    progress("Looking for the packages")
+    with subprocess.Popen(
+        [sys.executable, "-m", "pip", *arguments, *options],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=os.environ | settings,
+        encoding="utf-8",
+        errors="replace",
+    ) as pip:
+        for line in filter(None, map(str.strip, pip.stdout or ())):
+            verb, _, rest = line.partition(" ")
+            if verb in _STAGES:
+                progress(f"{_STAGES[verb]} {rest.rpartition('/')[2].partition(' (from')[0]}")
+            elif verb == "Installing":
+                progress("Unpacking the packages, which takes some minutes")
+            elif verb not in ("Processing", "Looking"):
+                last.append(line)
+    if pip.returncode:
+        advice = "Check the network and the free disk space, then install again. Nothing was changed."
+        raise TumSamError("\n".join([f"pip could not install the packages. {advice} It said:", *last]))
+
+
+def _check(folder: Path, purpose: Purpose) -> None:
+    command = [sys.executable, start.__file__, "--packages", str(folder), "doctor", "--for", purpose]
+    check = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace")
+    if check.returncode:
+        problems = [line for line in check.stdout.splitlines() if line.startswith("problem")]
+        said = problems or check.stderr.splitlines()[-_LINES_OF_ERROR:]
+        raise TumSamError("\n".join(["The new packages do not work on this Python, so nothing was changed:", *said]))

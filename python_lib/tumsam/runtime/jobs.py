@@ -1,0 +1,93 @@
+"""Commands that run in a child process and report as JSON lines: on their own, or in a worker that stays warm."""
+
+import json
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+from tumsam.runtime.child import Child, Python
+
+_LAST_LINES = 12
+_AS_JSON = ("--progress", "json")
+
+
+class Job:
+    """Call `poll` until `status`, the command's exit status, is no longer None."""
+
+    def __init__(self, child: Child, warm: bool = False) -> None:
+        self.stage, self.done, self.total = "Starting", 0, 0
+        self.messages: list[str] = []
+        self.status: int | None = None
+        self._child, self._warm = child, warm
+        self._error = ""
+        self._last_lines: deque[str] = deque(maxlen=_LAST_LINES)
+
+    @property
+    def error(self) -> str:
+        """The command's own message or, if it died without one, its last words."""
+        if self._error or not self.status:
+            return self._error
+        guess = " Most often the computer has run out of memory." if not self._last_lines else ""
+        return "\n".join([f"The background process stopped with status {self.status}.{guess}", *self._last_lines])
+
+    def poll(self) -> None:
+        if self.status is not None:
+            return
+        status = self._child.status  # before reading, so that no last line is missed
+        for line in self._child.new_lines():
+            self._take(line)
+        if status is not None:
+            self._child.end()
+            if self.status is None:
+                self.status = status or int(self._warm)  # a worker that leaves has not done its job
+
+    def cancel(self) -> None:
+        if self.status is None:
+            self._child.end(politely=not self._warm)
+            self.status, self._error = 1, "Cancelled."
+
+    def _take(self, line: str) -> None:
+        match _event_in(line):
+            case {"event": "progress", "stage": stage, "done": done, "total": total}:
+                self.stage, self.done, self.total = stage, done, total
+            case {"event": "message", "message": message}:
+                self.messages.append(message)
+            case {"event": "error", "message": message}:
+                self._error = message
+            case {"event": "finished", "status": status}:
+                self.status = status
+            case None:
+                self._last_lines.append(line)
+
+
+class Worker:
+    """Runs one job at a time in `tumsam serve`, which keeps its models loaded. Starts again whenever it has to."""
+
+    def __init__(self) -> None:
+        self._child: Child | None = None
+        self._python: Python | None = None
+
+    def submit(self, python: Python, arguments: Sequence[object]) -> Job:
+        if self._child is None or self._child.status is not None or python != self._python:
+            self.stop()
+            self._child, self._python = Child(python, ["serve"]), python
+        self._child.send(json.dumps({"arguments": [*map(str, arguments), *_AS_JSON]}))
+        return Job(self._child, warm=True)
+
+    def stop(self) -> None:
+        if self._child:
+            self._child.end()
+        self._child = None
+
+
+def run_once(python: Python, arguments: Sequence[object]) -> Job:
+    return Job(Child(python, [*map(str, arguments), *_AS_JSON]))
+
+
+def _event_in(line: str) -> Any:
+    # Another library's unfinished line, such as a progress bar, may come before it.
+    start = line.find('{"event"')
+    try:
+        return json.loads(line[start:]) if start >= 0 else None
+    except ValueError:
+        return None

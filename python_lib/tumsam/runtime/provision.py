@@ -1,0 +1,60 @@
+"""Make sure that a Python has the packages for some work, asking before anything is installed."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from tumsam.errors import TumSamError
+from tumsam.runtime.activity import Steps
+from tumsam.runtime.child import Python
+from tumsam.runtime.jobs import run_once
+from tumsam.runtime.requirements import Purpose
+
+_WHAT = {
+    "contouring": "Contouring needs PyTorch and other Python packages: a download of up to 4 GB, and 12 GB of disk.",
+    "reports": "Reports need some Python packages that Slicer lacks: a download of about 150 MB.",
+}
+
+
+class Provisions:
+    """`ask` puts a question to the user, and is true for yes."""
+
+    def __init__(self, ask: Callable[[str], bool]) -> None:
+        self._ask = ask
+        self._ready: set[tuple[Python, Purpose]] = set()
+
+    def ensuring(self, python: Python, purpose: Purpose, build: str | None = None) -> Steps[bool]:
+        """False if packages are missing and the user declines them."""
+        if (python, purpose) in self._ready:
+            return True
+        check = run_once(python, ["doctor", "--quick", "--for", purpose])
+        try:
+            yield check
+        except TumSamError:
+            if not check.messages:  # it is not the packages: this Python did not even run
+                raise
+            return (yield from self.installing(python, purpose, build))
+        self._ready.add((python, purpose))
+        return True
+
+    def installing(self, python: Python, purpose: Purpose, build: str | None = None) -> Steps[bool]:
+        if python.packages is None:
+            raise TumSamError(f"{python.executable} lacks packages for {purpose}. Run `tumsam doctor` to see which.")
+        if not self._ask(
+            f"{_WHAT[purpose]}\n\nThey go into a folder of their own, {python.packages}. "
+            "Slicer's packages are not changed, and no patient data leaves this computer.\n\nInstall them now?"
+        ):
+            return False
+        arguments = ["doctor", "--for", purpose, "--install-into", python.packages]
+        yield run_once(replace(python, packages=None), [*arguments, *(["--torch-build", build] if build else [])])
+        self._ready.add((python, purpose))
+        return True
+
+    def diagnosing(self, python: Python) -> Steps[str]:
+        """The text of `tumsam doctor`, whatever it finds."""
+        self._ready.clear()
+        check = run_once(python, ["doctor"])
+        try:
+            yield check
+        except TumSamError:
+            return "\n".join([*check.messages, check.error])
+        return "\n".join(check.messages)

@@ -1,0 +1,40 @@
+"""Run the `tumsam` command on any Python: python start.py [--packages FOLDER] ARGUMENTS...
+
+If FOLDER holds packages for this Python, they take the place of its own. A virtual environment cannot do that for
+Slicer's Python, whose launcher puts Slicer's packages back on the path.
+"""
+
+import os
+import runpy
+import sys
+import sysconfig
+from pathlib import Path
+
+PACKAGES_VARIABLE = "TUMSAM_PRIVATE_PACKAGES"
+_OLDEST_PYTHON = (3, 11)
+
+
+def packages_in(folder: Path) -> Path:
+    """Compiled packages fit one Python version on one platform, so each has a folder of its own."""
+    return folder / f"py{sys.version_info.major}{sys.version_info.minor}-{sysconfig.get_platform()}"
+
+
+def main() -> None:
+    if sys.version_info < _OLDEST_PYTHON:
+        sys.exit(f"TumSam needs Python 3.11 or newer, and {sys.executable} is older. Choose another Python.")
+    here = Path(__file__).resolve().parent
+    paths = [path for path in sys.path if Path(path).resolve() != here]
+    os.environ.pop(PACKAGES_VARIABLE, None)
+    if sys.argv[1:2] == ["--packages"]:
+        private = packages_in(Path(sys.argv[2]))
+        del sys.argv[1:3]
+        if private.is_dir():
+            own = {"site-packages", "dist-packages"}
+            paths = [str(private), *(path for path in paths if own.isdisjoint(Path(path).parts))]
+            os.environ[PACKAGES_VARIABLE] = str(private)
+    sys.path[:] = [str(here.parents[1]), *paths]
+    runpy.run_module("tumsam", run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()
