@@ -90,6 +90,14 @@ def test_compressed_slices(folder, syntax):
     assert_same_image(read_image(folder), SCAN - 1000)
 
 
+@pytest.mark.parametrize("compressor", ["JPEG", "JPEG2000"])
+def test_lossless_jpeg_as_archives_store_it(tmp_path, compressor):
+    picture = sitk.GetImageFromArray(np.arange(4096, dtype=np.uint16).reshape(64, 64))
+    sitk.WriteImage(picture, tmp_path / "a.dcm", useCompression=True, compressor=compressor)
+    assert pydicom.dcmread(tmp_path / "a.dcm").file_meta.TransferSyntaxUID.is_compressed
+    assert np.array_equal(voxels(read_image(tmp_path / "a.dcm")), voxels(picture))
+
+
 def test_files_without_a_preamble(folder):
     for path in folder.iterdir():
         pydicom.dcmwrite(path, pydicom.Dataset(dict(pydicom.dcmread(path).items())), implicit_vr=False)

@@ -29,7 +29,7 @@ def test_the_lung_rtstruct_matches_its_voxel_mask(real_data, tmp_path):
     expected = voxels(read_mask(folder / "mask.nii.gz", scan))
     assert expected.sum() == 125_256
     for mask in (read_mask(folder / "rtstruct", scan), read_mask(folder)):
-        assert np.count_nonzero(voxels(mask) != expected) <= 3
+        assert np.array_equal(voxels(mask), expected)
 
 
 def test_the_gamma_knife_contours_land_on_the_tumour(gamma_knife):

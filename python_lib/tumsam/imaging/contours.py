@@ -19,6 +19,8 @@ _MAX_WARP_MM = 0.5
 # Planes further apart than this are not neighbouring slices of any planning scan.
 _MAX_SLICE_GAP_MM = 10.0
 _NESTED_SHARE = 0.9
+# For a voxel centre exactly on a contour. Anything larger would move real edges.
+_EDGE_TIE_BREAK_MM = TIE_BREAK_MM / 10_000
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def fill_stack(stack: Stack, others: Sequence[Stack], target: Target, source: ob
     in_plane = _plane_axes(normal, grid)
     for contours, slab in zip(planes.values(), slabs, strict=True):
         voxels = _voxels_in_slab(grid, normal, slab, np.concatenate(contours))
-        points = (grid.to_mm(voxels) + TIE_BREAK_MM) @ in_plane
+        points = (grid.to_mm(voxels) + _EDGE_TIE_BREAK_MM) @ in_plane
         order = np.argsort(points[:, 0], kind="stable")
         inside = _inside_plane([contour @ in_plane for contour in contours], points[order], stack.exclusive)
         mask[tuple(voxels[order[inside]].T)] = True

@@ -21,5 +21,5 @@ def code_item(code: Code) -> Dataset:
 
 def _read_code(item: Dataset, keyword: str) -> Code | None:
     code = (item.get(keyword) or [Dataset()])[0]
-    parts = code.get("CodingSchemeDesignator"), code.get("CodeValue") or code.get("LongCodeValue")
-    return Code(*map(str, parts), str(code.get("CodeMeaning", ""))) if all(parts) else None
+    scheme, value = code.get("CodingSchemeDesignator"), code.get("CodeValue") or code.get("LongCodeValue")
+    return Code(str(scheme), str(value), str(code.get("CodeMeaning", ""))) if scheme and value else None

@@ -93,7 +93,7 @@ def read_dataset(path: Path, *, pixels: bool) -> Dataset:
     if isinstance(last, RawDataElement) and len(last.value or b"") < last.length < _UNDEFINED_LENGTH:
         raise damaged(path)
     if "TransferSyntaxUID" not in dataset.file_meta:
-        implicit = dataset.get_item("SOPClassUID").is_implicit_VR  # type: ignore[union-attr]
+        implicit = getattr(dataset.get_item("SOPClassUID"), "is_implicit_VR", True)
         dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
     return dataset
 

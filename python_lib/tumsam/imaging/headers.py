@@ -21,6 +21,7 @@ def modality_of(image: sitk.Image) -> str | None:
 
 
 def keep_header_fields(image: sitk.Image, *keys: str) -> sitk.Image:
+    image.MakeUnique()  # or erasing would reach the images that this one was copied from
     for key in set(image.GetMetaDataKeys()).difference(keys):
         image.EraseMetaData(key)
     return image

@@ -37,7 +37,7 @@ def bounding_box(mask: np.ndarray, margin: int | Sequence[int] = 0) -> tuple[sli
             return (slice(0, 0),) * np.ndim(mask)
         first, stop = int(filled[0]), int(filled[-1]) + 1
         box.append(slice(max(first - extra, 0), min(stop + extra, length)))
-        rest = rest[first:stop].any(axis=0)
+        rest = np.asarray(rest[first:stop].any(axis=0))
     return tuple(box)
 
 

@@ -74,7 +74,8 @@ def build_rtstruct(structures: Sequence[Structure], series: Series) -> Dataset:
 
 def _item(**attributes: Any) -> Dataset:
     item = Dataset()
-    item.update(attributes)
+    for keyword, value in attributes.items():
+        setattr(item, keyword, value)
     return item
 
 
