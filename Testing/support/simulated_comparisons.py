@@ -40,3 +40,13 @@ def population_abilities(abilities, patient_sd):
     design = np.array(design)
     theta = optimize.minimize(lambda t: np.sum(np.logaddexp(0, design @ t) - chances * (design @ t)), np.zeros(7)).x
     return theta[:4] - theta[:4].mean()
+
+
+def left_wins_design(comparisons):
+    """The model as a plain logistic regression: a column for each source, then one for each reader's side bias."""
+    design = np.zeros((len(comparisons), len(SOURCES) + len(SIDE_BIAS)))
+    for row, one in zip(design, comparisons, strict=True):
+        sign = 1 if one.winner_side == "left" else -1
+        row[SOURCES.index(one.winner)], row[SOURCES.index(one.loser)] = sign, -sign
+        row[len(SOURCES) + list(SIDE_BIAS).index(one.reader)] = 1
+    return design, np.array([one.winner_side == "left" for one in comparisons])

@@ -116,9 +116,10 @@ class PatientFit:
         ]
         if self.options.model == "standard":
             rises = np.tile(self._likelihood_rises(influence, information), 2)
-            limits = self._model.furthest(
-                np.vstack([-contrasts, contrasts]), rises, self._totals, self.optimum
-            ).reshape(2, -1)
+            centred = self._centred(contrasts)
+            limits = self._model.furthest(np.vstack([-centred, centred]), rises, self._totals, self.optimum).reshape(
+                2, -1
+            )
             # The mid-P lower limit when all of these patients, each taken as one trial, go the same way.
             unanimous = special.logit((2 * _TAIL) ** (1 / patients)) * self._scales(contrasts)
             lows, highs = np.minimum(-limits[0], unanimous), np.maximum(limits[1], -unanimous)
@@ -134,6 +135,13 @@ class PatientFit:
         design_effect = effective / (effective - 1) * (self._copies @ centred**2) / nominal
         student = special.stdtrit(effective - 1, _TAIL) ** 2 * design_effect
         return np.maximum(student, special.ndtri(_TAIL) ** 2) / 2
+
+    def _centred(self, contrasts: Floats) -> Floats:
+        """The likelihood cannot see a shift of a whole group, so a profile must not gain from one."""
+        centred = contrasts.copy()
+        for group in self.regression.groups:
+            centred[:, group] -= centred[:, group].mean(axis=1, keepdims=True)
+        return centred
 
     def _scales(self, contrasts: Floats) -> Floats:
         """A centred ability is the mean of its differences from all n sources, one of which is itself."""

@@ -81,7 +81,7 @@ def _features(contour: Contour) -> dict[str, float]:
     features = {"empty": 0.0, "size": np.log(np.count_nonzero(crop))}
     for axis in range(crop.ndim):
         planes = np.moveaxis(crop, axis, 0).reshape(crop.shape[axis], -1)
-        filled = planes[1:].any(axis=1)
+        filled = planes[1:].sum(axis=1) > 2  # a thin spur repeats by nature
         if filled.sum() >= _LEAST_PLANES:  # enlarging a mask repeats its planes
             features[f"steps {axis}"] = (planes[1:] == planes[:-1]).all(axis=1)[filled].mean()
     mask = np.pad(np.squeeze(crop) if np.squeeze(crop).ndim > 1 else crop, 1)

@@ -1,0 +1,170 @@
+import shutil
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from sklearn import metrics
+from support.simulated_studies import (
+    SOURCES,
+    make_study,
+    rows_of,
+    simulate_choices,
+    simulate_ratings,
+    source_in,
+    summary_of,
+    write_cases,
+)
+
+from tumsam import open_reading
+from tumsam.report.study import report_study
+from tumsam.report.study_demo import demo_study
+from tumsam.study.answers import Answer
+from tumsam.study.sittings import find_sittings, speed_against_agreement
+from tumsam.study.unblind import Verdict
+
+
+def test_readers_who_judge_by_the_voxels_alone_are_unblinded_rightly(tmp_path, command):
+    write_cases(tmp_path, patients=3, lesions=1)
+    study, _ = make_study(tmp_path, extra='ties = true\nrepeats = 0.3\ntitle = "<b>T</b>"')
+    liking = {"B": 3, "AI": 2, "A": 1, "C": 1}
+    for reader in ("ra", "rb"):
+        reading = open_reading(study / "readers" / reader)
+        reading.answer(reading.next_trial(), "tie")
+        for trial in map(reading.trial, range(1, reading.total + 1)):
+            left, right = (liking[source_in(mask)] for mask in trial.masks)
+            reading.answer(trial, "tie" if left == right else "left" if left > right else "right", "=<script>")
+    for name in ("scans", *SOURCES):
+        shutil.rmtree(tmp_path / name)
+    result = command("study", "analyse", study, "-o", tmp_path / "out")
+    assert "Unfinished: rc has answered 0 of 12" in result.out
+
+    summary, page = summary_of(tmp_path / "out"), (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert list(summary["abilities"])[:2] == ["B", "AI"]
+    assert (summary["comparisons"], summary["finished"], summary["raw"]["A"]["C"]["ties"]) == (18, False, 3)
+    assert summary["raw"]["AI"]["C"]["wins"] == summary["raw"]["C"]["AI"]["losses"] == 6
+    assert summary["readers"]["ra"]["repeats"]["accuracy"]["estimate"] == 1
+    assert summary["between_readers"][0]["agreement"]["count"] == 3
+    for words in ("Unfinished reading", "A tie counted as half a win", "&lt;b&gt;T", "data:image/png"):
+        assert words in page
+    assert "<script>" not in page
+    trail = rows_of(tmp_path / "out" / "answers.csv")
+    assert Counter(row["counts"] for row in trail) == {"1": 24, "0": 2}
+    assert trail[-1]["comment"] == "'=<script>"
+
+
+def test_the_papers_pairwise_study_runs_to_a_report_that_rank_reproduces(tmp_path, command):
+    write_cases(tmp_path, patients=20, lesions=4)
+    study, key = make_study(tmp_path, extra='repeats = 0.1\nconsensus = ["A", "B", "C"]')
+    assert "holds no answers yet" in command("study", "analyse", study, "-o", tmp_path / "out").err
+    simulate_choices(study)
+    assert command("study", "analyse", study, "-o", tmp_path / "out").status == 0
+    assert command("rank", tmp_path / "out" / "comparisons.csv", "-o", tmp_path / "ranked").status == 0
+    summary, ranked = summary_of(tmp_path / "out"), summary_of(tmp_path / "ranked")
+    assert ranked == {name: summary[name] for name in ranked}
+    assert (summary["comparisons"], summary["finished"]) == (720, True)
+    chance = summary["win_probability"]["AI"]["A"]
+    assert chance["low"] < 1 / (1 + np.exp(-1.5)) < chance["high"]
+    assert (tmp_path / "out" / "figures" / "preference.svg").is_file()
+
+    masks = {name: sitk.ReadImage(str(tmp_path / name / "p00.nii.gz")) for name in SOURCES}
+    first = next(item for item in key.items if item.case == "p00")
+    for name, members, found in (("AI", "ABC", first.consensus_dice), ("A", "BC", first.leave_one_out_dice)):
+        consensus = sitk.GetArrayFromImage(sitk.STAPLE([masks[member] for member in members]) >= 0.5)
+        own = sitk.GetArrayFromImage(masks[name])
+        lesions = [np.s_[..., at : at + 16] for at in range(0, 64, 16)]
+        expected = [metrics.f1_score(consensus[box].ravel(), own[box].ravel()) for box in lesions]
+        assert min(abs(found[name] - score) for score in expected) < 1e-9
+
+
+@pytest.fixture(scope="module")
+def rated(tmp_path_factory):
+    folder, options = tmp_path_factory.mktemp("rating"), {"sources": SOURCES[:3], "ending": ".png"}
+    write_cases(folder, patients=60, lesions=1, **options)
+    study, _ = make_study(folder, design="rating", readers={"v1": "", "v2": ""}, **options)
+    simulate_ratings(study)
+    report_study(study, folder / "out")
+    return folder, summary_of(folder / "out"), rows_of(folder / "out" / "ratings.csv")
+
+
+def test_category_shares_and_order_of_appearance_equal_counts_of_the_table(rated):
+    _, summary, rows = rated
+    seen = Counter()
+    firsts = [row for row in rows if row["repeat"] == "0"]
+    for row in firsts:
+        seen[row["reader"], row["case"]] += 1
+        assert int(row["appearance"]) == seen[row["reader"], row["case"]]
+    for source, shares in summary["sources"].items():
+        own = [row for row in firsts if row["source"] == source]
+        assert Counter(shares["counts"]) == Counter(row["category"] for row in own)
+        assert shares["agree"]["estimate"] == pytest.approx(shares["counts"]["correct"] / 120)
+        for place, tally in shares["agree_by_appearance"].items():
+            accepted = [int(row["agree"]) for row in own if row["appearance"] == place]
+            assert (tally["count"], tally["mean"]["estimate"]) == pytest.approx((40, np.mean(accepted)))
+
+
+@pytest.mark.filterwarnings("ignore:y_pred contains classes")
+def test_repeat_scores_equal_scikit_learn(rated):
+    _, summary, rows = rated
+    own = [row for row in rows if row["reader"] == "v1"]
+    firsts = {(row["case"], row["source"]): row for row in own if row["repeat"] == "0"}
+    pairs = [(firsts[row["case"], row["source"]], row) for row in own if row["repeat"] == "1"]
+    for kind, column in (("categories", "category"), ("folded", "agree")):
+        first, second = ([pair[place][column] for pair in pairs] for place in (0, 1))
+        scores = summary["readers"]["v1"]["repeats"][kind]
+        labels = scores["labels"] if kind == "categories" else ["1", "0"]
+        assert scores["confusion"] == metrics.confusion_matrix(first, second, labels=labels).tolist()
+        assert scores["kappa"]["estimate"] == pytest.approx(metrics.cohen_kappa_score(first, second))
+        assert scores["balanced_accuracy"]["estimate"] == pytest.approx(metrics.balanced_accuracy_score(first, second))
+        assert scores["f1"]["estimate"] == pytest.approx(metrics.f1_score(first, second, average="macro"))
+    twice = {(one["case"], one["source"]) for one, again in pairs if one["agree"] == again["agree"] == "0"}
+    assert twice == {(one["case"], one["source"]) for one in summary["rejected_twice"] if one["reader"] == "v1"}
+
+
+def test_dice_between_sources_is_split_by_whether_verdicts_matched(rated):
+    folder, summary, rows = rated
+    verdicts = {
+        (row["case"], row["source"]): row["category"] for row in rows if (row["reader"], row["repeat"]) == ("v1", "0")
+    }
+    scores = {True: [], False: []}
+    for case in {row["case"] for row in rows}:
+        one, other = (
+            sitk.GetArrayFromImage(sitk.ReadImage(str(folder / name / f"{case}.png"))) for name in ("AI", "A")
+        )
+        scores[verdicts[case, "AI"] == verdicts[case, "A"]].append(2 * (one & other).sum() / (one.sum() + other.sum()))
+    split = summary["readers"]["v1"]["source_pairs"][0]["dice_by_category"]
+    assert [split[name]["mean"]["estimate"] for name in ("matched", "differed")] == pytest.approx(
+        [np.mean(scores[True]), np.mean(scores[False])]
+    )
+
+
+def test_a_rating_study_with_one_answer_still_gives_a_labelled_report(tmp_path):
+    write_cases(tmp_path, patients=2, lesions=1, change=lambda case, masks: masks["AI"].fill(0))
+    study, _ = make_study(tmp_path, design="rating")
+    reading = open_reading(study / "readers" / "rb")
+    reading.answer(reading.next_trial(), "incorrect")
+    assert "accepted in 0.0% of 1 rating" in report_study(study, tmp_path / "out")
+    assert "Unfinished reading" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+
+
+def test_sittings_split_at_breaks_over_an_hour():
+    now, verdicts = datetime(2026, 1, 1, tzinfo=UTC), []
+    for sitting, seconds in enumerate((10, 20, 30, 40, 60, 90)):
+        for trial in range(10):
+            taken = 3601 if sitting and not trial else seconds  # the trial stayed on the screen during the break
+            now += timedelta(seconds=taken)
+            verdicts.append(
+                Verdict("r", None, None, 1, [Answer(1, "good" if trial < sitting else "bad", "", now, taken)])
+            )
+    sittings = find_sittings(verdicts, ["good"])
+    assert [(one.trials, one.agree) for one in sittings] == [(10, place / 10) for place in range(6)]
+    assert sittings[0].trials_per_hour == pytest.approx(360)
+    assert sittings[3].trials_per_hour == pytest.approx(90)
+    assert vars(speed_against_agreement(sittings)) == pytest.approx({"statistic": -1, "p": 2 / 720})
+
+
+def test_the_demo_is_labelled_as_simulated(tmp_path):
+    report = demo_study(tmp_path / "demo")
+    assert "Simulated readers." in report.read_text(encoding="utf-8")
+    assert next(iter(summary_of(report.parent)["abilities"])) == "Steady"

@@ -1,0 +1,232 @@
+import shutil
+import sqlite3
+import zlib
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from scipy import ndimage
+from support import scans
+from support.simulated_studies import lesion_masks, make_study, rows_of, save, source_in, write_cases, write_study
+
+import tumsam
+from tumsam.imaging import Segment, image_like, write_dicom_seg, write_rtstruct, write_seg_nrrd
+from tumsam.study.create import create_study
+from tumsam.study.key import read_key
+from tumsam.study.study_file import read_study_file, write_study_file
+
+EXAMPLES = Path(__file__).parents[2] / "Resources" / "Examples"
+MARKER = "ZQMARK"
+
+
+def trials_in(bundle):
+    reading = tumsam.open_reading(bundle)
+    return [reading.trial(number) for number in range(1, reading.total + 1)]
+
+
+def test_readers_see_what_the_key_says_and_never_their_own(tmp_path):
+    write_cases(tmp_path)
+    study, key = make_study(tmp_path, extra="repeats = 0.25")
+    for assignment, own in zip(key.assignments, "ABC", strict=True):
+        shown = [tuple(map(source_in, trial.masks)) for trial in trials_in(study / "readers" / assignment.reader)]
+        assert shown == [view.sources for view in assignment.views]
+        assert len(shown) == 8 * 3 + 6
+        assert not any(own in pair for pair in shown)
+
+
+def test_a_marker_planted_everywhere_is_nowhere_in_a_bundle(tmp_path):
+    folder, random = tmp_path / MARKER, np.random.default_rng(0)
+    names = [f"{MARKER}{kind}" for kind in ("nrrd", "seg", "rtstruct", "dicomseg")]
+    for case in (f"{MARKER}1", f"{MARKER}2"):
+        scan = scans.make_scan(shape=(14, 24, 32))
+        fields = dict.fromkeys(("PatientName", "PatientID", "InstitutionName", "SeriesDescription"), MARKER)
+        series = scans.write_series(scan, folder / "scans" / case, **fields)
+        masks = [image_like(mask, scan) for mask in lesion_masks(random, 2, names).values()]
+        segments, out = [Segment(MARKER, 1, tags={MARKER: MARKER})], folder / case
+        out.mkdir()
+        masks[0].SetMetaData(MARKER, MARKER)
+        sitk.WriteImage(masks[0], str(out / "a.nrrd"))
+        write_seg_nrrd(masks[1], segments, out / "b.seg.nrrd")
+        write_rtstruct(masks[2], segments, series, out / "c.dcm")
+        write_dicom_seg(masks[3], segments, series, out / "d.dcm")
+    files = ("a.nrrd", "b.seg.nrrd", "c.dcm", "d.dcm")
+    lines = [f'{name} = "{{case}}/{file}"' for name, file in zip(names, files, strict=True)]
+    head = f'title = "{MARKER}"\ndesign = "pairwise"\nscans = "scans/{{case}}"\nreaders = ["reader"]\n[sources]\n'
+    (folder / "STUDY.toml").write_text(head + "\n".join(lines))
+    key = create_study(read_study_file(folder / "STUDY.toml"), folder / "study")
+    bundle = shutil.move(folder / "study" / "readers" / "reader", tmp_path / "carried")
+    shutil.rmtree(folder)
+
+    paths = [path for path in bundle.rglob("*") if path.is_file()]
+    with closing(sqlite3.connect(bundle / "trials.sqlite")) as database:
+        unpacked = [zlib.decompress(bits) for (bits,) in database.execute("SELECT bits FROM contours")]
+    contents = [*unpacked, *(path.read_bytes() + str(path.relative_to(bundle)).encode() for path in paths)]
+    secrets = [
+        MARKER.encode(),
+        MARKER.encode("utf-16-le"),
+        MARKER.encode("utf-32-le"),
+        b"1.2.826",
+        str(key.seed).encode(),
+    ]
+    for secret in [*secrets, key.seed.to_bytes(8, "big"), key.seed.to_bytes(8, "little")]:
+        assert not any(secret in content for content in contents)
+    assert len({path.stat().st_mtime for path in paths if path.name != "answers.sqlite"}) == 1
+    trials = trials_in(bundle)
+    assert [tuple(source_in(mask, names) for mask in one.masks) for one in trials] == [
+        view.sources for view in key.assignments[0].views
+    ]
+    assert not any(image.GetMetaDataKeys() for trial in trials for image in (trial.scan, *trial.masks))
+    scans.assert_same_image(trials[0].scan, scan)
+
+
+def test_the_seed_is_secret_and_the_coordinators_copy_reproduces_the_plan(tmp_path):
+    write_cases(tmp_path)
+    study, key = make_study(tmp_path)
+    other = create_study(read_study_file(tmp_path / "STUDY.toml"), tmp_path / "other")
+    again = create_study(read_study_file(study / "coordinator" / "study.toml"), tmp_path / "again")
+    assert key.assignments[0].views == again.assignments[0].views != other.assignments[0].views
+    assert read_key(study) == key
+    assert key.warnings == []
+
+
+def test_lesions_that_some_missed_and_identical_pairs_are_left_out_and_reported(tmp_path, command):
+    def change(case, masks):
+        if case == "p00":
+            masks["B"][..., 16:] = 0
+        if case == "p01":
+            masks["AI"] = masks["A"]
+
+    write_cases(tmp_path, change=change)
+    result = command("study", "create", write_study(tmp_path), "-o", tmp_path / "study")
+    for line in ("7 lesions in 4 images", "1 lesion that not every", "2 pairs of identical", "rb: 19 trials"):
+        assert line in result.out
+    assert "Reader 'ra' is shown 2 contours of other sources with exactly the voxels of their own" in result.out
+    (row,) = rows_of(tmp_path / "study" / "coordinator" / "not_found_by_all.csv")
+    assert (row["case"], row["missed_by"], row["k"]) == ("p00", "B", "7")
+
+
+def test_rating_by_lesion_keeps_a_false_positive(tmp_path):
+    def change(case, masks):
+        masks["AI"][0, 0, 0] = 1
+
+    write_cases(tmp_path, patients=1, change=change)
+    _, key = make_study(tmp_path, design="rating", readers={"r": ""}, extra='unit = "lesion"\nrepeats = 0')
+    assert sorted(view.sources[0] for view in key.assignments[0].views) == sorted(["A", "B", "C", "AI"] * 2 + ["AI"])
+
+
+def blocky(mask):
+    return mask[::2, ::2, ::2].repeat(2, 0).repeat(2, 1).repeat(2, 2)
+
+
+def hollow(mask):
+    return mask & ~ndimage.binary_erosion(mask, iterations=2)
+
+
+@pytest.mark.parametrize(
+    ("habit", "words"),
+    [(blocky, "coarser steps"), (hollow, "more holes"), (lambda mask: ndimage.maximum_filter(mask, 3), "larger")],
+)
+def test_a_look_that_gives_a_source_away_is_reported(tmp_path, habit, words):
+    write_cases(tmp_path, change=lambda case, masks: masks.update(B=habit(masks["B"]).astype(np.uint8)))
+    _, key = make_study(tmp_path)
+    assert any(warning.startswith("Source 'B'") and words in warning for warning in key.warnings)
+
+
+def test_a_coarser_grid_is_reported_from_one_case(tmp_path):
+    write_cases(tmp_path, patients=1, lesions=1)
+    path = tmp_path / "B" / "p00.nii.gz"
+    save(sitk.GetArrayFromImage(sitk.ReadImage(str(path)))[::2], path, (1, 1, 2))
+    (warning,) = make_study(tmp_path)[1].warnings
+    assert "'B' is on a coarser grid" in warning
+    assert "1 x 1 x 2 mm against 1 x 1 x 1 mm" in warning
+
+
+def test_a_study_is_never_replaced(tmp_path, command):
+    write_cases(tmp_path, patients=1)
+    study, key = make_study(tmp_path)
+    result = command("study", "create", tmp_path / "STUDY.toml", "-o", study)
+    assert result.status == 1
+    assert "already holds a study" in result.err
+    assert read_key(study) == key
+
+
+def test_a_missing_or_damaged_mask_names_its_file_and_leaves_nothing(tmp_path, command):
+    write_cases(tmp_path, patients=2)
+    path = tmp_path / "B" / "p01.nii.gz"
+    for harm in (lambda: path.write_bytes(b"rubbish"), path.unlink):
+        harm()
+        assert str(path) in command("study", "create", write_study(tmp_path), "-o", tmp_path / "study").err
+        assert not [*tmp_path.glob("study"), *tmp_path.glob(".partial*")]
+    assert list(make_study(tmp_path, extra="skip_incomplete_cases = true")[1].skipped_cases) == ["p01"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('"pairwise"', '"pairwize"', "'design' is 'pairwize'"),
+        ('"pairwise"', "pairwise", "line 1"),
+        ("design", "desing", "Did you mean 'design'"),
+        ('design = "pairwise"', "", "'design' is missing"),
+        ("scans/", "nowhere/", "'scans'"),
+        ("scans/{case}", "scans\\\\new\\file", "backslash"),
+        ('"B/{case}', '"nowhere/{case}', "'sources.B'"),
+        ('"B/{case}', '"A/{case}', "Sources 'A' and 'B' name the same masks"),
+        ('"B/{case}.nii.gz"', '{ path = "B", label = 1 }', "'sources.B.label' is not a setting"),
+        ('own = "A"', 'own = "D"', "'readers.ra.own' is 'D'"),
+        ('own = "A"', 'owns = "A"', "'readers.ra.owns'"),
+        ('own = "A"', 'own = ["A", "B", "C"]', "Reader 'ra' would have no trials"),
+        ('{ own = "A" }', '"A"', "'readers.ra' must be"),
+        ("ra =", '"../ra" =', "Reader '../ra'"),
+        ("ra =", "RB =", "'rb' twice"),
+        ("[readers]", 'unit = "image"\n[readers]', "'unit' stands below [sources]"),
+        ("[sources]", "repeats = 20\n[sources]", "'repeats' is 20"),
+        ("[sources]", 'ties = "no"\n[sources]', "'ties' must be true or false"),
+        ("[sources]", 'cases = ["p9"]\n[sources]', "'cases' lists 'p9'"),
+        ("[sources]", 'agree = "correct"\n[sources]', "'agree' has no meaning"),
+        ("[sources]", 'instructions = "Is the ai better?"\n[sources]', "'instructions' names the source 'AI'"),
+        ("[sources]", "version = 2\n[sources]", "newer TumSam"),
+    ],
+)
+def test_a_mistake_in_the_study_file_is_named(tmp_path, command, old, new, words):
+    write_cases(tmp_path, patients=1, lesions=1)
+    path = write_study(tmp_path)
+    path.write_text(path.read_text().replace(old, new))
+    result = command("study", "create", path, "-o", tmp_path / "study")
+    assert result.status == 1
+    assert words in result.err
+
+
+def test_a_study_file_as_typed_on_windows_reads_the_same(tmp_path):
+    path = write_study(tmp_path, extra="repeats = 0.2")
+    clean, text = read_study_file(path), path.read_text()
+    for old, new in (('design = "pairwise"', 'Design = "Pairwise "'), ("0.2", '"20%"'), ('own = "A"', 'OWN = "a"')):
+        text = text.replace(old, new)
+    text = text.replace('"AI/{case}.nii.gz"', "'AI\\{Case}.nii.gz'")
+    path.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert read_study_file(path) == clean
+
+
+@pytest.mark.parametrize("name", ["pairwise-study.toml", "rating-study.toml"])
+def test_the_examples_survive_being_written_and_read(tmp_path, name):
+    settings = read_study_file(EXAMPLES / name)
+    write_study_file(settings, tmp_path / name)
+    assert read_study_file(tmp_path / name) == settings
+
+
+def test_the_rating_example_runs_on_dicom_mammograms_with_png_masks(tmp_path):
+    for name in ("rating-study.toml", "patients.csv"):
+        shutil.copy(EXAMPLES / name, tmp_path)
+    random, folders = np.random.default_rng(0), ("l1", "l2", "network")
+    for case in ("p01_left", "p01_right", "p02_left"):
+        scans.write_mammogram(random.integers(0, 4000, (24, 16)), tmp_path / "mammograms" / f"{case}.dcm")
+        for name, mask in lesion_masks(random, 1, folders, flat=True).items():
+            save(255 * mask, tmp_path / name / f"{case}.png")
+    key = create_study(read_study_file(tmp_path / "rating-study.toml"), tmp_path / "study")
+    trials = trials_in(tmp_path / "study" / "readers" / "validator")
+    assert [item.patient for item in key.items] == ["p01", "p01", "p02"]
+    assert [(source_in(*trial.masks, key.sources),) for trial in trials] == [
+        one.sources for one in key.assignments[0].views
+    ]
+    assert trials[0].scan.GetSpacing() == pytest.approx((0.07, 0.1))

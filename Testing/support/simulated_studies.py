@@ -1,0 +1,107 @@
+"""Generated inputs for reader studies, and simulated readers."""
+
+import csv
+import json
+
+import numpy as np
+import SimpleITK as sitk
+from scipy import special
+
+from tumsam.study.create import create_study
+from tumsam.study.simulated import simulate_reading
+from tumsam.study.study_file import read_study_file
+
+SOURCES = ("AI", "A", "B", "C")
+PAPER_READERS = {"ra": "A", "rb": "B", "rc": "C"}
+RATES = {"AI": (0.6, 0.3, 0.05, 0.05), "A": (0.8, 0.05, 0.1, 0.05), "B": (0.7, 0.1, 0.15, 0.05)}
+
+
+def lesion_masks(random, lesions, sources, flat=False):
+    """A row of balls that each source draws a little differently. Source n also sets voxel n of a tail on each."""
+    shape = (24, 16 * lesions) if flat else (14, 24, 16 * lesions)
+    grid = np.indices(shape)
+    masks = {name: np.zeros(shape, np.uint8) for name in sources}
+    for lesion in range(lesions):
+        centre = np.array((7, 12, 16 * lesion + 8)[-len(shape) :])
+        for place, mask in enumerate(masks.values()):
+            shifted = (centre + random.uniform(-0.8, 0.8, len(shape))).reshape(-1, *[1] * len(shape))
+            mask |= ((grid - shifted) ** 2).sum(axis=0) < random.uniform(3.6, 4.2) ** 2
+            mask[(*centre[:-2], slice(12, 18 + place), centre[-1])] = 1
+    return masks
+
+
+def source_in(mask, sources=SOURCES):
+    """Who drew a shown mask, from the length of its tail and so without the key."""
+    return sources[np.nonzero(sitk.GetArrayViewFromImage(mask))[-2].max() - 17]
+
+
+def save(voxels, path, spacing=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image = sitk.GetImageFromArray(voxels)
+    if spacing:
+        image.SetSpacing(spacing)
+    sitk.WriteImage(image, str(path))
+
+
+def write_cases(folder, patients=4, lesions=2, sources=SOURCES, ending=".nii.gz", change=None):
+    """`change(case, masks)` may alter the masks before they are saved."""
+    random = np.random.default_rng(0)
+    for patient in range(patients):
+        case, masks = f"p{patient:02}", lesion_masks(random, lesions, sources, flat=ending == ".png")
+        scan = 120 * np.mean(list(masks.values()), axis=0) + random.uniform(20, 70, masks[sources[0]].shape)
+        if change:
+            change(case, masks)
+        save(scan.astype(np.uint8), folder / "scans" / f"{case}{ending}")
+        for name, mask in masks.items():
+            save(mask, folder / name / f"{case}{ending}")
+
+
+def write_study(folder, design="pairwise", sources=SOURCES, readers=PAPER_READERS, ending=".nii.gz", extra=""):
+    lines = [f'design = "{design}"', f'scans = "scans/{{case}}{ending}"', extra, "[sources]"]
+    lines += [f'"{name}" = "{name}/{{case}}{ending}"' for name in sources]
+    lines += [
+        "[readers]",
+        *(f'{name} = {{ own = "{own}" }}' if own else f"{name} = {{}}" for name, own in readers.items()),
+    ]
+    (folder / "STUDY.toml").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    return folder / "STUDY.toml"
+
+
+def make_study(folder, **options):
+    """Create `folder`/study from the cases in `folder`, and give it with its key."""
+    return folder / "study", create_study(read_study_file(write_study(folder, **options)), folder / "study")
+
+
+def simulate_choices(study, abilities=(1.5, 0, 0, -0.5)):
+    random, ability = np.random.default_rng(1), dict(zip(SOURCES, abilities, strict=True))
+
+    def choose(reader, item, view):
+        left, right = (ability[name] for name in view.sources)
+        return "left" if random.random() < special.expit(left - right) else "right"
+
+    simulate_reading(study, choose)
+
+
+def simulate_ratings(study):
+    """Each contour has a true category, which a reader gives four times in five."""
+    random, truths = np.random.default_rng(1), {}
+    categories = ("correct", "oversegmented", "undersegmented", "incorrect")
+
+    def choose(reader, item, view):
+        one, other = (categories[place] for place in random.choice(4, 2, p=RATES[view.sources[0]]))
+        truth = truths.setdefault((item.number, view.sources), one)
+        return truth if random.random() < 0.8 else other
+
+    simulate_reading(study, choose)
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def summary_of(folder):
+    def refuse(word):
+        raise AssertionError(f"{word} is not strict JSON")
+
+    return json.loads((folder / "summary.json").read_text(encoding="utf-8"), parse_constant=refuse)
