@@ -39,7 +39,7 @@ def plan_references(raters: Sequence[str], consensus: str | None) -> list[Refere
         if consensus:
             raise TumSamError("A consensus needs several raters. Give --reference once for each.")
         return [Reference("rater", everyone)]
-    # Two raters cannot outvote each other, so STAPLE has little to go on.
+    # Two raters cannot outvote each other, and STAPLE keeps little but what both drew.
     usual = ["staple", "union"] if len(everyone) > 2 else ["union"]
     methods = list(dict.fromkeys([consensus or usual[0], *usual]))
     others = {rater: tuple(other for other in everyone if other != rater) for rater in everyone}

@@ -13,6 +13,7 @@ from tumsam.metrics.masks import Mask, as_masks
 _MAX_RATERS = 62  # a voxel's votes are the bits of one integer
 _MAX_ITERATIONS = 1_000_000
 _CONVERGED = 1e-7
+_SLOW_ITERATIONS = 500
 # If one of two raters draws nothing, the other's voxels get exactly one half. Rounding must not decide their fate.
 _THRESHOLD = 0.5 - 1e-9
 
@@ -69,7 +70,9 @@ def _maximise_likelihood(votes: Mask, counts: NDArray[np.intp]) -> tuple[NDArray
         unknown, perfect = np.full(votes.shape[1], np.nan), np.ones(votes.shape[1])
         return (probability, perfect, unknown) if prior else (probability, unknown, perfect)
     earlier = np.full((2, votes.shape[1]), np.inf)
-    for _ in range(_MAX_ITERATIONS):
+    for iteration in range(_MAX_ITERATIONS):
+        if iteration == _SLOW_ITERATIONS:
+            probability = _skip_ahead(probability, votes, counts)
         inside, outside = counts * probability, counts * (1 - probability)
         rates = np.minimum([inside @ votes / inside.sum(), outside @ ~votes / outside.sum()], 1)
         sensitivity, specificity = rates
@@ -80,3 +83,14 @@ def _maximise_likelihood(votes: Mask, counts: NDArray[np.intp]) -> tuple[NDArray
             return probability, sensitivity, specificity
         earlier = rates
     raise TumSamError("STAPLE did not converge. Check that the masks show the same structure, or use their union.")
+
+
+def _skip_ahead(probability: NDArray[np.float64], votes: Mask, counts: NDArray[np.intp]) -> NDArray[np.float64]:
+    """If no two raters share a voxel, the iteration creeps for up to a million steps towards a known end.
+
+    There the largest mask alone holds all the voxels that the prior expects.
+    """
+    drawn = counts @ votes
+    if votes.sum(axis=1).max() > 1 or np.count_nonzero(drawn == drawn.max()) > 1:
+        return probability
+    return votes[:, drawn.argmax()] * drawn.mean() / drawn.max()

@@ -30,7 +30,7 @@ def evaluate_to_folder(
     batch_options: BatchOptions | None = None,
     progress: Progress = silent,
 ) -> Evaluation:
-    """Until `output` appears, finished cases are kept in a hidden folder beside it, from which a second call resumes."""
+    """Until `output` appears, finished cases wait in a hidden folder beside it, from which a second call resumes."""
     batch_options = batch_options or BatchOptions()
     work_folder = output.resolve().parent / f".{output.resolve().name}.resume"
     with fresh_folder(output, overwrite=batch_options.overwrite, owned=_OWNED) as folder:

@@ -24,7 +24,7 @@ def cohort_figure(description: Description, path: Path) -> Markup:
     diameters_mm = [[size.diameter_mm for case in cases for size in case] for cases in description.sizes.values()]
     colours = [colour(index + 1) for index in range(len(counts))]
     with new_figure(9.6, 2.9) as figure:
-        left, right = figure.subplots(1, 2)
+        left, right = figure.subplots(1, 2, gridspec_kw={"wspace": 0.08})
         most = max(map(max, counts))
         step = math.ceil((most + 1) / _MOST_BARS)
         left.hist(counts, np.arange(0, most + step + 1, step) - 0.5, color=colours, rwidth=0.85)
@@ -52,18 +52,25 @@ def diameter_figure(sources: dict[str, Performance], path: Path) -> Markup:
     spread = min(0.5, 0.14 * (len(sources) - 1))
     offsets = np.linspace(-spread / 2, spread / 2, len(sources))
     with new_figure(10.4, 3.5) as figure:
-        panels = figure.subplots(1, len(_PANELS))
+        panels = figure.subplots(1, len(_PANELS), gridspec_kw={"wspace": 0.06})
         for axes, (measure, title) in zip(panels, _PANELS.items(), strict=True):
             for index, performance in enumerate(performances):
                 values = [getattr(performance.by_diameter[place], measure) for place in places]
                 _curve(axes, places + offsets[index], values, index)
             axes.set_xticks(places, [f"{groups[place].label}\n({counts[place]})" for place in places], size=8)
             axes.set(xlabel="Longest diameter in mm (lesions)", ylabel=title, xlim=(places[0] - 0.5, places[-1] + 0.5))
-            axes.set_ylim(0, None if measure == "hd95_mm" else 1.03)
+            axes.set_ylim(0, _top_mm(performances) if measure == "hd95_mm" else 1.03)
             axes.grid(axis="y")
         panels[-1].yaxis.set_major_formatter(PercentFormatter(1))
         _legend(figure, panels[0], list(sources))
         return save_svg(figure, path)
+
+
+def _top_mm(performances: list[Performance]) -> float:
+    """The interval of a group of two patients may run off the top, rather than flatten all the curves."""
+    values = [group.hd95_mm for each in performances for group in each.by_diameter if group.hd95_mm.estimate > 0]
+    reach_mm = max((np.fmax(value.estimate, value.high) for value in values), default=1)
+    return 1.05 * min(reach_mm, 2 * max((value.estimate for value in values), default=1))
 
 
 def _curve(axes: Axes, positions: np.ndarray, values: list[Estimate], index: int) -> None:

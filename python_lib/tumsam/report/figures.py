@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from markupsafe import Markup
 from matplotlib import style
 from matplotlib.figure import Figure
-from markupsafe import Markup
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 _COLOURS = ("#E69F00", "#0072B2", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#7A7A7A", "#B8A900")

@@ -1,6 +1,7 @@
 """Confidence intervals that resample patients, because the lesions and trials of one patient are alike."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ REPLICATES = 2000
 FEW_PATIENTS = 15  # with fewer, the bootstrap alone is too narrow
 _TAILS = np.array([0.025, 0.975])
 _ROUNDING = 1e-12
+_DRAWS_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Estimate:
 
 def resample_weights(patients: int, replicates: int = REPLICATES, seed: int = 0) -> NDArray[np.int64]:
     """How often each patient (column) is drawn in each bootstrap replicate (row)."""
-    return np.random.default_rng(seed).multinomial(patients, np.full(patients, 1 / patients), size=replicates)
+    return np.concatenate(list(_weight_blocks(patients, replicates, seed)))
 
 
 def bca_interval(estimate: float, replicates: ArrayLike, jackknife: ArrayLike) -> Estimate:
@@ -84,9 +86,9 @@ def clustered_mean(values: ArrayLike, patients: ArrayLike, seed: int = 0) -> Est
     # Sorted, so that the interval does not depend on how the patients are named.
     order = np.lexsort((totals.round(9), counts))
     totals, counts = totals[order], counts[order]
-    weights = resample_weights(counts.size, seed=seed).astype(float)
+    replicates = [weights @ totals / (weights @ counts) for weights in _weight_blocks(counts.size, REPLICATES, seed)]
     jackknife = (totals.sum() - totals) / (counts.sum() - counts)
-    interval = bca_interval(mean, weights @ totals / (weights @ counts), jackknife)
+    interval = bca_interval(mean, np.concatenate(replicates), jackknife)
     if counts.size >= FEW_PATIENTS:
         return interval
     student = jackknife_interval(mean, jackknife)
@@ -118,6 +120,13 @@ def clustered_rate(counts: ArrayLike, patients: ArrayLike, seed: int = 0) -> Est
     events = rate.estimate * scans
     low = special.gammaincinv(events, _TAILS[0]) if events else 0
     return rate.widened(low / scans, special.gammaincinv(events + 1, _TAILS[1]) / scans).clipped(0, math.inf)
+
+
+def _weight_blocks(patients: int, replicates: int, seed: int) -> Iterator[NDArray[np.int64]]:
+    """A few replicates at a time, so that a large cohort needs no large matrix."""
+    random, block = np.random.default_rng(seed), max(1, _DRAWS_AT_ONCE // patients)
+    for done in range(0, replicates, block):
+        yield random.multinomial(patients, np.full(patients, 1 / patients), size=min(block, replicates - done))
 
 
 def _finite(values: ArrayLike) -> NDArray[np.float64]:

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import stats
+
+_FEW_PAIRS = 13  # up to here, scipy answers ties by trying every pattern of signs
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ def wilcoxon(first: ArrayLike, second: ArrayLike) -> RankTest:
     differences = np.round(np.subtract(first, second, dtype=float), 10)
     if not differences.any():
         return RankTest(0, 1) if differences.size else RankTest()
+    if differences.size <= _FEW_PAIRS:
+        return _every_sign(differences[differences != 0])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # older scipy says which of its methods it chose
         result = stats.wilcoxon(differences)
@@ -44,3 +48,11 @@ def holm(p_values: Sequence[float]) -> list[float]:
     order = np.argsort(adjusted)[: np.count_nonzero(~np.isnan(adjusted))]
     adjusted[order] = np.minimum(np.maximum.accumulate(adjusted[order] * np.arange(order.size, 0, -1)), 1)
     return adjusted.tolist()
+
+
+def _every_sign(differences: NDArray[np.float64]) -> RankTest:
+    """scipy's exact answer, which it takes seconds to reach because it ranks each pattern anew."""
+    ranks = stats.rankdata(np.abs(differences))
+    smaller_sum = min(ranks[differences > 0].sum(), ranks[differences < 0].sum())
+    sums = (np.arange(2**ranks.size)[:, None] >> np.arange(ranks.size) & 1) @ ranks
+    return RankTest(float(smaller_sum), min(1.0, 2 * float(np.mean(sums <= smaller_sum))))

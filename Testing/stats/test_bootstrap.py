@@ -1,0 +1,70 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from tumsam.stats.bootstrap import bca_interval, clustered_mean, clustered_proportion, clustered_rate
+
+
+def cohort(seed, patients):
+    """Skewed values with mean 1, which are alike within a patient."""
+    random = np.random.default_rng(seed)
+    patient = np.repeat(np.arange(patients), 1 + random.poisson(3, patients))
+    return random.gamma(6, 1 / 6, patients)[patient] * random.gamma(9, 1 / 9, patient.size), patient
+
+
+def scipy_bca(values, patient, replicates):
+    totals, counts = np.bincount(patient, values), np.bincount(patient)
+    return stats.bootstrap(
+        (totals, counts),
+        lambda totals, counts, axis: totals.sum(axis) / counts.sum(axis),
+        paired=True,
+        n_resamples=replicates,
+        method="BCa",
+        random_state=np.random.default_rng(1),
+    )
+
+
+@pytest.mark.parametrize(("seed", "patients"), [(0, 6), (1, 20), (2, 105)])
+def test_the_interval_equals_scipys_on_the_same_resamples(seed, patients):
+    values, patient = cohort(seed, patients)
+    peer = scipy_bca(values, patient, 2000)
+    jackknife = [values[patient != one].mean() for one in range(patients)]
+    ours = bca_interval(np.bincount(patient, values).sum() / patient.size, peer.bootstrap_distribution, jackknife)
+    assert (ours.low, ours.high) == pytest.approx(peer.confidence_interval, rel=1e-9)
+
+
+@pytest.mark.parametrize("patients", [20, 105])
+def test_our_own_resamples_agree_with_scipys(patients):
+    values, patient = cohort(3, patients)
+    ours, peer = clustered_mean(values, patient), scipy_bca(values, patient, 20000).confidence_interval
+    assert ours.estimate == pytest.approx(values.mean())
+    # With 2,000 resamples, the far limit has a standard error of about 3% of the width.
+    assert (ours.low, ours.high) == pytest.approx(tuple(peer), abs=0.09 * (peer.high - peer.low))
+
+
+def test_more_lesions_of_the_same_patients_do_not_narrow_the_interval():
+    values, patient = cohort(0, 20)
+    once, tenfold = clustered_mean(values, patient), clustered_mean(np.tile(values, 10), np.tile(patient, 10))
+    assert (tenfold.low, tenfold.high) == pytest.approx((once.low, once.high))
+    assert clustered_mean(values, [f"p{-one}" for one in patient]) == once
+
+
+@pytest.mark.parametrize("patients", [4, 30])
+def test_intervals_hold_the_truth_about_as_often_as_they_claim(patients):
+    intervals = [clustered_mean(*cohort(seed, patients)) for seed in range(200)]
+    assert 0.89 <= np.mean([one.low <= 1 <= one.high for one in intervals]) <= 0.99
+
+
+def test_a_perfect_record_is_not_certainty():
+    found = clustered_proportion([True] * 60, np.arange(60) // 3)
+    assert (found.low, found.high) == pytest.approx(stats.binomtest(20, 20).proportion_ci())
+    none = clustered_rate([0] * 20, range(20))
+    assert (none.low, none.high) == pytest.approx((0, -math.log(0.025) / 20))
+
+
+def test_one_patient_gives_no_interval_and_none_gives_no_estimate():
+    for estimator in (clustered_mean, clustered_proportion, clustered_rate):
+        assert estimator([1, 0], ["a", "a"]).as_json() == {"estimate": 0.5, "low": None, "high": None}
+        assert estimator([], []).as_json() == {"estimate": None, "low": None, "high": None}
