@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 from sklearn import metrics
+
 from support.simulated_studies import (
     SOURCES,
     make_study,
@@ -16,7 +17,6 @@ from support.simulated_studies import (
     summary_of,
     write_cases,
 )
-
 from tumsam import open_reading
 from tumsam.report.study import report_study
 from tumsam.report.study_demo import demo_study

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from scipy import special, stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import cohen_kappa_score
-from support.simulated_comparisons import SIDE_BIAS, SOURCES, left_wins_design, population_abilities, simulate
 
 import tumsam
+from support.simulated_comparisons import SIDE_BIAS, SOURCES, left_wins_design, population_abilities, simulate
 from tumsam.stats import Comparison, RankingOptions, rank_sources
 from tumsam.stats.agreement import agreement
 from tumsam.stats.bootstrap import resample_weights

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 from scipy import ndimage
-from support import scans
-from support.simulated_studies import lesion_masks, make_study, rows_of, save, source_in, write_cases, write_study
 
 import tumsam
+from support import scans
+from support.simulated_studies import lesion_masks, make_study, rows_of, save, source_in, write_cases, write_study
 from tumsam.imaging import Segment, image_like, write_dicom_seg, write_rtstruct, write_seg_nrrd
 from tumsam.study.create import create_study
 from tumsam.study.key import read_key

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 from scipy import stats
-from support.simulated_studies import summary_of
 
+from support.simulated_studies import summary_of
 from tumsam.study.comparisons_table import read_comparisons
 
 EXAMPLE = Path(__file__).parents[2] / "Resources" / "Examples" / "simulated-comparisons.csv"

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import SimpleITK as sitk
-from support.simulated_studies import make_study, write_cases
 
+from support.simulated_studies import make_study, write_cases
 from tumsam import TumSamError, open_reading
 from tumsam.study.returns import collect_answers, study_status
 

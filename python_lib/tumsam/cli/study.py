@@ -124,8 +124,9 @@ def _power(arguments: argparse.Namespace, console: Console) -> None:
         )
         enough += [row] if row.power >= options.power else []
     if enough:
+        least = enough[0]
         console.say(
-            f"{enough[0].patients} patients and {enough[0].reader_hours:.1f} reader-hours reach {options.power:.0%} power."
+            f"{least.patients} patients and {least.reader_hours:.1f} reader-hours reach {options.power:.0%} power."
         )
     else:
         console.say(f"None of these reaches {options.power:.0%} power.")

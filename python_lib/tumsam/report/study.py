@@ -12,7 +12,7 @@ from tumsam.report.page import write_page
 from tumsam.stats import RankingOptions
 from tumsam.stats.bootstrap import FEW_PATIENTS
 from tumsam.study.comparisons_table import read_comparisons
-from tumsam.study.overview import identical_pairs
+from tumsam.study.overview import counted, identical_pairs
 from tumsam.study.preference import Preference, analyse_preference, as_choice, consensus_dice
 from tumsam.study.rating import analyse_ratings
 from tumsam.study.sittings import LEAST_TRIALS
@@ -133,7 +133,9 @@ def _findings(result: Preference) -> list[str]:
             for other in others
         ]
     patients = (
-        f"of {result.patients} patient(s)" if result.patients else "taken as independent, with no 'patient' column"
+        f"of {counted(result.patients, 'patient')}"
+        if result.patients
+        else "taken as independent, with no 'patient' column"
     )
     return [*lines, f"From {result.comparisons:,} comparisons {patients}; 95% intervals in brackets."]
 

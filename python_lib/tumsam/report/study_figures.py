@@ -52,7 +52,7 @@ def of_ratings(result: RatingResult, key: Key, colours: dict[str, str], folder: 
     with new_figure(8, 1.3 + 0.45 * len(sources)) as figure:
         left, right = figure.subplots(1, 2, width_ratios=(3, 2), sharey=True)
         _draw_shares(left, result, key)
-        _rows(right, [one.agree for one in sources.values()], [colours[source] for source in sources])
+        _rows(right, [one.agree for one in sources.values()], [_ACCEPTED[0]] * len(sources))
         _percent_axis(right, "Accepted")
         _legend(figure, left)
         figures["categories"] = save_svg(figure, folder / "categories.svg")

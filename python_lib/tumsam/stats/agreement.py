@@ -15,7 +15,7 @@ from tumsam.stats.bootstrap import FEW_PATIENTS, Estimate, bca_interval, cluster
 class Agreement:
     """The first verdicts serve as the reference. Kappa is NaN if both sets use one and the same label throughout.
 
-    Balanced accuracy, F1, precision and recall are unweighted means over the labels for which each is defined.
+    F1, precision and recall are scikit-learn's macro averages over the labels that either set uses.
     """
 
     count: int
@@ -39,7 +39,7 @@ def agreement(first: Sequence[str], second: Sequence[str], patients: Sequence[st
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about labels that one set never uses, which is usual with few repeats
         precision, recall, f1, _ = metrics.precision_recall_fscore_support(
-            before, after, average="macro", zero_division=np.nan
+            before, after, average="macro", zero_division=0
         )
         return Agreement(
             count=len(first),

@@ -56,7 +56,9 @@ def design_warnings(key: Key) -> list[str]:
                 "of their own, and may recognise them. Sources should be drawn independently."
             )
     return warnings + [
-        f"No reader sees source {name!r}. Add one who did not draw it." for name in key.sources if name not in shown
+        f"No reader sees source {name!r}. Check its masks, and that some reader did not draw it."
+        for name in key.sources
+        if name not in shown
     ]
 
 

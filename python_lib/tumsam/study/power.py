@@ -14,7 +14,7 @@ from tumsam.stats import Comparison, RankingOptions
 from tumsam.stats.bradley_terry_fit import as_regression
 from tumsam.stats.bradley_terry_intervals import PatientFit
 
-PATIENTS_TRIED = (3, 5, 7, 10, 15, 20, 30, 40, 50, 70, 100, 150, 200, 300, 500, 700, 1000)
+PATIENTS_TRIED = (5, 7, 10, 15, 20, 30, 40, 50, 70, 100, 150, 200, 300, 500, 700, 1000)
 _ANALYSIS = RankingOptions(resamples=200)  # enough: averaging over studies smooths out the bootstrap's own noise
 _LIMITS = {
     "preference": (0.51, 0.99),

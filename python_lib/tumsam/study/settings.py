@@ -157,7 +157,7 @@ class StudySettings:
             _check_names("categories", self.task.choices, 2, MAX_CATEGORIES)
             if not self.agree and "correct" not in self.task.choices:
                 raise TumSamError(
-                    f"'agree' is missing. List the categories that accept a contour, from: {_listed(self.task.choices)}."
+                    f"'agree' is missing. List the categories that accept a contour: {_listed(self.task.choices)}."
                 )
             for name in self.agree:
                 _check_choice("agree", name, self.task.choices)

@@ -137,11 +137,7 @@ def _table(given: dict[str, Any], key: str) -> dict[str, Any]:
         entries = [(name.strip(), value) for name, value in (_one(given, key, dict) or {}).items()]
     table: dict[str, Any] = {}
     for name, value in entries:
-        is_entry = (
-            value is None
-            or isinstance(value, dict)
-            or (key == "sources" and _key(name) == "consensus" and "{case}" in str(value))
-        )
+        is_entry = value is None or isinstance(value, dict) or (_key(name) == "consensus" and isinstance(value, str))
         if _key(name) in _KEYS and not is_entry:
             raise TumSamError(f"The setting {name!r} stands below [{key}]. Move it above the first heading.")
         if name in table:
