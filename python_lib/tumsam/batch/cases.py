@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from tumsam.batch.names import Content, content_of, is_dicom_file, is_image_file, split_suffix, stem
+from tumsam.batch.results import STATE
 from tumsam.errors import TumSamError
 
 Role: TypeAlias = Literal["scan", "reference", "candidate"]
@@ -81,7 +82,7 @@ def name_of_case(path: Path) -> str:
 def _in_folder(folder: Path, role: Role) -> tuple[list[_Entry], set[str]]:
     paths = _visible(folder)
     flat = _flat_entries([path for path in paths if is_image_file(path)], role)
-    subfolders = [path for path in paths if path.is_dir()]
+    subfolders = [path for path in paths if path.is_dir() and not _is_own_output(path)]
     nested = [entry for subfolder in subfolders for entry in _in_case_folder(subfolder, role)]
     names = {entry.case for entry in flat} | {subfolder.name for subfolder in subfolders if nested}
     return _best(flat + nested, role), names
@@ -153,6 +154,11 @@ def _matching_pattern(pattern: Path) -> list[_Entry]:
 
 def _is_segment_result(folder: Path, role: Role) -> bool:
     return role != "scan" and (folder / _SEGMENT_RESULT).is_file() and (folder / "run.json").is_file()
+
+
+def _is_own_output(folder: Path) -> bool:
+    """Results written among the cases must not become a case on the next run."""
+    return (folder / STATE).is_dir() or all((folder / name).is_file() for name in ("summary.json", "report.html"))
 
 
 def _is_dicom_mask(path: Path) -> bool:

@@ -20,7 +20,7 @@ from tumsam.progress import Progress
 RECORD = ".batch.json"
 TABLE = "batch.csv"
 _FORMAT_VERSION = 1
-_STATE = ".batch"
+STATE = ".batch"
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 # What some system forbids in a name, or would hide or drop at its ends.
 _UNSAFE = re.compile(r'[<>:"/\\|?*%\x00-\x1f]|^\.|[. ]$|(?i:^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)).)')
@@ -60,11 +60,11 @@ class BatchFolder:
         return self.path / folder_name(case)
 
     def is_open(self) -> bool:
-        return (self.path / _STATE).is_dir()
+        return (self.path / STATE).is_dir()
 
     def attempt_marker(self, case: str) -> Path:
         """A file that outlasts the case's run only if its process died."""
-        return self.path / _STATE / "started" / folder_name(case)
+        return self.path / STATE / "started" / folder_name(case)
 
     @contextmanager
     def opened(self) -> Iterator[None]:
@@ -75,9 +75,9 @@ class BatchFolder:
             raise TumSamError(f"{self.path} is a file. Give the name of a folder to write.")
         if self.path.is_dir() and not self.is_open() and (names := _names_in(self.path)):
             raise TumSamError(f"{self.path} holds other files, such as {min(names)}. Choose a new or empty folder.")
-        (self.path / _STATE / "started").mkdir(parents=True, exist_ok=True)
+        (self.path / STATE / "started").mkdir(parents=True, exist_ok=True)
         try:
-            held = FileLock(self.path / _STATE / "lock").acquire(timeout=0)
+            held = FileLock(self.path / STATE / "lock").acquire(timeout=0)
         except Timeout:
             raise TumSamError(f"Another run is writing {self.path}. Wait for it, or choose another folder.") from None
         with held:
@@ -121,7 +121,7 @@ class BatchFolder:
         return task is None or (set(record.files) <= _names_in(folder) and record.inputs == fingerprint(task))
 
     def _outdated(self, name: str) -> Path:
-        return self.path / _STATE / "outdated" / name
+        return self.path / STATE / "outdated" / name
 
     def _clear_partial(self) -> None:
         for partial in self.path.glob(".partial-*"):

@@ -119,7 +119,7 @@ def _sources(texts: Sequence[str], role: str) -> list["Source"]:
     paths = [Path(path).expanduser() for _, path in named]
     # What tells them apart: the files' names, or else those of their folders.
     places = [path.absolute() for path in paths]
-    choices = [[role], [stem(path) for path in places], [path.parent.name for path in places]]
+    choices = [[role]] * (role == "Reference") + [list(map(stem, places)), [path.parent.name for path in places]]
     usable = (names for names in choices if len(set(names)) == len(paths) and "{case}" not in "".join(names))
     defaults = next(usable, [f"{role} {number + 1}" for number in range(len(paths))])
     return [Source(name or default, path) for (name, _), default, path in zip(named, defaults, paths, strict=True)]
