@@ -133,9 +133,7 @@ def _findings(result: Preference) -> list[str]:
             for other in others
         ]
     patients = (
-        f"of {counted(result.patients, 'patient')}"
-        if result.patients
-        else "taken as independent, with no 'patient' column"
+        f"of {counted(result.patients, 'patient')}" if result.patients else "taken as independent (no patient column)"
     )
     return [*lines, f"From {result.comparisons:,} comparisons {patients}; 95% intervals in brackets."]
 

@@ -69,7 +69,7 @@ class Logistic:
         for _ in range(_MAX_ITERATIONS):
             at, weights = theta[unsettled], counts[unsettled]
             gradient, hessian = self.derivatives(at, weights)
-            step = -np.linalg.solve(hessian, gradient[..., None])[..., 0]
+            step = -np.linalg.solve(hessian, gradient[..., None])[..., 0].astype(float, copy=False)
             theta[unsettled] += self._descending(step, at, weights)
             unsettled = unsettled[np.abs(step).max(axis=1) > _CONVERGED]
             if not unsettled.size:

@@ -7,6 +7,7 @@ from pathlib import Path
 from tumsam.batch.cases import Role, find_cases, is_single_case
 from tumsam.errors import TumSamError
 from tumsam.study.settings import StudySettings
+from tumsam.study.spelling import folded, usual_spellings
 from tumsam.tables import read_table
 
 
@@ -77,14 +78,14 @@ def _chosen(scans: Collection[str], wanted: Collection[str]) -> list[str]:
 def _patients(path: Path, cases: Collection[str]) -> dict[str, str]:
     table = read_table(path, ["case", "patient"])
     patient_of: dict[str, str] = {}
-    spellings: dict[str, str] = {}
+    spellings = usual_spellings(row["patient"] for row in table.rows)
     for row in table.rows:
         if not (row["case"] and row["patient"]):
             raise table.error(row, "give both the case and its patient.")
-        patient = spellings.setdefault(row["patient"].casefold(), row["patient"])
-        if patient_of.setdefault(row["case"].casefold(), patient) != patient:
+        patient = spellings[folded(row["patient"])]
+        if patient_of.setdefault(folded(row["case"]), patient) != patient:
             raise table.error(row, f"case {row['case']} already belongs to another patient.")
     for name in cases:
-        if name.casefold() not in patient_of:
+        if folded(name) not in patient_of:
             raise TumSamError(f"{path} has no row for case {name}. Add one.")
-    return {name: patient_of[name.casefold()] for name in cases}
+    return {name: patient_of[folded(name)] for name in cases}

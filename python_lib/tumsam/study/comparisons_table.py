@@ -1,8 +1,6 @@
 """A table of comparisons from anywhere: columns winner and loser, and whatever else is known."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -10,6 +8,7 @@ from typing import Literal
 from tumsam.errors import TumSamError
 from tumsam.stats import Comparison
 from tumsam.study.preference import Choice
+from tumsam.study.spelling import folded, usual_spellings
 from tumsam.tables import Row, Table, read_table
 
 MAX_COMPARISONS = 1_000_000
@@ -26,9 +25,12 @@ _HEADINGS = {
     "repeat": ("repeat",),
     "count": ("count", "wins", "freq", "frequency"),
 }
-_FLAGS = dict.fromkeys(("1", "true", "yes", "y", "x"), True) | dict.fromkeys(("", "0", "false", "no", "n"), False)
+_FLAGS = dict.fromkeys(("1", "1.0", "true", "yes", "y", "x"), True) | dict.fromkeys(
+    ("", "0", "0.0", "false", "no", "n"), False
+)
 _SIDES: dict[str, Literal["left", "right", ""]] = {"left": "left", "l": "left", "right": "right", "r": "right", "": ""}
-_NOT_A_NAME = ("", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none")
+# Missing values, a spreadsheet's errors, and long identifiers that it has rounded.
+_NOT_A_NAME = re.compile(r"|-|\?|#?n/?a|nan|null|none|#.*[!?]|\d[.,]\d+e\+\d+")
 _NOT_A_SOURCE = ("tie", "tied", "draw", "equal", "both", "neither")
 
 
@@ -44,9 +46,9 @@ def read_comparisons(path: Path) -> ComparisonsTable:
     table = read_table(path, ["winner", "loser"])
     filled = {key for key in table.headings if key in ("winner", "loser") or any(row[key] for row in table.rows)}
     keys = {name: next((key for key in options if key in filled), "") for name, options in _HEADINGS.items()}
-    sources = _spellings(row[key] for row in table.rows for key in ("winner", "loser"))
+    sources = usual_spellings(row[key] for row in table.rows for key in ("winner", "loser"))
     spellings = {"winner": sources, "loser": sources} | {
-        name: _spellings(row[keys[name]] for row in table.rows) for name in ("patient", "reader", "case", "lesion")
+        name: usual_spellings(row[keys[name]] for row in table.rows) for name in ("patient", "reader", "case", "lesion")
     }
     choices: list[Choice] = []
     for row in table.rows:
@@ -81,10 +83,10 @@ def _name(table: Table, row: Row, key: str, spellings: dict[str, str]) -> str:
     if not key:
         return ""
     initials = key in _HEADINGS["reader"] and row[key] == "NA"
-    if row[key].casefold() in _NOT_A_NAME and not initials:
+    if _NOT_A_NAME.fullmatch(folded(row[key])) and not initials:
         found = f"is {row[key]!r}" if row[key] else "is empty"
-        raise table.error(row, f"{table.headings[key]!r} {found}. Fill it in, or remove the row.")
-    return spellings[_folded(row[key])]
+        raise table.error(row, f"{table.headings[key]!r} {found}. Write the name in full, or remove the row.")
+    return spellings[folded(row[key])]
 
 
 def _flag(table: Table, row: Row, key: str) -> bool:
@@ -99,12 +101,3 @@ def _count(table: Table, row: Row, key: str) -> int:
     if key and not re.fullmatch(r"[0-9]{1,9}([.,]00?)?", row[key]):
         raise table.error(row, f"{table.headings[key]!r} is {row[key]!r}. Write a whole number, in digits alone.")
     return int(re.split(r"[.,]", row[key])[0]) if key else 1
-
-
-def _spellings(names: Iterable[str]) -> dict[str, str]:
-    counts = Counter(" ".join(name.split()) for name in names)
-    return {_folded(name): name for name, _ in reversed(counts.most_common())}
-
-
-def _folded(name: str) -> str:
-    return " ".join(name.casefold().split())

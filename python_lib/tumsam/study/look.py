@@ -52,8 +52,8 @@ def telltale_looks(looks: Sequence[dict[str, dict[str, float]]], sources: Sequen
             excess = values[:, [place]] - values
             more, less = (excess > cue.margin).sum(axis=0), (excess < -cue.margin).sum(axis=0)
             compared = np.isfinite(excess).sum(axis=0)
-            telling = np.flatnonzero(more - less >= np.maximum(cue.share * compared, _LEAST_EVIDENCE))
-            if telling.size:
+            telling = np.flatnonzero(more - less >= np.maximum(cue.share * compared, _LEAST_EVIDENCE)).tolist()
+            if telling:
                 others = ", ".join(f"{sources[one]!r} ({more[one]} of {compared[one]} {unit}s)" for one in telling)
                 found[source, cue.looks] = f"Source {source!r} has {cue.looks} than {others}. {cue.remedy}"
     return list(found.values())

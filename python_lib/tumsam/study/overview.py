@@ -55,11 +55,8 @@ def design_warnings(key: Key) -> list[str]:
                 f"Reader {one.reader!r} is shown {counted(twins, 'contour')} of other sources with exactly the voxels "
                 "of their own, and may recognise them. Sources should be drawn independently."
             )
-    return warnings + [
-        f"No reader sees source {name!r}. Check its masks, and that some reader did not draw it."
-        for name in key.sources
-        if name not in shown
-    ]
+    remedy = "Check its masks, and that some reader did not draw it."
+    return warnings + [f"No reader sees source {name!r}. {remedy}" for name in key.sources if name not in shown]
 
 
 def counted(count: int, thing: str) -> str:

@@ -108,7 +108,7 @@ def _walked_backwards(pairs: list[_Pair], random: np.random.Generator) -> Iterat
 
 def _far_apart(sequences: list[list[View]], random: np.random.Generator) -> list[View]:
     """Cut the reading into as many rounds as an item has views, and give the item a like place in each."""
-    placed = []
+    placed: list[tuple[float, View]] = []
     for rank, sequence in enumerate(_shuffled(sequences, random)):
         within = (1 - _JITTER) * (rank + 0.5) / len(sequences) + _JITTER * random.random(len(sequence))
         placed += zip((np.arange(len(sequence)) + within) / len(sequence), sequence, strict=True)

@@ -149,7 +149,7 @@ def _table(given: dict[str, Any], key: str) -> dict[str, Any]:
 def _checked(key: str, value: Any, kind: type) -> Any:
     if type(value) is not kind and not (kind is float and type(value) is int):
         raise TumSamError(f"{key!r} must be {_KINDS[kind]}, not {value!r}.")
-    return value.strip() if kind is str else value
+    return value.strip() if isinstance(value, str) else value
 
 
 def _one(given: dict[str, Any], key: str, kind: type) -> Any:
