@@ -24,12 +24,12 @@ def fresh_folder(target: Path, *, overwrite: bool = False, owned: Collection[str
     nothing else is replaced; anything else in it may be the user's own work, so it is never removed.
     """
     target = target.resolve()
-    _check_replaceable(target, overwrite, owned)
+    check_replaceable(target, overwrite, owned)
     with _staging_beside(target) as staging:
         new = staging / "new"
         new.mkdir()
         yield new
-        _check_replaceable(target, overwrite, owned)
+        check_replaceable(target, overwrite, owned)
         _flush(new.rglob("*"))
         earlier = staging / "earlier"
         try:
@@ -70,7 +70,9 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, An
         writer.writerows([_cell(row[column]) for column in columns] for row in rows)
 
 
-def _check_replaceable(target: Path, overwrite: bool, owned: Collection[str]) -> None:
+def check_replaceable(target: Path, overwrite: bool, owned: Collection[str]) -> None:
+    """Raise what `fresh_folder` would, so that a long job can be refused before it starts."""
+    target = target.resolve()
     if not target.exists():
         return
     if not target.is_dir():

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 
 from tumsam import __version__
@@ -13,15 +14,19 @@ from tumsam.cli.console import Console, explain
 
 # Each module adds its commands in `register`, and imports the library only when one of them runs.
 _COMMAND_MODULES: tuple[str, ...] = (
+    "demo",
+    "segment",
     "convert",
-    "doctor",
     "consensus",
     "evaluate",
     "study",
     "rank",
     "train",
+    "models",
+    "doctor",
+    "serve",
 )
-_INTERRUPTED = 130
+INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -39,13 +44,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     console = Console(getattr(options, "progress", "auto"))
-    # A job scheduler's polite kill cleans up as Ctrl-C does.
-    earlier_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    earlier_handler = signal.signal(signal.SIGTERM, partial(_terminate, os.getpid()))
     try:
         return options.run(options, console) or 0
     except KeyboardInterrupt:
         console.fail("Interrupted. Run the same command again to finish the job.")
-        return _INTERRUPTED
+        return INTERRUPTED
     except Exception as error:
         if os.environ.get("TUMSAM_DEBUG"):
             raise
@@ -53,3 +57,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     finally:
         signal.signal(signal.SIGTERM, earlier_handler)
+
+
+def _terminate(own_process: int, number: int, frame: object) -> None:
+    """A job scheduler's polite kill cleans up as Ctrl-C does. Forked workers inherit this, and just end."""
+    if os.getpid() != own_process:
+        os._exit(128 + number)
+    raise KeyboardInterrupt

@@ -8,7 +8,7 @@ from tumsam.cli.arguments import Commands, add_command, add_device, label_values
 from tumsam.cli.console import Console
 
 _PRESETS = {
-    "detector": {"compact": "a small network, about an hour on a CPU", "full": "nnU-Net's defaults, a day on a GPU"},
+    "detector": {"compact": "a small network, an hour or two on a CPU", "full": "nnU-Net's defaults, a day on a GPU"},
     "refiner": {"light": "adapters and decoder on lesion crops", "paper": "all of SAM on whole slices, for a GPU"},
 }
 
@@ -24,7 +24,9 @@ def _add(kinds: Commands, kind: str, summary: str) -> argparse.ArgumentParser:
     parser = add_command(kinds, kind, summary, _run)
     parser.set_defaults(kind=kind, base="sam")
     presets = _PRESETS[kind]
-    parser.add_argument("scans", type=Path, metavar="DATA", help="folder of cases, pattern with {case}, or CSV manifest")
+    parser.add_argument(
+        "scans", type=Path, metavar="DATA", help="folder of cases, pattern with {case}, or CSV manifest"
+    )
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="the same DIR resumes")
     parser.add_argument("--masks", type=Path, metavar="PATH", help="folder or pattern, if not beside the scans")
     parser.add_argument("--labels", type=label_values, default=(), help="the values that are lesion (default: all)")

@@ -23,7 +23,7 @@ class Entry:
     terms: str = "Not stated."
     trained_on: str = "Not stated."
     validated_on: str = UNKNOWN
-    files: dict[str, str] = field(default_factory=dict)  # path within the folder: SHA-256
+    files: dict[str, str] = field(default_factory=dict)  # path within the folder: SHA-256, or "" if none is known
     folder: Path = Path()
 
 
@@ -36,6 +36,9 @@ class DetectorEntry(Entry):
     orientation: str | None = None  # of the training scans; None follows the plans' reader
     input_grid: str = "native"  # or "working": trained on scans that TumSam had resampled to 1 x 1 x 1.5 mm
     labels: tuple[int, ...] = ()  # those that are lesion; none follows the names in dataset.json
+    # Only a network that does not normalise each tile by its own content may be given larger tiles than it knows.
+    largest_tile: tuple[int, ...] = ()
+    mirror_axes: tuple[int, ...] | None = None  # None mirrors along every axis that training did
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,26 +47,30 @@ class RefinerEntry(Entry):
 
     kind = "refiner"
 
-    base: dict[str, str] | None = None  # for an adapter: the weights it is added to, as `source` and `sha256`
-    hub: dict[str, str] | None = None  # `repository` and `file`, where the weights are not in the folder
+    base: dict[str, str] | None = None  # for an adapter: the refiner it is added to, as `source` and `sha256`
+    repository: str = ""  # on Hugging Face, for weights that are fetched on first use
+    url: str = ""  # for weights that the user fetches
+    size_bytes: int = 0  # recognises a published file under another name
     mode: str = "crops"  # or "whole-slice"
     margin_px: int = 2
     extra_slices: int = 0  # prompted beyond each end, for weights that can answer "nothing here"
-    small_crop_px: int = 224  # the encoder's input for a small lesion; larger ones always get 224
+    crop_px: tuple[int, ...] = (224,)  # the encoder's input sizes; a crop gets the smallest that it fits
     normalisation: str = "sam"  # or "medsam" or "z-score"
     neighbours: bool = False  # whether the slices below and above fill the outer colour channels
     weight: float = 1.0  # its share in the final probability; the rest is the detector's
 
 
-def read_entry(folder: Path) -> DetectorEntry | RefinerEntry:
+KINDS: dict[str, type[Entry]] = {kind.kind: kind for kind in (DetectorEntry, RefinerEntry)}
+
+
+def read_entry(folder: Path) -> Entry:
     path = folder / ENTRY_FILE
     try:
         fields = json.loads(path.read_bytes())
         version, kind = fields.pop("format_version"), fields.pop("kind")
         if version <= FORMAT_VERSION:
-            if kind == "refiner":
-                return RefinerEntry(**fields, folder=folder)
-            return DetectorEntry(**fields | {"labels": tuple(fields.get("labels", ()))}, folder=folder)
+            fields = {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+            return KINDS[kind](**fields, folder=folder)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise TumSamError(f"{path} is not a valid model entry ({error}). Copy the model's folder again.") from error
     raise TumSamError(f"{path} was written by a newer TumSam (format {version}). Update TumSam to use this model.")
@@ -87,5 +94,7 @@ def verify(path: Path, expected: str | None) -> str:
         raise TumSamError(f"The model file {path} is missing. Copy or install the model again.")
     found = sha256(path)
     if expected and found != expected:
-        raise TumSamError(f"The model file {path} is damaged or altered: its checksum differs. Delete it and get it again.")
+        raise TumSamError(
+            f"The model file {path} is damaged or altered: its checksum differs. Delete it and get it again."
+        )
     return found

@@ -94,7 +94,9 @@ def draw_vessel(image: np.ndarray, inside: np.ndarray, spacing_mm: Sequence[floa
     image += inside * np.minimum(1.4 * tube / max(tube.max(), 1e-6), 1) * _log_uniform(rng, 1.2, 6)
 
 
-def smooth_noise(shape: Sequence[int], scale_voxels: Sequence[float] | np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def smooth_noise(
+    shape: Sequence[int], scale_voxels: Sequence[float] | np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """A random field of unit variance whose features are about `scale_voxels` across."""
     bases = []
     for size, scale in zip(shape, scale_voxels, strict=True):

@@ -15,7 +15,7 @@ from tumsam.segmentation.strip import find_brain
 WORKING_SPACING_MM = (1.5, 1.0, 1.0)  # in array order: across axial slices first
 MAX_EXTENT_MM = 600
 _MIN_EXTENT_MM = 20
-_ORIENTATION = "LPS"
+ORIENTATION = "LPS"
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Brain:
         return _turned(image)[self.region]
 
     def to_scan_grid(self, labels: np.ndarray) -> sitk.Image:
-        turned = sitk.DICOMOrient(self.scan, _ORIENTATION)
+        turned = sitk.DICOMOrient(self.scan, ORIENTATION)
         whole = np.zeros(turned.GetSize()[::-1], labels.dtype)
         whole[self.region] = labels
         image = sitk.GetImageFromArray(whole)
@@ -72,7 +72,7 @@ def prepare_brain(
 ) -> Brain:
     """Stripping spares `contours` and their surroundings, wherever they lie."""
     _check_geometry(scan)
-    turned = sitk.DICOMOrient(scan, _ORIENTATION)
+    turned = sitk.DICOMOrient(scan, ORIENTATION)
     values, spacing_mm = sitk.GetArrayFromImage(turned).astype(np.float32, copy=False), turned.GetSpacing()[::-1]
     _check_intensities(values, modality_of(scan))
     inside, skull_removed = find_brain(values, spacing_mm, strip, device)
@@ -91,7 +91,7 @@ def prepare_brain(
 
 
 def _turned(image: sitk.Image) -> np.ndarray:
-    return sitk.GetArrayFromImage(sitk.DICOMOrient(image, _ORIENTATION))
+    return sitk.GetArrayFromImage(sitk.DICOMOrient(image, ORIENTATION))
 
 
 def _check_geometry(scan: sitk.Image) -> None:

@@ -1,24 +1,48 @@
 """Where the networks run, and at what precision."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
 
 import torch
 
 from tumsam.errors import TumSamError
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
 class Hardware:
     device: torch.device
     dtype: torch.dtype
+    notes: list[str] = field(default_factory=list, compare=False)  # what had to give way when memory ran out
 
     @property
     def name(self) -> str:
         return torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else self.device.type
 
-    def autocast(self) -> torch.autocast:
-        """Mixed precision for training. Half precision would need loss scaling, so only bfloat16 is used."""
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+    def autocast(self, training: bool = False) -> torch.autocast:
+        """Mixed precision. Training in half precision would need loss scaling, so it uses bfloat16 or nothing."""
+        enabled = self.dtype == torch.bfloat16 or (self.dtype == torch.float16 and not training)
+        return torch.autocast(self.device.type, self.dtype if enabled else None, enabled=enabled)
+
+    def in_batches(
+        self, run: Callable[[Sequence[Item]], Sequence[Answer]], items: Sequence[Item], size: int
+    ) -> Iterator[tuple[Item, Answer]]:
+        """Each item with its answer. Batches are halved for as long as they do not fit in memory."""
+        done, size = 0, max(size, 1)
+        while batch := items[done : done + size]:
+            try:
+                answers = run(batch)
+            except RuntimeError as error:
+                if len(batch) == 1 or not is_out_of_memory(error):
+                    raise
+                size = len(batch) // 2
+                self.notes.append(f"{self.name} ran out of memory, so batches were made smaller.")
+            else:
+                yield from zip(batch, answers, strict=True)
+                done += len(batch)
 
 
 def choose_hardware(device: str = "auto", full_precision: bool = False) -> Hardware:
@@ -33,9 +57,9 @@ def choose_hardware(device: str = "auto", full_precision: bool = False) -> Hardw
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
-    # MPS, cuDNN and cuBLAS raise a plain RuntimeError.
+    # MPS, cuDNN, cuBLAS and the CPU's allocator raise a plain RuntimeError.
     return isinstance(error, torch.OutOfMemoryError) or any(
-        sign in str(error) for sign in ("out of memory", "ALLOC_FAILED")
+        sign in str(error) for sign in ("out of memory", "ALLOC_FAILED", "DefaultCPUAllocator")
     )
 
 

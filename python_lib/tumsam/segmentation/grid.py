@@ -67,3 +67,11 @@ class Patch:
         pairs = zip(self.region, region, strict=True)
         padding = [(own.start - wide.start, wide.stop - own.stop) for own, wide in pairs]
         return Patch(np.pad(self.values, padding), region, self.grid)
+
+    @staticmethod
+    def total(patches: Sequence["Patch"]) -> "Patch":
+        """The sum of patches on one grid."""
+        axes = zip(*(patch.region for patch in patches), strict=True)
+        region = tuple(slice(min(part.start for part in parts), max(part.stop for part in parts)) for parts in axes)
+        values = sum((patch.within(region).values for patch in patches), np.zeros((), np.float32))
+        return Patch(values, region, patches[0].grid)

@@ -62,7 +62,7 @@ def _without_holes(mask: np.ndarray) -> np.ndarray:
 
 
 def _deepbet_mask(scan: np.ndarray, spacing_mm: Sequence[float], device: torch.device) -> np.ndarray:
-    # deepbet samples nearest neighbours, so it gets an even 1 mm grid; it wants axes that run right, anterior, superior.
+    # deepbet samples nearest neighbours, so it gets an even 1 mm grid. Its axes run right, anterior, superior.
     even = resize(scan, shape_at(scan.shape, spacing_mm, (1, 1, 1)))
     extraction = _extraction(device)
     try:

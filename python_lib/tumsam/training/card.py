@@ -13,7 +13,9 @@ from tumsam.training.job import TrainingJob
 AnyEntry = TypeVar("AnyEntry", bound=Entry)
 
 
-def publish(entry: AnyEntry, files: Sequence[str], job: TrainingJob, split: Split, recipe: str, result: str) -> AnyEntry:
+def publish(
+    entry: AnyEntry, files: Sequence[str], job: TrainingJob, split: Split, recipe: str, result: str
+) -> AnyEntry:
     name = job.name or job.output.resolve().name
     training, validation = (len(split.patients[part]) for part in ("training", "validation"))
     generated = ", with generated lesions added" if job.generated_lesions else ""

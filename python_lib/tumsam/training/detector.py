@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,9 @@ def train_detector(job: TrainingJob, progress: Progress = silent) -> DetectorEnt
         if job.generated_lesions:
             generator = LesionGenerator((case.z_scores, case.labels > 0) for case in split.training)
         with _nnunet_in(work):
-            plans = plan_and_preprocess(split, work / "raw" / DATASET, work / "preprocessed" / DATASET, compact, progress)
+            plans = plan_and_preprocess(
+                split, work / "raw" / DATASET, work / "preprocessed" / DATASET, compact, progress
+            )
             if compact and hardware.device.type == "cpu":
                 os.environ["nnUNet_n_proc_DA"] = "0"  # noqa: SIM112 - the cores are all needed for the network
             dataset = dataset_description(split)
@@ -49,6 +52,8 @@ def train_detector(job: TrainingJob, progress: Progress = silent) -> DetectorEnt
             final = _run(trainer, job.seed)
         _export(read_weights(final), plans, dataset, job.output)
         entry = DetectorEntry(name=job.name, folder=job.output, orientation="LPS", input_grid="working", labels=(1,))
+        if compact:
+            entry = replace(entry, largest_tile=(128, 192, 192), mirror_axes=(1, 2))
         recipe = (
             f"nnU-Net v2, {CONFIGURATION}, {job.preset} preset: {trainer.num_epochs} epochs of "
             f"{trainer.num_iterations_per_epoch} steps, on {hardware.name}."
@@ -69,7 +74,7 @@ def _run(trainer: FullTrainer, seed: int) -> Path:
 
 
 def _export(checkpoint: dict[str, Any], plans: dict[str, Any], dataset: dict[str, Any], folder: Path) -> None:
-    """Keep what inference needs. The plans describe the whole network, so stock nnU-Net runs it with its own trainer."""
+    """Keep what inference needs. The plans describe the whole network, so stock nnU-Net can run it."""
     kept = {
         "network_weights": checkpoint["network_weights"],
         "trainer_name": "nnUNetTrainer",

@@ -27,6 +27,18 @@ class _Planner(ExperimentPlanner):
         return ["ZScoreNormalization"], [True]
 
 
+class _CompactPreprocessor(DefaultPreprocessor):
+    """nnU-Net centres patches on each kind of listed location in turn. A short training cannot afford patches of
+    background, so beside lesions this lists the brain, and its brightest parts: vessels, sinuses and choroid plexus."""
+
+    def run_case_npy(self, *arguments: Any) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+        image, labels, properties = super().run_case_npy(*arguments)
+        healthy, rng = labels == 0, np.random.default_rng(0)
+        for kind, places in (("brain", healthy), ("bright", healthy & (image >= np.percentile(image[healthy], 99.5)))):
+            properties["class_locations"][kind] = rng.choice(np.argwhere(places), 10_000)
+        return image, labels, properties
+
+
 def dataset_description(split: Split) -> dict[str, Any]:
     return {
         "channel_names": {"0": "T1c"},
@@ -36,7 +48,9 @@ def dataset_description(split: Split) -> dict[str, Any]:
     }
 
 
-def plan_and_preprocess(split: Split, raw: Path, preprocessed: Path, compact: bool, progress: Progress) -> dict[str, Any]:
+def plan_and_preprocess(
+    split: Split, raw: Path, preprocessed: Path, compact: bool, progress: Progress
+) -> dict[str, Any]:
     """Returns the plans. `raw` and `preprocessed` are the data set's folders under nnU-Net's roots."""
     finished = preprocessed / "plans.json"
     if finished.exists():
@@ -58,11 +72,12 @@ def plan_and_preprocess(split: Split, raw: Path, preprocessed: Path, compact: bo
     manager = PlansManager(plans)
     configuration = manager.get_configuration(CONFIGURATION)
     (preprocessed / configuration.data_identifier).mkdir(exist_ok=True)
+    preprocessor = (_CompactPreprocessor if compact else DefaultPreprocessor)(verbose=False)
     for number, case in enumerate(cases):
         progress("Preprocessing with nnU-Net", number, len(cases))
         scan, mask = map(str, _raw_files(case, raw))
         stem = preprocessed / configuration.data_identifier / case.key
-        DefaultPreprocessor(verbose=False).run_case_save(str(stem), [scan], mask, manager, configuration, dataset)
+        preprocessor.run_case_save(str(stem), [scan], mask, manager, configuration, dataset)
     keys = {"train": [case.key for case in split.training], "val": [case.key for case in split.validation]}
     write_json(preprocessed / "splits_final.json", [keys])
     with fresh_file(finished) as path:
@@ -71,19 +86,19 @@ def plan_and_preprocess(split: Split, raw: Path, preprocessed: Path, compact: bo
 
 
 def _make_compact(configuration: dict[str, Any]) -> None:
-    """A thirteenth of the usual parameters, on small patches.
+    """A narrow network of a million parameters, on 48 mm patches.
 
     Batch normalisation, because instance normalisation would scale a small patch of plain tissue up to the
     contrast of one with a tumour.
     """
-    configuration.update(patch_size=[32, 64, 64], batch_size=4, batch_dice=False)
+    configuration.update(patch_size=[32, 48, 48], batch_size=4, batch_dice=False)
     configuration["architecture"]["arch_kwargs"].update(
-        n_stages=5,
-        features_per_stage=[16, 32, 64, 96, 128],
-        kernel_sizes=[[1, 3, 3]] + [[3, 3, 3]] * 4,
-        strides=[[1, 1, 1]] + [[2, 2, 2]] * 4,
-        n_conv_per_stage=[2] * 5,
-        n_conv_per_stage_decoder=[1] * 4,
+        n_stages=4,
+        features_per_stage=[8, 24, 48, 96],
+        kernel_sizes=[[1, 3, 3]] + [[3, 3, 3]] * 3,
+        strides=[[1, 1, 1]] + [[2, 2, 2]] * 3,
+        n_conv_per_stage=[2, 2, 2, 3],
+        n_conv_per_stage_decoder=[1] * 3,
         norm_op="torch.nn.modules.batchnorm.BatchNorm3d",
     )
 

@@ -71,8 +71,9 @@ class CompactTrainer(FullTrainer):
 
     def configure(self, hardware: Hardware, seed: int, generator: LesionGenerator | None, progress: Progress) -> None:
         super().configure(hardware, seed, generator, progress)
-        self.initial_lr, self.weight_decay = 2e-3, 0.02
-        self.num_epochs, self.num_iterations_per_epoch, self.num_val_iterations_per_epoch = 40, 200, 10
+        self.initial_lr, self.weight_decay = 3e-3, 0.02
+        self.oversample_foreground_percent = 1.0  # of the locations that the compact preprocessing lists
+        self.num_epochs, self.num_iterations_per_epoch, self.num_val_iterations_per_epoch = 30, 200, 10
 
     def configure_optimizers(self) -> tuple[torch.optim.Optimizer, PolyLRScheduler]:
         network: torch.nn.Module = self.network
@@ -93,7 +94,7 @@ class CompactTrainer(FullTrainer):
     def train_step(self, batch: dict[str, Any]) -> dict[str, Any]:
         batch["data"] = batch["data"].to(memory_format=torch.channels_last_3d)
         self.optimizer.zero_grad(set_to_none=True)
-        with self._hardware.autocast():
+        with self._hardware.autocast(training=True):
             outputs = self.network(batch["data"].to(self.device))
         loss = self.loss(outputs, [target.to(self.device) for target in batch["target"]])
         loss.backward()
@@ -103,7 +104,7 @@ class CompactTrainer(FullTrainer):
 
 
 class _HardVoxelLoss(torch.nn.Module):
-    """Dice per patch, plus cross-entropy that is weighted towards the worst voxels: vessels and missed small lesions."""
+    """Dice per patch, plus cross-entropy weighted towards the worst voxels: vessels and missed small lesions."""
 
     def forward(self, output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
         logits, truth = (output[:, 1].float() - output[:, 0].float()).flatten(1), target.float().flatten(1)

@@ -1,0 +1,31 @@
+"""`tumsam demo`."""
+
+import argparse
+from pathlib import Path
+
+from tumsam.cli.arguments import Commands, add_command, add_device, add_overwrite
+from tumsam.cli.console import Console
+from tumsam.cli.segment import describe
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "demo", "Run the whole product on generated data.", _run)
+    parser.add_argument(
+        "-o", "--output", type=Path, default=Path("tumsam-demo"), metavar="DIR", help="folder to create"
+    )
+    add_overwrite(parser)
+    parser.add_argument("--refiner", metavar="NAME|PATH|none", help="none needs no download")
+    add_device(parser)
+
+
+def _run(arguments: argparse.Namespace, console: Console) -> None:
+    from tumsam.demo import run_demo
+    from tumsam.segmentation.result import SegmentOptions
+
+    options = SegmentOptions(refiner=arguments.refiner, device=arguments.device)
+    demo = run_demo(arguments.output, options, arguments.overwrite, console.progress)
+    console.say(f"A generated head with 3 lesions is in {demo.scan}")
+    describe(demo.segmentation, demo.contours, console)
+    console.say(f"\nThe contours against the generated truth: {demo.evaluation_report}")
+    console.say(f"A blinded study, read by simulated readers: {demo.study_report}")
+    console.say("\nFor your own scan, a file or a DICOM folder: tumsam segment SCAN -o RESULT")

@@ -1,0 +1,95 @@
+"""`tumsam segment`."""
+
+import argparse
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tumsam.cli.arguments import Commands, add_command, add_device, add_output, label_values
+from tumsam.cli.batch_arguments import add_batch_arguments, batch_options, finish_batch
+from tumsam.cli.console import Console
+from tumsam.errors import TumSamError
+
+if TYPE_CHECKING:
+    from tumsam.segmentation.result import Segmentation
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "segment", "Contour brain metastases on contrast-enhanced T1 MRI.", _run)
+    parser.add_argument(
+        "scan", type=Path, metavar="SCAN", help="a file or DICOM folder; for many, a folder, {case} pattern or manifest"
+    )
+    add_output(parser)
+    parser.add_argument("--series", metavar="N", help="the series number or UID, if the DICOM folder has several")
+    parser.add_argument(
+        "--export", action="append", choices=("rtstruct", "seg"), default=[], help="also write DICOM; may be repeated"
+    )
+    add_device(parser)
+
+    models = parser.add_argument_group("models (see `tumsam models list`)")
+    models.add_argument("--detector", metavar="NAME|PATH", help="a name, or an nnU-Net v2 results folder")
+    models.add_argument("--refiner", metavar="NAME|PATH|none", help="a name, a trained folder or SAM weights")
+    models.add_argument("--mode", choices=("crops", "whole-slice"), help="what the refiner sees (default: its own)")
+    models.add_argument("--detector-labels", type=label_values, default=(), metavar="1,3", help="those that are lesion")
+    models.add_argument("--plain-trainer", action="store_true", help="its custom trainer left the network unchanged")
+    models.add_argument("--full-precision", action="store_true", help="compute in 32 bits on any hardware")
+
+    given = parser.add_argument_group("existing contours")
+    given.add_argument("--from-mask", type=Path, metavar="MASK", help="refine these contours instead of detecting")
+    given.add_argument("--segment", metavar="NAME", help="which segment of the mask; * is a wildcard")
+    given.add_argument("--labels", type=label_values, default=(), metavar="1,3", help="which values of the mask")
+
+    steps = parser.add_argument_group("steps")
+    steps.add_argument("--strip", choices=("auto", "always", "never"), default="auto", help="skull stripping")
+    steps.add_argument("--no-fill", dest="fill_cores", action="store_false", help="leave enclosed cores open")
+    steps.add_argument(
+        "--min-diameter",
+        dest="min_diameter_mm",
+        type=_millimetres,
+        default=5.0,
+        metavar="MM",
+        help="smaller findings are set aside as small candidates (default: 5)",
+    )
+    add_batch_arguments(parser)
+
+
+def _run(arguments: argparse.Namespace, console: Console) -> int:
+    from tumsam.batch import is_batch
+    from tumsam.contouring import ContourJob, contour, contour_cohort
+    from tumsam.segmentation.result import SegmentOptions
+
+    scan, output, mask = arguments.scan, arguments.output, arguments.from_mask
+    if mask and arguments.detector:
+        raise TumSamError("--from-mask takes the detector's place. Leave out --detector, or --from-mask.")
+    if not mask and (arguments.segment or arguments.labels):
+        raise TumSamError("--segment and --labels choose from a mask. Add --from-mask, or use --detector-labels.")
+    job = ContourJob(
+        options=SegmentOptions(**{option.name: getattr(arguments, option.name) for option in fields(SegmentOptions)}),
+        series=arguments.series,
+        export=tuple(arguments.export),
+        mask_segment=arguments.segment,
+        mask_labels=arguments.labels,
+    )
+    if is_batch(scan):
+        return finish_batch(
+            contour_cohort(scan, output, job, mask, batch_options(arguments), console.progress), console
+        )
+    describe(contour(scan, output, job, mask, arguments.overwrite, console.progress), output, console)
+    return 0
+
+
+def describe(result: "Segmentation", folder: Path, console: Console) -> None:
+    lines = [result.summary()]
+    for lesion in result.found.lesions:
+        shape = lesion.shape
+        lines.append(f"  {result.found.name_of(lesion)}: {shape.volume_ml:.2f} mL, {shape.diameter_mm:.1f} mm")
+    if model := result.record["detector"] or result.record["refiner"]:
+        lines.append(f"{model['title']}: {model['validated_on']}")
+    lines += result.record["notes"]
+    console.say("\n".join([*lines, f"This is a draft for a physician's review. Look at {folder / 'overview.png'}"]))
+
+
+def _millimetres(text: str) -> float:
+    if not 0 <= float(text) < 1000:
+        raise argparse.ArgumentTypeError(f"{text} is not a length from 0 to 1000 mm")
+    return float(text)

@@ -1,0 +1,134 @@
+"""`tumsam segment` as a library call: a scan's file in, a folder of results out."""
+
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tumsam import __version__
+from tumsam.batch import BatchOptions, BatchResult, Task, Work, find_cases, run_batch, scan_tasks
+from tumsam.imaging import check_dicom_export, read_image, read_mask, write_dicom_seg, write_rtstruct
+from tumsam.models import catalogue
+from tumsam.output import fresh_folder, write_json
+from tumsam.progress import Progress, silent, timed
+from tumsam.report.lesion_files import segments_of, write_lesion_files
+from tumsam.report.overview import write_overview
+from tumsam.segmentation.result import Segmentation, SegmentOptions
+
+if TYPE_CHECKING:
+    from tumsam.segmentation.pipeline import Segmenter
+
+FORMAT_VERSION = 1
+_EXPORTS = {"rtstruct": ("lesions.rtstruct.dcm", write_rtstruct), "seg": ("lesions.seg.dcm", write_dicom_seg)}
+_FILES = (
+    *(stem + ending for stem in ("lesions", "small_candidates") for ending in (".nii.gz", ".seg.nrrd", ".csv")),
+    *(name for name, _ in _EXPORTS.values()),
+    *("overview.png", "run.json"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContourJob:
+    options: SegmentOptions = field(default_factory=SegmentOptions)
+    series: str | None = None
+    export: tuple[str, ...] = ()  # "rtstruct", "seg"
+    mask_segment: str | None = None  # which part of a given mask to refine
+    mask_labels: tuple[int, ...] = ()
+
+
+def contour(
+    scan: Path,
+    output: Path,
+    job: ContourJob | None = None,
+    mask: Path | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Segmentation:
+    """With `mask`, its contours are refined and nothing is detected."""
+    with fresh_folder(output, overwrite=overwrite, owned=_FILES) as folder:
+        return _contour_into(folder, scan, mask, job or ContourJob(), progress)
+
+
+def contour_cohort(
+    scans: Path,
+    output: Path,
+    job: ContourJob | None = None,
+    masks: Path | None = None,
+    options: BatchOptions | None = None,
+    progress: Progress = silent,
+) -> BatchResult:
+    """`scans` is a folder of cases, a pattern with {case} or a manifest. Each case gets a subfolder of `output`."""
+    job, tasks = job or ContourJob(), scan_tasks(scans)
+    if masks:
+        mask_of = find_cases(masks, "candidate")
+        tasks = [
+            replace(task, inputs={**task.inputs, "mask": mask})
+            if (mask := mask_of.get(task.case))
+            else replace(task, problem=task.problem or f"{masks} has no mask for this case.")
+            for task in tasks
+        ]
+    return run_batch(_CohortJob(job, not masks, _weights(job.options, not masks)), tasks, output, options, progress)
+
+
+@dataclass(frozen=True)
+class _CohortJob:
+    job: ContourJob
+    detect: bool
+    weights: tuple[Any, ...]  # so that results from other weights under the same name are out of date
+
+    def start(self) -> Work:
+        _segmenter(self.job.options, self.job.options.device).load(self.detect)
+
+        def work(task: Task, folder: Path, progress: Progress) -> str:
+            return _contour_into(folder, task.inputs["scan"], task.inputs.get("mask"), self.job, progress).summary()
+
+        return work
+
+
+def _weights(options: SegmentOptions, detect: bool) -> tuple[Any, ...]:
+    """Each file's checksum, or else its path, whose content a batch reads."""
+    entries = [catalogue.find("detector", options.detector)] if detect else []
+    entries += [catalogue.find("refiner", options.refiner)] if options.refiner != "none" else []
+    return tuple(
+        [known or entry.folder / name for name, known in entry.files.items()] or entry.folder for entry in entries
+    )
+
+
+@lru_cache(maxsize=1)
+def _segmenter(options: SegmentOptions, device: str) -> "Segmenter":
+    """The last one is kept, so that a process that stays alive loads its models once. Options ignore their device."""
+    from tumsam.segmentation.pipeline import Segmenter
+
+    return Segmenter(replace(options, device=device))
+
+
+def _contour_into(folder: Path, scan: Path, mask: Path | None, job: ContourJob, progress: Progress) -> Segmentation:
+    seconds: dict[str, float] = {}
+    with timed(seconds, "read", "Reading the scan", progress):
+        image = read_image(scan, job.series)
+        contours = None if mask is None else read_mask(mask, image, job.mask_segment, job.mask_labels)
+        for format in job.export:
+            check_dicom_export(scan, job.series, format)
+    with timed(seconds, "start", "Starting PyTorch", progress):
+        segmenter = _segmenter(job.options, job.options.device)
+    result = segmenter.segment(image, contours, progress)
+    seconds |= result.record["seconds"]
+    with timed(seconds, "write", "Writing the results", progress):
+        write_lesion_files(result, folder)
+        for name, write in (_EXPORTS[format] for format in dict.fromkeys(job.export)):
+            write(result.found.labels, segments_of(result.found), scan, folder / name, job.series)
+        write_overview(result, folder / "overview.png")
+    run = {
+        "format_version": FORMAT_VERSION,
+        "tumsam": __version__,
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "status": "Automatic draft for a physician's review. Research software, not a medical device.",
+        "scan": scan.resolve(),
+        "series": job.series,
+        "from_mask": mask and {"path": mask.resolve(), "segment": job.mask_segment, "labels": job.mask_labels},
+        "lesions": len(result.found.lesions),
+        "small_candidates": len(result.small.lesions),
+    }
+    write_json(folder / "run.json", run | result.record | {"seconds": seconds})
+    return result

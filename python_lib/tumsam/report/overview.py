@@ -1,0 +1,88 @@
+"""One picture of a segmentation: where each lesion lies, and its contour in three planes."""
+
+import math
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+
+from tumsam.imaging import axial_axis, lesion_colour
+from tumsam.report.figures import new_figure
+from tumsam.report.overlay import Contour, draw_overlay
+from tumsam.segmentation.result import Lesion, LesionGroup, Segmentation
+
+SMALL_COLOUR = (0.65, 0.85, 1.0)
+_SMALL_SHOWN = 12
+_PANEL_IN, _CAPTION_IN, _HEADER_IN, _GAP_IN = 2.0, 0.34, 0.95, 0.04
+_ROW_IN, _COLUMN_IN = _PANEL_IN + _CAPTION_IN, 4 * _PANEL_IN + 0.2
+_MARGIN_MM = 12
+
+
+def write_overview(result: Segmentation, path: Path) -> None:
+    rows = [(result.found, lesion) for lesion in result.found.lesions]
+    rows += [(result.small, lesion) for lesion in result.small.lesions[:_SMALL_SHOWN]]
+    columns = max(1, round(math.sqrt(len(rows) / 4)))
+    with new_figure(columns * _COLUMN_IN, _HEADER_IN + _ROW_IN * max(1, math.ceil(len(rows) / columns))) as figure:
+        figure.set_layout_engine("none")
+        _write_header(figure, result)
+        for number, (group, lesion) in enumerate(rows):
+            row, column = divmod(number, columns)
+            _draw_lesion(figure, 0.1 + column * _COLUMN_IN, _HEADER_IN + row * _ROW_IN, result, group, lesion)
+        if not rows:
+            for number, plane in enumerate(("axial", "coronal", "sagittal")):
+                axes = figure.add_axes(_panel(figure, 0.1 + number * _PANEL_IN, _HEADER_IN))
+                draw_overlay(axes, result.scan, [], plane=plane)
+        figure.savefig(path, dpi=110, facecolor="black", pil_kwargs={"compress_level": 3})
+
+
+def _write_header(figure: Figure, result: Segmentation) -> None:
+    _text(figure, 0.1, 0.08, f"{result.summary()} Draft for a physician's review.", 11)
+    model = result.record["detector"] or result.record["refiner"]
+    small_print = f"{model['title']}. {model['validated_on']}" if model else ""
+    if len(result.small.lesions) > _SMALL_SHOWN:
+        small_print = f"The {_SMALL_SHOWN} largest small candidates are shown. {small_print}"
+    _text(figure, 0.1, 0.36, textwrap.fill(small_print, 150, max_lines=4), 7.5, "#B0B7C3")
+
+
+def _draw_lesion(
+    figure: Figure, left_in: float, top_in: float, result: Segmentation, group: LesionGroup, lesion: Lesion
+) -> None:
+    shape = lesion.shape
+    colour = to_hex(lesion_colour(shape.label) if group is result.found else SMALL_COLOUR)
+    confidence = "" if lesion.confidence is None else f", confidence {lesion.confidence:.2f}"
+    caption = f"{group.name_of(lesion)}: {shape.volume_ml:.2f} mL, {shape.diameter_mm:.1f} mm{confidence}"
+    _text(figure, left_in, top_in + 0.12, f"{caption}; by {lesion.contoured_by}", 9, colour)
+
+    reach = (shape.diameter_mm + _MARGIN_MM) / np.array(result.scan.GetSpacing())
+    slab = np.where(np.arange(3) == 2 - axial_axis(result.scan), reach, np.inf)
+    for number, plane in enumerate(("axial", "axial", "coronal", "sagittal")):
+        far = reach if number else slab
+        low = np.maximum(shape.centre_index - far, 0).astype(int).tolist()
+        high = np.minimum(shape.centre_index + far + 2, result.scan.GetSize()).astype(int).tolist()
+        part = tuple(map(slice, low, high))
+        labels = sitk.GetArrayFromImage(group.labels[part])
+        own = labels == shape.label
+        contours = [Contour((labels > 0) & ~own, "white", 0.4), Contour(own, colour, 0.9)]
+        axes = figure.add_axes(_panel(figure, left_in + number * _PANEL_IN, top_in))
+        draw_overlay(
+            axes, result.scan[part], contours, focus=own, plane=plane, margin_mm=_MARGIN_MM if number else None
+        )
+
+
+def _panel(figure: Figure, left_in: float, row_top_in: float) -> tuple[float, float, float, float]:
+    width_in, height_in = figure.get_size_inches()
+    side_in = _PANEL_IN - _GAP_IN
+    return (
+        left_in / width_in,
+        1 - (row_top_in + _CAPTION_IN + side_in) / height_in,
+        side_in / width_in,
+        side_in / height_in,
+    )
+
+
+def _text(figure: Figure, left_in: float, top_in: float, text: str, size: float, colour: str = "white") -> None:
+    width_in, height_in = figure.get_size_inches()
+    figure.text(left_in / width_in, 1 - top_in / height_in, text, size=size, color=colour, va="top")

@@ -1,0 +1,57 @@
+"""Put the lesions on the scan's own grid, measure them, and set the small ones aside."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import SimpleITK as sitk
+
+from tumsam.errors import TumSamError
+from tumsam.imaging import LesionShape, image_like, label_lesions, measure_lesions
+from tumsam.segmentation.brain import Brain
+from tumsam.segmentation.candidates import Candidate
+from tumsam.segmentation.result import Lesion, LesionGroup
+
+MAX_CANDIDATES = 500
+
+
+def check_count(count: int) -> None:
+    if count > MAX_CANDIDATES:
+        raise TumSamError(
+            f"There are {count} separate findings, over the limit of {MAX_CANDIDATES}. "
+            "Check that the scan is a contrast-enhanced T1 MRI, and that the detector or mask is one of lesions."
+        )
+
+
+def assemble(brain: Brain, candidates: Sequence[Candidate], min_diameter_mm: float) -> tuple[LesionGroup, LesionGroup]:
+    """The lesions and the small candidates. Candidates that touch are one lesion."""
+    union, placed = np.zeros(brain.native.shape, bool), []
+    for candidate in candidates:
+        patch = candidate.probability.on_grid(union.shape)
+        values = patch.values * brain.native.inside[patch.region]
+        # A small finding can fall between thick slices; it then keeps its likeliest voxel.
+        mask = (values > 0.5) | ((values == values.max()) & (values > 0))
+        union[patch.region] |= mask
+        placed.append((candidate, patch.region, mask))
+    labels, _ = label_lesions(union)
+    sources = defaultdict(list)
+    for candidate, region, mask in sorted(placed, key=lambda each: -np.count_nonzero(each[2])):
+        for label in np.unique(labels[region][mask]).tolist():
+            sources[label].append(candidate)
+
+    image = brain.to_scan_grid(labels.astype(np.uint16))
+    shapes = sorted(measure_lesions(image), key=lambda shape: (-shape.voxels, shape.label))
+    # Spacings are stored with single precision, which must not tip a lesion of exactly the least diameter.
+    small = [shape for shape in shapes if round(shape.diameter_mm, 3) < min_diameter_mm]
+    large = [shape for shape in shapes if shape not in small]
+    return _group("Lesion", image, large, sources), _group("Small candidate", image, small, sources)
+
+
+def _group(noun: str, image: sitk.Image, shapes: list[LesionShape], sources: dict[int, list[Candidate]]) -> LesionGroup:
+    new_label = np.zeros(len(sources) + 1, np.uint8 if len(shapes) < 256 else np.uint16)
+    lesions = []
+    for number, shape in enumerate(shapes, 1):
+        new_label[shape.label], largest = number, sources[shape.label][0]
+        lesions.append(Lesion(replace(shape, label=number), largest.confidence, largest.contoured_by))
+    return LesionGroup(noun, image_like(new_label[sitk.GetArrayViewFromImage(image)], image), lesions)

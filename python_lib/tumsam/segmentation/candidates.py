@@ -1,0 +1,45 @@
+"""From a map of probabilities to separate lesions with filled cores."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from tumsam.imaging import label_boxes, label_lesions
+from tumsam.segmentation.grid import Patch, widen
+
+_TOUCHING = np.ones((3, 3, 3), bool)
+_FRINGE_VOXELS = 2  # probabilities below a half are kept this far out, for resampling and blending
+
+
+@dataclass(frozen=True)
+class Candidate:
+    probability: Patch
+    confidence: float | None  # the detector's mean probability in it; None for the user's own contour
+    contoured_by: str
+
+
+def find_candidates(probability: np.ndarray, source: str) -> list[Candidate]:
+    labels, _ = label_lesions(probability > 0.5)
+    candidates = []
+    for label, box in label_boxes(labels).items():
+        region = widen(box, (_FRINGE_VOXELS,) * 3, labels.shape)
+        own, others = labels[region] == label, (labels[region] != label) & (labels[region] > 0)
+        near = ndimage.maximum_filter(own, 2 * _FRINGE_VOXELS + 1) & ~others
+        patch = Patch((probability[region] * near).astype(np.float32), region, labels.shape)
+        candidates.append(Candidate(patch, float(patch.values[own].mean()) if source == "detector" else None, source))
+    return candidates
+
+
+def with_filled_core(probability: Patch) -> Patch:
+    """A rim is seldom closed all round, so a core counts as enclosed where two of the three planes enclose it."""
+    mask = probability.values > 0.5
+    votes = np.zeros(mask.shape, np.uint8)
+    for axis in range(3):
+        in_plane = ndimage.generate_binary_structure(3, 1)
+        in_plane.swapaxes(0, axis)[::2] = False
+        votes += ndimage.binary_fill_holes(mask, in_plane)
+    core = ndimage.binary_fill_holes(votes >= 2) & ~mask
+    # The rim's inner side is uncertain too, and resampling must not open a gap there.
+    certain = core | (ndimage.binary_dilation(core, _TOUCHING) & ndimage.binary_erosion(core | mask))
+    return Patch(np.where(certain, np.float32(1), probability.values), probability.region, probability.grid)

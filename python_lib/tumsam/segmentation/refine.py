@@ -1,0 +1,77 @@
+"""Redraw lesions with SAM, slice by slice."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import groupby
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from tumsam.models.entry import RefinerEntry
+from tumsam.models.sam import load_sam
+from tumsam.progress import Progress, silent
+from tumsam.segmentation.brain import Volume
+from tumsam.segmentation.device import Hardware
+from tumsam.segmentation.grid import Patch, widen
+from tumsam.segmentation.prompts import Prompt, View, brightness, picture, slice_prompts, views_for
+from tumsam.segmentation.sam_forward import PATCH_PX, decode, encode
+
+_TOKENS_PER_BATCH = {"cpu": 1200, "mps": 8192, "cuda": 16384}
+_BOXES_PER_BATCH = 16  # on a whole slice, each needs its own copy of a large embedding
+_REACH_PX = 3  # how far beyond its box a contour may go
+
+
+class Refiner:
+    def __init__(self, entry: RefinerEntry, hardware: Hardware, progress: Progress = silent) -> None:
+        self.entry, self._hardware = entry, hardware
+        self._sam, self.checksums = load_sam(entry, progress)
+        for layer in self._sam.image_encoder.modules():
+            if isinstance(layer, torch.nn.Linear):
+                layer.to(hardware.dtype)
+        self._sam.to(hardware.device)
+
+    def refine(self, volume: Volume, lesions: Sequence[Patch], progress: Progress) -> dict[int, "Redrawn"]:
+        """By place in `lesions`, which are probabilities on the volume's grid. One too small to prompt is left out."""
+        prompts = [
+            prompt for place, lesion in enumerate(lesions) for prompt in slice_prompts(place, lesion, self.entry)
+        ]
+        views = sorted(views_for(prompts, volume.shape, self.entry), key=lambda view: view.input_px)
+        scaled = brightness(volume.z_scores(), volume.inside, self.entry)
+        drawn: dict[int, list[tuple[Prompt, Patch]]] = defaultdict(list)
+        done = 0
+        progress("Refining contours", done, len(views))
+        for input_px, alike in groupby(views, lambda view: view.input_px):
+            size = _TOKENS_PER_BATCH[self._hardware.device.type] // (input_px // PATCH_PX) ** 2
+            for view, logits in self._hardware.in_batches(lambda batch: self._run(scaled, batch), list(alike), size):
+                planes = functional.interpolate(logits[:, None], view.side, mode="bilinear")[:, 0].sigmoid().numpy()
+                for prompt, plane in zip(view.prompts, planes, strict=True):
+                    reach = widen(prompt.box, (_REACH_PX,) * 2, volume.shape[1:])
+                    region = (slice(view.slice, view.slice + 1), *reach)
+                    drawn[prompt.lesion].append((prompt, Patch(plane[view.local(reach)][None], region, volume.shape)))
+                done += 1
+                progress("Refining contours", done, len(views))
+        return {place: Redrawn(slices) for place, slices in drawn.items()}
+
+    @torch.inference_mode()
+    def _run(self, scaled: np.ndarray, views: Sequence[View]) -> Sequence[torch.Tensor]:
+        device = self._hardware.device
+        with self._hardware.autocast():
+            embeddings = encode(
+                self._sam, torch.stack([picture(scaled, view, self.entry) for view in views]).to(device)
+            )
+        counts = [len(view.prompts) for view in views]
+        owners = torch.arange(len(views)).repeat_interleave(torch.tensor(counts))
+        boxes = torch.cat([view.boxes_px() for view in views]).to(device)
+        size = max(len(views), _BOXES_PER_BATCH)
+        parts = zip(owners.split(size), boxes.split(size), strict=True)
+        return torch.cat([decode(self._sam, embeddings[owner], part) for owner, part in parts]).cpu().split(counts)
+
+
+class Redrawn:
+    """One lesion as the refiner sees it."""
+
+    def __init__(self, slices: Sequence[tuple[Prompt, Patch]]) -> None:
+        self.probability = Patch.total([patch for _, patch in slices])
+        box_px = sum(np.prod([part.stop - part.start for part in prompt.box]) for prompt, _ in slices)
+        self.share_of_boxes = float(np.count_nonzero(self.probability.values > 0.5) / box_px)

@@ -1,0 +1,54 @@
+"""What to segment with, and what comes of it. Needs no torch."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import SimpleITK as sitk
+
+from tumsam.imaging import LesionShape
+
+
+@dataclass(frozen=True, kw_only=True)
+class SegmentOptions:
+    detector: str | None = None  # a name or a path; None takes the default
+    refiner: str | None = None  # likewise, or "none"
+    mode: str | None = None  # "crops" or "whole-slice"; None takes the refiner's own
+    device: str = field(default="auto", compare=False)  # a batch may resume on another
+    full_precision: bool = False
+    strip: str = "auto"  # or "always" or "never"
+    fill_cores: bool = True
+    min_diameter_mm: float = 5.0
+    detector_labels: tuple[int, ...] = ()
+    plain_trainer: bool = False
+
+
+@dataclass(frozen=True)
+class Lesion:
+    shape: LesionShape
+    confidence: float | None
+    contoured_by: str
+
+
+@dataclass(frozen=True)
+class LesionGroup:
+    noun: str  # "Lesion" or "Small candidate"
+    labels: sitk.Image  # on the scan's grid; 1 is the largest lesion
+    lesions: list[Lesion]
+
+    def name_of(self, lesion: Lesion) -> str:
+        return f"{self.noun} {lesion.shape.label}"
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    scan: sitk.Image
+    found: LesionGroup
+    small: LesionGroup  # candidates under the least diameter
+    record: dict[str, Any]  # the models, settings, device and seconds
+
+    def summary(self) -> str:
+        lesions, small = len(self.found.lesions), len(self.small.lesions)
+        volume_ml = sum(lesion.shape.volume_ml for lesion in self.found.lesions)
+        text = f"{lesions} lesion{'s' * (lesions > 1)}, {volume_ml:.2f} mL." if lesions else "No lesion was found."
+        least_mm = self.record["settings"]["min_diameter_mm"]
+        return f"{text} {small} candidate{'s' * (small > 1)} under {least_mm:g} mm set aside." if small else text

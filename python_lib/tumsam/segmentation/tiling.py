@@ -1,0 +1,78 @@
+"""nnU-Net's sliding window, without the passes that cannot change a contour."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from nnunetv2.inference.sliding_window_prediction import compute_steps_for_sliding_window
+from torch.nn import functional
+
+from tumsam.progress import Progress
+from tumsam.segmentation.device import Hardware
+from tumsam.segmentation.grid import Region
+
+_VOXELS_PER_GPU_BATCH = 8_000_000
+
+
+@dataclass(frozen=True)
+class Tiling:
+    size: tuple[int, ...]  # two lengths for a 2-D network
+    step: float
+    mirror_axes: tuple[int, ...]
+    has_finding: Callable[[torch.Tensor], bool]  # only such a tile's logits are averaged with its mirror images'
+
+
+@torch.inference_mode()
+def tiled_logits(
+    networks: Sequence[torch.nn.Module], image: np.ndarray, tiling: Tiling, hardware: Hardware, progress: Progress
+) -> np.ndarray:
+    """The mean logits of all networks. `image` and the result have channels first, then three axes."""
+    flat = len(tiling.size) == 2
+    size = (1, *tiling.size) if flat else tiling.size
+    lacking = np.maximum(np.subtract(size, image.shape[1:]), 0)
+    padding = [side for extra in lacking[::-1].tolist() for side in (extra // 2, extra - extra // 2)]
+    volume = functional.pad(torch.from_numpy(image), padding)
+    steps = compute_steps_for_sliding_window(volume.shape[-len(tiling.size) :], tiling.size, tiling.step)
+    corners = itertools.product(*([range(volume.shape[1])] if flat else []), *steps)
+    tiles = [tuple(slice(at, at + length) for at, length in zip(corner, size, strict=True)) for corner in corners]
+    layout = torch.channels_last if flat else torch.channels_last_3d
+    flips = [
+        [axis + 2 for axis in axes]
+        for count in range(1, len(tiling.mirror_axes) + 1)
+        for axes in itertools.combinations(tiling.mirror_axes, count)
+    ]
+
+    def predict(inputs: torch.Tensor) -> torch.Tensor:
+        inputs = inputs.contiguous(memory_format=torch.contiguous_format if inputs.is_mps else layout)
+        with hardware.autocast():
+            return torch.stack([network(inputs).float() for network in networks]).mean(0)
+
+    def run(batch: Sequence[Region]) -> list[torch.Tensor]:
+        inputs = torch.stack([volume[:, *tile] for tile in batch]).to(hardware.device)
+        inputs = inputs[:, :, 0] if flat else inputs
+        logits = predict(inputs)
+        if found := [place for place, tile in enumerate(logits) if tiling.has_finding(tile)]:
+            for axes in flips:
+                logits[found] += predict(inputs[found].flip(axes)).flip(axes)
+            logits[found] /= len(flips) + 1
+        return list(logits.reshape(len(batch), -1, *size).cpu())
+
+    weight, total, weights = _gaussian(size), None, torch.zeros(volume.shape[1:])
+    batch_size = 1 if hardware.device.type == "cpu" else _VOXELS_PER_GPU_BATCH // int(np.prod(size))
+    progress("Detecting lesions", 0, len(tiles))
+    for done, (tile, logits) in enumerate(hardware.in_batches(run, tiles, batch_size), 1):
+        total = torch.zeros(len(logits), *weights.shape) if total is None else total
+        total[:, *tile] += logits * weight
+        weights[tile] += weight
+        progress("Detecting lesions", done, len(tiles))
+    assert total is not None
+    unpadded = (slice(extra // 2, extra // 2 + length) for extra, length in zip(lacking, image.shape[1:], strict=True))
+    return total.div_(weights)[:, *unpadded].numpy()
+
+
+def _gaussian(size: Sequence[int]) -> torch.Tensor:
+    """nnU-Net's weighting of a tile, as a product of three curves, which is much quicker than its filter."""
+    z, y, x = (torch.exp(-0.5 * ((torch.arange(length) - length // 2) / (length / 8)) ** 2) for length in size)
+    return z[:, None, None] * y[:, None] * x
