@@ -34,7 +34,5 @@ if __name__ == "__main__":
     for cases, (seconds, memory_mb) in zip(SIZES, measured, strict=True):
         each = f", {1000 * (seconds - measured[0][0]) / (cases - SIZES[0]):.0f} ms a case" if cases > SIZES[0] else ""
         print(f"{cases:5} cases: {seconds:5.1f} s of CPU, {memory_mb:.0f} MB{each}")
-    (time_100, memory_100), (time_1000, memory_1000) = measured[1:]
-    print(
-        f"Ten times the cases: {time_1000 / time_100:.1f} times the time, {memory_1000 / memory_100:.2f} times the memory"
-    )
+    time_ratio, memory_ratio = (large / small for small, large in zip(*measured[1:], strict=True))
+    print(f"Ten times the cases: {time_ratio:.1f} times the time, {memory_ratio:.2f} times the memory")

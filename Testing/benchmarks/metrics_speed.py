@@ -33,12 +33,12 @@ def show(what, ours_s, peer_s):
     print(f"  {what}: {ours_s * 1000:.0f} ms against {peer_s * 1000:.0f} ms, {peer_s / ours_s:.0f} times faster")
 
 
-def measure(folder):
-    images = [tumsam.read_mask(folder / f"{name}.nii.gz", labels=(1, 3)) for name in ("reference", "prediction")]
+def measure(folder, target, labels):
+    images = [tumsam.read_mask(folder / f"{name}.nii.gz", labels=labels) for name in ("reference", "prediction")]
     a, b = (sitk.GetArrayFromImage(image) != 0 for image in images)
     spacing = images[0].GetSpacing()[::-1]
-    print(f"{folder.name}, {' x '.join(map(str, images[0].GetSize()))} voxels")
-    show("HD95", timed(partial(tumsam.hd95, a, b, spacing), 3)[0], timed(partial(peer_hd95, a, b, spacing), 3)[0])
+    print(f"{folder.name}, {target}, {' x '.join(map(str, images[0].GetSize()))} voxels")
+    show("HD95", timed(partial(tumsam.hd95, a, b, spacing), 5)[0], timed(partial(peer_hd95, a, b, spacing), 5)[0])
 
     # The data has two masks for each case. The third rater is simulated: the reference, moved by one voxel.
     masks = [a, b, np.roll(a, 1, axis=2)]
@@ -52,4 +52,5 @@ def measure(folder):
 if __name__ == "__main__":
     sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
     for case in sorted((Path(os.environ["TUMSAM_DATA"]) / "metastasis-masks").iterdir()):
-        measure(case)
+        measure(case, "tumour core", (1, 3))
+        measure(case, "with oedema", None)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tumsam.errors import TumSamError
-from tumsam.metrics.masks import Mask, as_masks
+from tumsam.metrics.masks import Mask, as_masks, joint_box
 
 _MAX_RATERS = 62  # a voxel's votes are the bits of one integer
 _MAX_ITERATIONS = 1_000_000
@@ -52,13 +52,15 @@ def staple(masks: Iterable[ArrayLike]) -> Consensus:
     if not 2 <= len(raters) <= _MAX_RATERS:
         raise TumSamError(f"STAPLE needs the masks of 2 to {_MAX_RATERS} raters, not {len(raters)}.")
     shape, size = raters[0].shape, raters[0].size
-    flat = [rater.ravel() for rater in raters]
-    voxels = np.unique(np.concatenate([np.flatnonzero(rater) for rater in flat]))
-    codes = np.zeros(voxels.size, dtype=np.int64)
-    for bit, rater in enumerate(flat):
-        codes |= rater[voxels].astype(np.int64) << bit
+    box = joint_box(raters)
+    drawn = reduce(np.logical_or, (rater[box] for rater in raters))
+    in_box = np.unravel_index(np.flatnonzero(drawn), drawn.shape)
+    voxels = np.ravel_multi_index([along + side.start for along, side in zip(in_box, box, strict=True)], shape)
+    codes = np.zeros(voxels.size, dtype=np.min_scalar_type(2 ** len(raters) - 1))
+    for bit, rater in enumerate(raters):
+        codes |= rater.ravel()[voxels].astype(codes.dtype) << bit
     patterns, pattern_of_voxel, counts = np.unique(codes, return_inverse=True, return_counts=True)
-    votes = (np.append(patterns, 0)[:, None] >> np.arange(len(raters)) & 1).astype(bool)
+    votes = (np.append(patterns.astype(np.int64), 0)[:, None] >> np.arange(len(raters)) & 1).astype(bool)
     probability, sensitivity, specificity = _maximise_likelihood(votes, np.append(counts, size - voxels.size))
     return Consensus(sensitivity, specificity, shape, voxels, probability[pattern_of_voxel], float(probability[-1]))
 
