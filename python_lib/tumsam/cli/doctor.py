@@ -13,7 +13,11 @@ from tumsam.runtime.requirements import PURPOSES
 def register(commands: Commands) -> None:
     parser = add_command(commands, "doctor", "Check this Python's packages and the graphics card.", _run)
     parser.add_argument(
-        "--for", dest="purpose", choices=PURPOSES, default="contouring", help="the work to check for (default: contouring)"
+        "--for",
+        dest="purpose",
+        choices=PURPOSES,
+        default="contouring",
+        help="the work to check for (default: contouring)",
     )
     parser.add_argument("--quick", action="store_true", help="read the packages' versions, but import none")
     private = parser.add_argument_group("the private packages that Slicer's modules use")

@@ -51,7 +51,9 @@ def _torch_wheels(wanted: list[str], build: str, scratch: Path, progress: Progre
         return []
     wheels = scratch / "wheels"
     pair = [each for each in wanted if name_of(each) in ("torch", "torchvision")]
-    _pip(["download", "--dest", str(wheels), "--index-url", index_of(build), _TORCH_FOR_NNUNET, *pair], scratch, progress)
+    _pip(
+        ["download", "--dest", str(wheels), "--index-url", index_of(build), _TORCH_FOR_NNUNET, *pair], scratch, progress
+    )
     chosen = [wheel for wheel in wheels.iterdir() if wheel.name.startswith(("torch-", "torchvision-"))]
     return ["--find-links", str(wheels), *map(str, chosen)]
 

@@ -1,0 +1,1 @@
+"""BlindCompare in three layers: panels (Qt), presenters (plain Python) and logic (MRML)."""

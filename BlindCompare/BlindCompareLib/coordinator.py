@@ -1,0 +1,109 @@
+"""A coordinator creates a study, watches it and has it analysed. Plain Python."""
+
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from BlindCompareLib.form import StudyForm, path_in
+from tumsam.errors import TumSamError
+from tumsam.runtime.activity import Desk, Steps
+from tumsam.runtime.provision import Provisions
+from tumsam.study.returns import ReaderStatus, collect_answers, study_status
+
+if TYPE_CHECKING:
+    from BlindCompareLib.logic import BlindCompareLogic
+
+
+class CoordinatorPresenter:
+    """Nothing here is stored in Slicer's settings or scene, since a reader may use the same Slicer."""
+
+    def __init__(
+        self, logic: "BlindCompareLogic", ask: Callable[[str], bool], opener: Callable[[Path], object]
+    ) -> None:
+        self.logic, self._ask, self.opener = logic, ask, opener
+        self._provisions = Provisions(ask)
+        self.desk = Desk()
+        self.study: Path | None = None
+        self.readers: list[ReaderStatus] = []
+        self.report: Path | None = None
+
+    @property
+    def rows(self) -> list[list[str]]:
+        """Reader, answers, time left and last answer."""
+        return [
+            [
+                one.reader,
+                f"{one.answered} of {one.total}",
+                _time_left(one),
+                f"{one.last_answer.astimezone():%Y-%m-%d %H:%M}" if one.last_answer else "",
+            ]
+            for one in self.readers
+        ]
+
+    def create(self, form: StudyForm, folder: str) -> None:
+        self.desk.begin(self._creating(form, folder))
+
+    def watch(self, folder: str) -> None:
+        self.study, self.readers, self.report = None, [], None
+        self.desk.say("")
+        if folder.strip():
+            self.study = path_in(folder, "a study")
+            self.refresh()
+
+    def refresh(self) -> None:
+        if self.study:
+            try:
+                self.readers = study_status(self.study)
+            except (TumSamError, OSError) as error:
+                self.readers = []
+                self.desk.say(str(error), failed=True)
+
+    def collect(self, returned: str) -> None:
+        """Bring in the answers of a reader who worked on a copy of their folder."""
+        if self.study and returned:
+            try:
+                reader, new = collect_answers(self.study, Path(returned))
+                self.desk.say(f"{new} new answer(s) from {reader}.")
+            except (TumSamError, OSError) as error:
+                self.desk.say(str(error), failed=True)
+            self.refresh()
+
+    def analyse(self) -> None:
+        if self.study:
+            self.desk.begin(self._analysing(self.study))
+
+    def open_report(self) -> None:
+        if self.report:
+            self.opener(self.report)
+
+    def forget(self) -> None:
+        """Drop all that names a source, before a reader takes over."""
+        self.desk.cancel()
+        self.watch("")
+
+    def _creating(self, form: StudyForm, folder: str) -> Steps[str]:
+        settings, study = form.settings(), path_in(folder, "a new folder for the study")
+        plan = yield from self.logic.creating_study(settings, study)
+        self.watch(str(study))
+        return plan
+
+    def _analysing(self, study: Path) -> Steps[str]:
+        self.refresh()
+        open_trials = sum(one.total - one.answered for one in self.readers)
+        question = f"{open_trials} trial(s) have no answer yet. The report shows which source is ahead. Analyse now?"
+        if open_trials and not self._ask(question):
+            return ""
+        if not (yield from self._provisions.ensuring(self.logic.python(), "reports")):
+            return "Nothing was installed. The report needs those packages."
+        # Beside the key, which readers never get; and never in place of an earlier report.
+        output = study / "coordinator" / f"analysis-{datetime.now():%Y%m%d-%H%M%S}"
+        self.report = yield from self.logic.analysing_study(study, output)
+        self.open_report()
+        return f"The report and its tables are in {output}."
+
+
+def _time_left(status: ReaderStatus) -> str:
+    if status.finished:
+        return "finished"
+    return "" if status.seconds_left is None else f"{max(1, round(status.seconds_left / 60))} min"

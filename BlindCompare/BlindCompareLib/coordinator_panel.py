@@ -1,0 +1,81 @@
+"""The coordinator's two tabs."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import qt
+
+from BlindCompareLib.coordinator import CoordinatorPresenter
+from BlindCompareLib.form_panel import FormPanel
+from tumsam.runtime.desk_view import DeskView
+
+_REFRESH_S = 5
+
+
+def open_in_browser(report: Path) -> None:
+    qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(str(report)))
+
+
+class CoordinatorPanel:
+    def __init__(self, ui: Any, presenter: CoordinatorPresenter) -> None:
+        self._ui, self.presenter = ui, presenter
+        self.form = FormPanel(ui)
+        self._desk = DeskView(presenter.desk, ui.progressRow, ui.stageLabel, ui.progressBar, ui.noticeLabel)
+        self._rows: list[list[str]] = []
+        self._study: Path | None = None
+        self._refreshed_at = 0.0
+        ui.statusTable.setColumnCount(4)
+        ui.statusTable.setHorizontalHeaderLabels(["Reader", "Answered", "Time left", "Last answer"])
+        ui.statusTable.horizontalHeader().setSectionResizeMode(qt.QHeaderView.ResizeToContents)
+        ui.statusTable.horizontalHeader().stretchLastSection = True
+        ui.statusTable.verticalHeader().hide()
+        ui.studyEdit.connect("currentPathChanged(QString)", self._study_typed)
+        ui.createButton.connect("clicked()", lambda: presenter.create(self.form.form(), ui.outputEdit.currentPath))
+        ui.cancelButton.connect("clicked()", presenter.desk.cancel)
+        ui.collectButton.connect("clicked()", self._collect)
+        ui.analyseButton.connect("clicked()", presenter.analyse)
+        ui.reportButton.connect("clicked()", presenter.open_report)
+
+    def tick(self) -> None:
+        self.presenter.desk.tick()
+        if self._ui.statusTable.visible and time.monotonic() - self._refreshed_at > _REFRESH_S:
+            self._refreshed_at = time.monotonic()
+            self.presenter.refresh()
+        self.render()
+
+    def forget(self) -> None:
+        self.presenter.forget()
+        self.form.clear()
+        self._ui.studyEdit.currentPath = ""
+        self.render()
+
+    def render(self) -> None:
+        ui, presenter = self._ui, self.presenter
+        if presenter.study != self._study:  # it has just been created
+            self._study = presenter.study
+            ui.studyEdit.blockSignals(True)
+            ui.studyEdit.currentPath = str(presenter.study or "")
+            ui.studyEdit.blockSignals(False)
+            if presenter.study:
+                ui.tabs.setCurrentWidget(ui.followTab)
+        idle = not presenter.desk.busy
+        ui.createTab.enabled = ui.followTab.enabled = ui.startButton.enabled = idle
+        ui.collectButton.enabled = bool(presenter.readers)
+        ui.analyseButton.enabled = any(reader.answered for reader in presenter.readers)
+        ui.reportButton.enabled = presenter.report is not None
+        if (rows := presenter.rows) != self._rows:
+            self._rows = rows
+            ui.statusTable.setRowCount(len(rows))
+            for row, texts in enumerate(rows):
+                for column, text in enumerate(texts):
+                    ui.statusTable.setItem(row, column, qt.QTableWidgetItem(text))
+        ui.deskContent.visible = ui.tabs.currentWidget() != ui.readTab
+        self._desk.render()
+
+    def _study_typed(self, folder: str) -> None:
+        self.presenter.watch(folder)
+        self._study = self.presenter.study
+
+    def _collect(self) -> None:
+        self.presenter.collect(qt.QFileDialog.getExistingDirectory(self._ui.tabs, "Folder that a reader returned"))

@@ -1,0 +1,76 @@
+"""The coordinator's form, as typed, and the study settings that it means."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tumsam.errors import TumSamError
+from tumsam.study import Category
+from tumsam.study.settings import Reader, Source, StudySettings
+
+
+@dataclass(frozen=True)
+class StudyForm:
+    """Rows are as the tables hold them. Empty rows are ignored."""
+
+    design: str = "pairwise"
+    scans: str = ""
+    sources: list[list[str]] = field(default_factory=list)  # name, folder, segment
+    readers: list[list[str]] = field(default_factory=list)  # name, own source
+    categories: list[list[str]] = field(default_factory=list)  # name, definition; the first accepts a contour
+    title: str = ""
+    unit: str = ""
+    instructions: str = ""
+    repeats_percent: int | None = None
+    ties: bool = False
+    skip_incomplete_cases: bool = False
+
+    def settings(self) -> StudySettings:
+        rating = self.design == "rating"
+        categories = tuple(Category(*row) for row in _filled(self.categories, "category")) if rating else ()
+        sources = tuple(_source(*row) for row in _filled(self.sources, "source"))
+        return StudySettings(
+            design=self.design,
+            scans=path_in(self.scans, "the folder of scans"),
+            sources=sources,
+            readers=tuple(Reader(name, _own(own, sources)) for name, own in _filled(self.readers, "reader")),
+            title=self.title.strip(),
+            unit=self.unit,
+            instructions=self.instructions.strip(),
+            repeats=None if self.repeats_percent is None else self.repeats_percent / 100,
+            ties=self.ties and not rating,
+            categories=categories,
+            agree=tuple(category.name for category in categories[:1]),
+            skip_incomplete_cases=self.skip_incomplete_cases,
+        )
+
+
+def path_in(text: str, what: str) -> Path:
+    # Windows' "Copy as path" adds the quotes.
+    if not (typed := text.strip().strip('"')):
+        raise TumSamError(f"Choose {what}.")
+    return Path(typed).expanduser().absolute()
+
+
+def _filled(rows: list[list[str]], what: str) -> list[list[str]]:
+    kept = [[cell.strip() for cell in row] for row in rows if "".join(row).strip()]
+    if not all(row[0] for row in kept):
+        raise TumSamError(f"A {what} has no name. Give it one, or remove its row.")
+    return kept
+
+
+def _source(name: str, folder: str, choice: str) -> Source:
+    masks = path_in(folder, f"the folder with the contours of {name}")
+    parts = _listed(choice)
+    if all(part.isdecimal() for part in parts):
+        return Source(name, masks, labels=tuple(map(int, parts)))
+    return Source(name, masks, segments=parts)
+
+
+def _own(text: str, sources: tuple[Source, ...]) -> tuple[str, ...]:
+    spellings = {source.name.casefold(): source.name for source in sources}
+    parts = (text,) if text.casefold() in spellings else _listed(text)
+    return tuple(spellings.get(part.casefold(), part) for part in parts)
+
+
+def _listed(text: str) -> tuple[str, ...]:
+    return tuple(part.strip() for part in text.replace(";", ",").split(",") if part.strip())

@@ -1,0 +1,60 @@
+"""The panel. It passes on what the user does and draws the presenters' state, and decides nothing."""
+
+import qt
+import slicer
+
+from BlindCompareLib.coordinator import CoordinatorPresenter
+from BlindCompareLib.coordinator_panel import CoordinatorPanel, open_in_browser
+from BlindCompareLib.logic import BlindCompareLogic
+from BlindCompareLib.reader import ReaderPresenter
+from BlindCompareLib.reader_panel import ReaderPanel
+from tumsam.runtime.desk_view import ask
+
+_TICK_MS = 50
+
+
+class Panel:
+    def __init__(self, ui_file: str, logic: BlindCompareLogic) -> None:
+        self.widget = slicer.util.loadUI(ui_file)
+        self.ui = slicer.util.childWidgetVariables(self.widget)
+        self.coordinator = CoordinatorPanel(self.ui, CoordinatorPresenter(logic, ask, open_in_browser))
+        self.reader = ReaderPanel(self.ui, ReaderPresenter(logic))
+        self._entered = self._reading = False
+        self._timer = qt.QTimer(self.widget)
+        self._timer.interval = _TICK_MS
+        self._timer.connect("timeout()", self.tick)
+        self.ui.startButton.connect("clicked()", self.tick)
+        self.ui.tabs.connect("currentChanged(int)", self._fit_to_tab)
+        self._fit_to_tab(0)
+
+    def enter(self) -> None:
+        self._entered = True
+        self._timer.start()
+        self.tick()
+
+    def leave(self) -> None:
+        self._entered = False
+        self.reader.presenter.pause()
+        self.tick()
+
+    def close(self) -> None:
+        self.coordinator.presenter.desk.cancel()
+        self.leave()
+
+    def tick(self) -> None:
+        self.reader.tick()
+        if self._reading != (reading := self.reader.presenter.reading is not None):
+            self._reading = reading
+            self.ui.tabs.tabBar().visible = not reading
+            if reading:
+                self.coordinator.forget()
+        if not reading:
+            self.coordinator.tick()
+        if not (self._entered or self.coordinator.presenter.desk.busy):
+            self._timer.stop()
+
+    def _fit_to_tab(self, current: int) -> None:
+        """Otherwise the long form would set the height of every tab."""
+        for index in range(self.ui.tabs.count):
+            policy = qt.QSizePolicy.Preferred if index == current else qt.QSizePolicy.Ignored
+            self.ui.tabs.widget(index).setSizePolicy(policy, policy)

@@ -1,0 +1,185 @@
+"""A reader's sitting: which trial is up, and whether an answer counts. Plain Python."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from tumsam.errors import TumSamError
+from tumsam.study import Answer, Reading, Trial, open_reading
+
+if TYPE_CHECKING:
+    from BlindCompareLib.logic import BlindCompareLogic
+
+# Longer than a double press, and than the delay before a held key repeats.
+LOOK_S = 0.7
+# While the window is frozen the reader sees nothing new, and key presses queue up.
+_LONGEST_TICK_S = 0.1
+_PAIRWISE_LABELS = {"left": "Left is better", "right": "Right is better", "tie": "No difference"}
+_DIGITS = "123456789"
+
+
+class Choice(NamedTuple):
+    value: str
+    label: str
+    definition: str
+    key: str
+
+
+class ReaderPresenter:
+    """The panel calls `tick` many times a second."""
+
+    def __init__(self, logic: "BlindCompareLogic", clock: Callable[[], float] = time.monotonic) -> None:
+        self.logic, self._clock = logic, clock
+        logic.interrupted = self.pause
+        self.reading: Reading | None = None
+        self.trial: Trial | None = None
+        self.given: Answer | None = None  # to this trial, when the reader has come back to it
+        self.answered = 0
+        self.seconds_left: float | None = None
+        self.contours_hidden = False
+        self.notice, self.failed = "", False
+        self._seen_s = 0.0
+        self._ticked_at: float | None = None
+        self._preloaded = False
+
+    @property
+    def can_answer(self) -> bool:
+        return self.trial is not None and self._seen_s >= LOOK_S
+
+    @property
+    def finished(self) -> bool:
+        return self.reading is not None and self.answered == self.reading.total
+
+    @property
+    def can_go_back(self) -> bool:
+        return self.trial.number > 1 if self.trial else self.answered > 0
+
+    @property
+    def can_go_on(self) -> bool:
+        """Without answering: from a trial that has its answer, or to try again one that did not load."""
+        return self.given is not None or (self.reading is not None and self.trial is None and self.failed)
+
+    @property
+    def choices(self) -> list[Choice]:
+        if self.reading is None:
+            return []
+        task = self.reading.task
+        definitions = {category.name: category.definition for category in task.categories}
+        return [
+            Choice(
+                value,
+                value[:1].upper() + value[1:] if definitions else _PAIRWISE_LABELS[value],
+                definitions.get(value, ""),
+                _DIGITS[place : place + 1],
+            )
+            for place, value in enumerate(task.choices)
+        ]
+
+    @property
+    def position(self) -> str:
+        if self.reading is None or self.trial is None:
+            return "All trials are answered" if self.finished else ""
+        return f"Trial {self.trial.number} of {self.reading.total}"
+
+    @property
+    def time_left(self) -> str:
+        if self.seconds_left is None or self.finished:
+            return ""
+        hours, minutes = divmod(round(self.seconds_left / 60), 60)
+        if hours:
+            return f"about {hours} h {minutes} min left"
+        return f"about {minutes} min left" if minutes else "less than a minute left"
+
+    def open(self, folder: str) -> None:
+        """Start, or resume at the first trial without an answer."""
+        self.pause()
+        try:
+            if not folder.strip():
+                raise TumSamError("Choose the folder that the coordinator gave you.")
+            self.reading = open_reading(Path(folder.strip()).expanduser())
+        except (TumSamError, OSError) as error:
+            self._say(str(error), failed=True)
+            return
+        self.go_on()
+
+    def pause(self) -> None:
+        if self.reading:
+            self._say(f"{self.answered} of {self.reading.total} answers are saved.")
+        self.reading = self.trial = self.given = None
+        self.logic.close()
+
+    def answer(self, value: str, comment: str = "") -> None:
+        if self.reading is None or self.trial is None:
+            return
+        if not self.can_answer:
+            self._seen_s = 0.0  # so that a key which keeps repeating never gets through
+            return
+        try:
+            self.reading.answer(self.trial, value, comment.strip())
+        except (TumSamError, OSError) as error:
+            self._say(f"That answer was not saved. {error}", failed=True)
+            return
+        self.go_on()
+
+    def go_on(self) -> None:
+        """To the first trial without an answer."""
+        self._show(None)
+
+    def go_back(self) -> None:
+        if self.can_go_back:
+            self._show(self.trial.number - 1 if self.trial else self.answered)
+
+    def toggle_contours(self) -> None:
+        if self.trial:
+            self.contours_hidden = not self.contours_hidden
+            self.logic.show_contours(not self.contours_hidden)
+
+    def toggle_planes(self) -> None:
+        if (layout := self.logic.layout) and not layout.flat:
+            self.logic.arrange(three_planes=not layout.three_planes)
+
+    def toggle_overlay(self) -> None:
+        if (layout := self.logic.layout) and layout.pair:
+            self.logic.arrange(overlay=not layout.overlay)
+
+    def tick(self) -> None:
+        if self.reading is None or self.trial is None:
+            return
+        if self.can_answer and not self._preloaded:
+            self._preload(self.reading, self.trial)
+        now = self._clock()
+        if self._ticked_at is None:
+            self.reading.mark_shown(self.trial)
+        elif not self.contours_hidden:
+            self._seen_s += min(now - self._ticked_at, _LONGEST_TICK_S)
+        self._ticked_at = now
+
+    def _preload(self, reading: Reading, trial: Trial) -> None:
+        self._preloaded = True
+        try:
+            self.logic.preload(reading.trial_after(trial))
+        except (TumSamError, OSError):
+            self.logic.preload(None)  # the reader is told on getting there
+
+    def _show(self, number: int | None) -> None:
+        if self.reading is None:
+            return
+        self.trial = self.given = self._ticked_at = None
+        self._seen_s, self._preloaded, self.contours_hidden = 0.0, False, False
+        self._say("")
+        trial = None
+        try:
+            self.answered, self.seconds_left = self.reading.answered, self.reading.seconds_left
+            trial = self.reading.next_trial() if number is None else self.reading.trial(number)
+            self.given = self.reading.answer_to(trial) if trial else None
+        except (TumSamError, OSError) as error:
+            trial = None
+            self._say(str(error), failed=True)
+        self.logic.show(trial)
+        self.trial = trial
+        if self.finished and not (trial or self.failed):
+            self._say("Thank you. Your answers are saved in your folder: please return it to the coordinator.")
+
+    def _say(self, notice: str, failed: bool = False) -> None:
+        self.notice, self.failed = notice, failed

@@ -1,0 +1,133 @@
+"""The study's own views: they replace the user's layout while a reader reads, and then go."""
+
+from collections.abc import Callable
+from functools import partial
+
+import slicer
+import vtk
+
+from BlindCompareLib.isolation import Isolation, add_study_node
+from BlindCompareLib.layouts import BOTH, LEFT, PLANES, RIGHT, SOLID, Layout, View
+from BlindCompareLib.linking import CameraPose, Link, SlicePose
+from tumsam.scene.observers import Observers
+
+# Not L and R, which a reader would take for the patient's.
+_LABELS = {LEFT: "1", RIGHT: "2", BOTH: "1+2"}
+_VIEW_GROUP = 7300
+_BAR_COLOUR = (0.72, 0.74, 0.78)
+_BACKGROUND = (0.1, 0.1, 0.12)
+
+
+class StudyViews:
+    """`displaced` is called when something else puts another layout on the screen."""
+
+    def __init__(self, scene: slicer.vtkMRMLScene, displaced: Callable[[], None]) -> None:
+        self._scene, self._displaced = scene, displaced
+        self.layout: Layout | None = None
+        self._volume_id: str | None = None
+        self._links = {plane: Link() for plane in (*PLANES, SOLID)}
+        self._nodes: list[slicer.vtkMRMLNode] = []
+        self._composites: dict[View, slicer.vtkMRMLSliceCompositeNode] = {}
+        self._cameras: dict[View, slicer.vtkMRMLCameraNode] = {}
+        self._observers = Observers()
+        self._isolation = Isolation(scene)
+        self._layout_node = scene.GetFirstNodeByClass("vtkMRMLLayoutNode") or scene.AddNewNodeByClass(
+            "vtkMRMLLayoutNode"
+        )
+        self._users_layout = self._layout_node.GetViewArrangement()
+        self._layout_node.SetSaveWithScene(False)  # no other Slicer could show the study's layouts
+        self._observers.watch(self._layout_node, vtk.vtkCommand.ModifiedEvent, self._check_layout)
+        self._mouse = scene.GetFirstNodeByClass("vtkMRMLInteractionNode")
+        if self._mouse:
+            self._users_mouse_mode = self._mouse.GetCurrentInteractionMode()
+            self._mouse.SetCurrentInteractionMode(self._mouse.AdjustWindowLevel)
+
+    def arrange(self, layout: Layout) -> None:
+        # A view that fills the window hides the other side.
+        if self._layout_node.GetNumberOfMaximizedViewNodes():
+            self._layout_node.RemoveAllMaximizedViewNodes()
+        if layout == self.layout:
+            return
+        self.layout = None
+        for view in layout.views:
+            if not self._scene.GetNodeByID(view.node_id):
+                self._add_view(view)
+            node = self._scene.GetNodeByID(view.node_id)
+            node.SetLayoutLabel(_LABELS[view.side] if layout.pair else "")
+            if view.plane != SOLID:  # a 2-D picture may have no true scale
+                node.SetRulerType(node.RulerTypeNone if layout.flat else node.RulerTypeThin)
+        self._layout_node.AddLayoutDescription(layout.id, layout.xml)
+        self._layout_node.SetViewArrangement(layout.id)
+        self.layout = layout
+        self.show_volume(self._volume_id)
+        for plane, link in self._links.items():
+            views = [view for view in layout.views if view.plane == plane]
+            link.join([self._cameras.get(view) or self._scene.GetNodeByID(view.node_id) for view in views])
+
+    def show_volume(self, volume_id: str | None) -> None:
+        self._volume_id = volume_id
+        for view in self._composites:
+            self._hold_layers(view)
+
+    def look(self, poses: dict[str, SlicePose | CameraPose]) -> None:
+        for plane, pose in poses.items():
+            self._links[plane].look(pose)
+
+    def close(self) -> None:
+        self._observers.clear()
+        for link in self._links.values():
+            link.join([])
+        if self.layout and self._layout_node.GetViewArrangement() == self.layout.id:
+            self._layout_node.RemoveAllMaximizedViewNodes()
+            self._layout_node.SetViewArrangement(self._users_layout)
+        self._layout_node.SetSaveWithScene(True)
+        for node in reversed(self._nodes):
+            if node.GetScene():
+                self._scene.RemoveNode(node)
+        if self._mouse:
+            self._mouse.SetCurrentInteractionMode(self._users_mouse_mode)
+        self._isolation.end()
+
+    def _check_layout(self) -> None:
+        if self.layout and self._layout_node.GetViewArrangement() != self.layout.id:
+            self._displaced()
+
+    def _hold_layers(self, view: View) -> None:
+        """The scan and nothing else, even if a loader or the reader chooses another volume for the view."""
+        composite = self._composites[view]
+        wanted = (self._volume_id if self.layout and view in self.layout.views else None, None, None)
+        if (
+            composite.GetBackgroundVolumeID(),
+            composite.GetForegroundVolumeID(),
+            composite.GetLabelVolumeID(),
+        ) != wanted:
+            was_modifying = composite.StartModify()
+            composite.SetBackgroundVolumeID(wanted[0])
+            composite.SetForegroundVolumeID(None)
+            composite.SetLabelVolumeID(None)
+            composite.EndModify(was_modifying)
+
+    def _add_view(self, view: View) -> None:
+        node = self._scene.CreateNodeByClass(view.node_class)
+        node.UnRegister(None)
+        node.SetViewGroup(_VIEW_GROUP)
+        node.SetLayoutColor(_BAR_COLOUR)
+        if view.plane == SOLID:
+            node.SetBoxVisible(False)
+            node.SetAxisLabelsVisible(False)
+            node.SetBackgroundColor(_BACKGROUND)
+            node.SetBackgroundColor2(_BACKGROUND)
+            node.SetOrientationMarkerType(node.OrientationMarkerTypeAxes)
+            self._cameras[view] = self._add(slicer.vtkMRMLCameraNode(), view)
+        else:
+            node.SetOrientation(view.plane)
+            composite = self._composites[view] = self._add(slicer.vtkMRMLSliceCompositeNode(), view)
+            composite.SetDoPropagateVolumeSelection(False)
+            self._observers.watch(composite, vtk.vtkCommand.ModifiedEvent, partial(self._hold_layers, view))
+        self._add(node, view)
+
+    def _add(self, node: slicer.vtkMRMLNode, view: View) -> slicer.vtkMRMLNode:
+        node.SetLayoutName(view.name)
+        node.SetName(view.name)
+        self._nodes.append(add_study_node(self._scene, node))
+        return self._nodes[-1]

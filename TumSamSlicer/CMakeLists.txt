@@ -1,0 +1,35 @@
+set(MODULE_NAME TumSamSlicer)
+
+set(MODULE_PYTHON_SCRIPTS
+  TumSamSlicer.py
+  TumSamSlicerLib/__init__.py
+  TumSamSlicerLib/advanced_panel.py
+  TumSamSlicerLib/export.py
+  TumSamSlicerLib/lesion_table.py
+  TumSamSlicerLib/logic.py
+  TumSamSlicerLib/models.py
+  TumSamSlicerLib/panel.py
+  TumSamSlicerLib/parameters.py
+  TumSamSlicerLib/presenter.py
+  TumSamSlicerLib/review.py
+  TumSamSlicerLib/sample.py
+  TumSamSlicerLib/segments.py
+  TumSamSlicerLib/self_test.py
+  TumSamSlicerLib/views.py
+  )
+
+set(MODULE_PYTHON_RESOURCES
+  Resources/Icons/TumSamSlicer.png
+  Resources/UI/TumSamSlicer.ui
+  )
+
+slicerMacroBuildScriptedModule(
+  NAME ${MODULE_NAME}
+  SCRIPTS ${MODULE_PYTHON_SCRIPTS}
+  RESOURCES ${MODULE_PYTHON_RESOURCES}
+  WITH_GENERIC_TESTS
+  )
+
+if(BUILD_TESTING)
+  slicer_add_python_unittest(SCRIPT ${MODULE_NAME}.py)
+endif()

@@ -1,0 +1,1 @@
+"""TumSamSlicer in three layers: the panel (Qt), the presenter (plain Python) and logic (MRML)."""

@@ -1,0 +1,81 @@
+"""The part of the panel for models, the device and the Python that does the work."""
+
+from functools import partial
+from html import escape
+from typing import Any
+
+import qt
+
+from tumsam.runtime import application
+from tumsam.runtime.graphics import TORCH_BUILDS
+from TumSamSlicerLib.models import cards, offers
+from TumSamSlicerLib.parameters import Options
+from TumSamSlicerLib.presenter import Presenter
+
+_DEVICES = {"auto": "Automatic", "cuda": "NVIDIA graphics card", "mps": "Apple graphics", "cpu": "CPU"}
+
+
+class AdvancedPanel:
+    def __init__(self, ui: Any, presenter: Presenter) -> None:
+        self._ui, self._presenter = ui, presenter
+        self._shown: Options | None = None
+        self._boxes = {"detector": ui.detectorBox, "refiner": ui.refinerBox, "device": ui.deviceBox}
+        for value, title in _DEVICES.items():
+            ui.deviceBox.addItem(title, value)
+        for name, box in self._boxes.items():
+            box.connect("activated(int)", partial(self._chosen, name))
+        for kind, button in (("detector", ui.detectorFolderButton), ("refiner", ui.refinerFolderButton)):
+            button.connect("clicked()", partial(self._browse, kind))
+        ui.torchBuildBox.addItem("The one that suits this computer", "")
+        for build in TORCH_BUILDS:
+            ui.torchBuildBox.addItem(build, build)
+        ui.torchBuildBox.connect("activated(int)", self._build_chosen)
+        ui.pythonEdit.text = application.chosen_executable()
+        ui.pythonEdit.connect("textEdited(QString)", lambda text: application.choose_executable(text.strip(' "')))
+        ui.pythonButton.connect("clicked()", self._browse_python)
+        ui.checkButton.connect("clicked()", presenter.check)
+        ui.installButton.connect("clicked()", presenter.install)
+        ui.diagnosisText.font = qt.QFontDatabase.systemFont(qt.QFontDatabase.FixedFont)
+
+    def reread_models(self) -> None:
+        self._shown = None
+
+    def render(self) -> None:
+        ui, presenter = self._ui, self._presenter
+        ui.advancedContent.enabled = not presenter.desk.busy
+        ui.diagnosisText.visible = bool(presenter.diagnosis)
+        if ui.diagnosisText.plainText != presenter.diagnosis:
+            ui.diagnosisText.plainText = presenter.diagnosis
+            ui.diagnosisText.moveCursor(qt.QTextCursor.End)
+        if self._shown == (options := presenter.logic.parameters.options):
+            return
+        self._shown = options
+        for name, box in self._boxes.items():
+            if name != "device":
+                box.clear()
+                for offer in offers(name, getattr(options, name)):
+                    box.addItem(offer.title, offer.value)
+            box.currentIndex = box.findData(getattr(options, name))
+        ui.modelsLabel.text = "".join(
+            f"<p><b>{escape(card.heading)}</b>"
+            + "".join(f"<br><i>{name}:</i> {escape(text)}" for name, text in card.facts)
+            + "</p>"
+            for card in cards(options)
+        )
+
+    def _chosen(self, name: str, index: int) -> None:
+        self._presenter.choose(**{name: self._boxes[name].itemData(index)})
+
+    def _build_chosen(self, index: int) -> None:
+        self._presenter.torch_build = self._ui.torchBuildBox.itemData(index) or None
+
+    def _browse(self, kind: str) -> None:
+        if folder := qt.QFileDialog.getExistingDirectory(self._ui.advancedContent, f"Folder of a trained {kind}"):
+            self._presenter.choose(**{kind: folder})
+
+    def _browse_python(self) -> None:
+        # A virtual environment's Python is a link, and what it points to lacks the environment's packages.
+        parent, options = self._ui.advancedContent, qt.QFileDialog.DontResolveSymlinks
+        if program := qt.QFileDialog.getOpenFileName(parent, "Python 3.11 or newer", "", "", None, options):
+            self._ui.pythonEdit.text = program
+            application.choose_executable(program)

@@ -1,0 +1,45 @@
+"""The models that the panel offers, and what it says of the chosen ones. Plain Python."""
+
+from typing import NamedTuple
+
+from tumsam.errors import TumSamError
+from tumsam.models import catalogue
+from TumSamSlicerLib.parameters import Options
+
+NO_REFINER = "none"
+
+
+class Offer(NamedTuple):
+    value: str
+    title: str
+
+
+class Card(NamedTuple):
+    heading: str
+    facts: tuple[tuple[str, str], ...]
+
+
+def offers(kind: str, chosen: str) -> list[Offer]:
+    """The default, the catalogue, and whatever else is chosen, such as a folder or a model that a saved scene names."""
+    try:
+        known = [Offer(entry.name, entry.title or entry.name) for entry in catalogue.entries(kind)]
+    except (TumSamError, OSError):
+        known = []  # the cards say why
+    found = [Offer("", "Default"), *known]
+    if kind == "refiner":
+        found.append(Offer(NO_REFINER, "None: keep the detector's contours"))
+    return found if chosen in (offer.value for offer in found) else [*found, Offer(chosen, chosen)]
+
+
+def cards(options: Options) -> list[Card]:
+    found = []
+    for kind, chosen in (("detector", options.detector), ("refiner", options.refiner)):
+        if chosen == NO_REFINER:
+            continue
+        try:
+            entry = catalogue.find(kind, chosen) if chosen else catalogue.default(kind)
+            facts = (("Validated on", entry.validated_on), ("Terms", entry.terms))
+            found.append(Card(f"{kind.capitalize()}: {entry.title or entry.name}", facts))
+        except (TumSamError, OSError) as error:
+            found.append(Card(kind.capitalize(), (("Cannot be used", str(error)),)))
+    return found

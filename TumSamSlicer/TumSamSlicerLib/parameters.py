@@ -1,0 +1,58 @@
+"""The panel's settings. They live in the scene, so they are saved, loaded and cleared with it."""
+
+from dataclasses import asdict, dataclass, fields
+
+import slicer
+
+MODULE = "TumSamSlicer"
+FORMAT_VERSION = "1"
+
+
+@dataclass(frozen=True)
+class Options:
+    """A model is a catalogue name or a path; empty means the default. The refiner may be "none"."""
+
+    detector: str = ""
+    refiner: str = ""
+    device: str = "auto"
+
+    def arguments(self, *names: str) -> list[str]:
+        return [f"--{name}={value}" for name in names if (value := getattr(self, name))]
+
+
+class Parameters:
+    def __init__(self, scene: slicer.vtkMRMLScene) -> None:
+        self._scene = scene
+
+    @property
+    def options(self) -> Options:
+        node = self._found()
+        stored = {field.name: node.GetParameter(field.name) for field in fields(Options)} if node else {}
+        return Options(**{name: value for name, value in stored.items() if value})
+
+    @options.setter
+    def options(self, options: Options) -> None:
+        for name, value in asdict(options).items():
+            self._made().SetParameter(name, value)
+
+    def node(self, role: str) -> slicer.vtkMRMLNode | None:
+        found = self._found()
+        return found.GetNodeReference(role) if found else None
+
+    def set_node(self, role: str, node: slicer.vtkMRMLNode | None) -> None:
+        self._made().SetNodeReferenceID(role, node.GetID() if node else None)
+
+    def _found(self) -> slicer.vtkMRMLScriptedModuleNode | None:
+        return self._scene.GetSingletonNode(MODULE, "vtkMRMLScriptedModuleNode")
+
+    def _made(self) -> slicer.vtkMRMLScriptedModuleNode:
+        node = self._found()
+        if node is None:
+            node = slicer.vtkMRMLScriptedModuleNode()
+            node.SetSingletonTag(MODULE)
+            node.SetName(MODULE)
+            node = self._scene.AddNode(node)
+        # Closing a scene empties a singleton, but leaves it there.
+        node.SetAttribute("ModuleName", MODULE)
+        node.SetParameter("version", FORMAT_VERSION)
+        return node

@@ -1,0 +1,55 @@
+"""A physician's whole job on a generated head, through the panel. Needs the packages for contouring."""
+
+import csv
+import tempfile
+from pathlib import Path
+from unittest import TestCase
+
+import SimpleITK as sitk
+import slicer
+
+from tumsam.metrics import dice
+from tumsam.phantom import generate_head
+from tumsam.runtime.desk_view import wait_until
+from tumsam.scene import image_to_volume
+from TumSamSlicerLib.segments import Voxels
+
+
+def contour_review_and_export(test: TestCase) -> None:
+    slicer.mrmlScene.Clear()
+    head, truth = generate_head(seed=1, skull=False)
+    scan = image_to_volume(slicer.mrmlScene, head, "Generated head")
+    slicer.util.selectModule("TumSamSlicer")
+    panel = slicer.util.getModuleWidget("TumSamSlicer").panel
+    ui, presenter = panel.ui, panel.presenter
+    wait_until(lambda: ui.contourButton.enabled)
+    ui.contourButton.click()
+    wait_until(lambda: not presenter.desk.busy)
+    test.assertIsNotNone(presenter.review, presenter.desk.notice)
+    largest = presenter.lesions[0]
+    drawn = Voxels.of(presenter.review.node, largest.key.segment_id).on_scan(scan, largest.name)
+    test.assertGreater(dice(drawn, sitk.GetArrayFromImage(truth) == 1), 0.7)
+    test.assertEqual(ui.lesionTable.rowCount, len(presenter.lesions))
+
+    ui.acceptButton.click()
+    while presenter.selected.status == "draft":
+        ui.rejectButton.click()
+    reviewed = [(lesion.name, lesion.status) for lesion in presenter.lesions]
+    with tempfile.TemporaryDirectory() as folder:
+        presenter.export(Path(folder) / "lesions.csv", "csv")
+        rows = list(csv.DictReader((Path(folder) / "lesions.csv").read_text(encoding="utf-8").splitlines()))
+        test.assertEqual([(row["name"], row["status"]) for row in rows], [("Lesion 1", "accepted")])
+
+        test.assertTrue(slicer.util.saveScene(str(Path(folder) / "review.mrb")))
+        slicer.mrmlScene.Clear()
+        wait_until(lambda: ui.lesionTable.rowCount == 0, 30)
+        slicer.util.loadScene(str(Path(folder) / "review.mrb"))
+    wait_until(lambda: ui.lesionTable.rowCount, 30)
+    test.assertEqual([(lesion.name, lesion.status) for lesion in presenter.lesions], reviewed)
+
+    ui.lesionTable.selectRow(0)
+    ui.editButton.click()
+    editor = slicer.util.getModuleWidget("SegmentEditor").editor
+    test.assertEqual(
+        editor.segmentationNode().GetSegmentation().GetSegment(editor.currentSegmentID()).GetName(), "Lesion 1"
+    )

@@ -1,0 +1,46 @@
+"""How both modules' panels show their work, its outcome and their questions. Only the application can import this."""
+
+import time
+from collections.abc import Callable
+
+import qt
+import slicer
+
+from tumsam.runtime.activity import Desk
+
+_FAILURE_STYLE = "border-left: 4px solid #d64541; background: rgba(214, 69, 65, 12%); padding: 6px;"
+_NOTICE_STYLE = "border-left: 4px solid #3b8bd0; background: rgba(59, 139, 208, 12%); padding: 6px;"
+
+
+class DeskView:
+    def __init__(self, desk: Desk, row: qt.QWidget, stage: qt.QLabel, bar: qt.QProgressBar, notice: qt.QLabel) -> None:
+        self._desk, self._row, self._stage, self._bar, self._notice = desk, row, stage, bar, notice
+
+    def render(self) -> None:
+        self._row.visible = self._desk.busy
+        self._stage.text, done, total = self._desk.progress
+        self._bar.setRange(0, total)
+        self._bar.value = done
+        show_notice(self._notice, self._desk.notice, self._desk.failed)
+
+
+def show_notice(label: qt.QLabel, text: str, failed: bool) -> None:
+    label.visible = bool(text)
+    if label.text != text:
+        label.text = text
+        label.styleSheet = _FAILURE_STYLE if failed else _NOTICE_STYLE
+
+
+def ask(question: str) -> bool:
+    """A test run answers its own dialogs with yes, and must never start a download that way."""
+    return not slicer.app.testingEnabled() and slicer.util.confirmYesNoDisplay(question, "TumSam")
+
+
+def wait_until(condition: Callable[[], object], patience_s: float = 900) -> None:
+    """Let the application run, for the modules' self-tests."""
+    deadline = time.monotonic() + patience_s
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Still waiting after {patience_s:g} s.")
+        slicer.app.processEvents()
+        time.sleep(0.01)
