@@ -27,7 +27,7 @@ add_subdirectory(python_lib)
 set(modules_folder "${CMAKE_BINARY_DIR}/${Slicer_QTSCRIPTEDMODULES_LIB_DIR}")
 ctkMacroCompilePythonScript(
   TARGET_NAME TumSamScripts
-  RESOURCES
+  SCRIPTS
     Resources/Scripts/analyse_study.py
     Resources/Scripts/evaluate_cohort.py
     Resources/Scripts/install_packages.py

@@ -28,11 +28,16 @@ class StudyForm:
         rating = self.design == "rating"
         categories = tuple(Category(*row) for row in _filled(self.categories, "category")) if rating else ()
         sources = tuple(_source(*row) for row in _filled(self.sources, "source"))
+        readers = tuple(Reader(name, _own(own, sources)) for name, own in _filled(self.readers, "reader"))
+        if len(sources) < (1 if rating else 2):
+            raise TumSamError("Add a source of contours." if rating else "Add at least two sources of contours.")
+        if not readers:
+            raise TumSamError("Add at least one reader.")
         return StudySettings(
             design=self.design,
             scans=path_in(self.scans, "the folder of scans"),
             sources=sources,
-            readers=tuple(Reader(name, _own(own, sources)) for name, own in _filled(self.readers, "reader")),
+            readers=readers,
             title=self.title.strip(),
             unit=self.unit,
             instructions=self.instructions.strip(),

@@ -1,4 +1,5 @@
 """A coordinator's and a simulated reader's whole job, through the panel. Needs the packages for reports."""
+# ruff: noqa: PT009  (Slicer runs self-tests with unittest)
 
 import json
 import tempfile

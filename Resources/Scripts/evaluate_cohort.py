@@ -8,8 +8,9 @@ It takes the options of `tumsam evaluate`, and Slicer ends with that command's e
 import sys
 from pathlib import Path
 
-# In a checkout the library lies in python_lib; in the installed extension, beside Resources.
-sys.path[:0] = [str(Path(__file__).resolve().parents[2] / folder) for folder in ("python_lib", "")]
+# A checkout has the library in python_lib. The installed extension has it beside Resources.
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "python_lib"))
+sys.path.insert(1, str(Path(__file__).resolve().parents[2]))
 
 from tumsam.runtime.application import run_headless
 

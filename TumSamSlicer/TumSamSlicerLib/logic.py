@@ -62,7 +62,7 @@ class TumSamSlicerLogic:
         series: str | None = None,
         scan: Scan | None = None,
     ) -> None:
-        """Write "rtstruct", "seg" or "csv". DICOM needs the folder with the scan's series, which is then found in it."""
+        """Write "rtstruct", "seg" or "csv". DICOM needs a folder that holds the scan's series."""
         review = Review(segmentation)
         scan = review.scan or scan
         if format not in FORMATS:

@@ -1,4 +1,4 @@
-"""All of the panel's state and decisions. Plain Python: the panel reports what the user did, and draws what it reads."""
+"""All of the panel's state and decisions, in plain Python. The panel reports what the user did, and draws this."""
 
 from collections import Counter
 from collections.abc import Callable

@@ -1,4 +1,5 @@
 """A physician's whole job on a generated head, through the panel. Needs the packages for contouring."""
+# ruff: noqa: PT009  (Slicer runs self-tests with unittest)
 
 import csv
 import tempfile

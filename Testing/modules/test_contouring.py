@@ -1,0 +1,238 @@
+"""TumSamSlicer's presenter and logic on a real scene and a real child process, which thresholds for speed."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import slicer
+import vtk
+
+from support import threshold_child
+from support.rendering import SIZE
+from support.scans import make_scan, voxels, write_series
+from support.waiting import until, until_idle
+from tumsam.imaging import Segment, image_like, read_mask
+from tumsam.runtime.child import Python
+from tumsam.runtime.jobs import Worker
+from tumsam.scene import add_segments, image_to_volume, new_segmentation
+from tumsam.scene.voxels import voxels_of
+from TumSamSlicerLib.logic import TumSamSlicerLogic
+from TumSamSlicerLib.models import cards, offers
+from TumSamSlicerLib.parameters import Options
+from TumSamSlicerLib.presenter import Presenter
+from TumSamSlicerLib.segments import Voxels, labelmap_of, tags_of
+
+PYTHON = Python(script=Path(threshold_child.__file__))
+GRID = make_scan(shape=(12, 30, 36))
+TRUTH = np.zeros((12, 30, 36), np.uint8)
+TRUTH[2:7, 3:12, 4:13], TRUTH[6:9, 18:23, 25:30], TRUTH[10, 5, 30:33] = 1, 2, 3
+SCAN = image_like((np.random.default_rng(0).integers(0, 200, TRUTH.shape) + 700 * (TRUTH > 0)).astype(np.int16), GRID)
+VOXEL_ML = np.prod(GRID.GetSpacing()) / 1000
+
+
+@pytest.fixture(scope="module")
+def worker():
+    worker = Worker()
+    yield worker
+    worker.stop()
+
+
+@pytest.fixture
+def presenter(scene, worker):
+    logic = TumSamSlicerLogic(scene, lambda: PYTHON)
+    logic.worker = worker
+    image_to_volume(scene, SCAN, "T1")
+    return Presenter(logic, ask=pytest.fail)
+
+
+def contour(presenter):
+    presenter.contour()
+    until_idle(presenter.desk)
+    assert not presenter.desk.failed, presenter.desk.notice
+    return presenter.review
+
+
+def table(presenter):
+    presenter.tick()
+    return [(lesion.name, lesion.status) for lesion in presenter.lesions]
+
+
+def mask_of(presenter, row):
+    key = presenter.lesions[row].key
+    return Voxels.of(presenter.review.holder(key), key.segment_id).on_scan(presenter.scan, "")
+
+
+def turned(scene):
+    transform = vtk.vtkTransform()
+    transform.Translate(40, -25, 10)
+    transform.RotateWXYZ(35, 1, 2, 3)
+    node = scene.AddNewNodeByClass("vtkMRMLLinearTransformNode")
+    node.SetMatrixTransformToParent(transform.GetMatrix())
+    return node, transform
+
+
+def test_each_lesion_becomes_a_measured_draft_segment(presenter):
+    review = contour(presenter)
+    assert table(presenter) == [("Lesion 1", "draft"), ("Lesion 2", "draft"), ("Small candidate 1", "candidate")]
+    assert review.node.GetSegmentation().GetNumberOfSegments() == 2
+    for row, lesion in enumerate(presenter.lesions):
+        assert np.array_equal(mask_of(presenter, row), row + 1 == TRUTH)
+        assert (lesion.shape.volume_ml, lesion.confidence) == pytest.approx((np.sum(row + 1 == TRUTH) * VOXEL_ML, 0.75))
+    assert "Mass" in tags_of(review.segment(presenter.lesions[0].key), "TerminologyEntry")["TerminologyEntry"]
+    assert review.node.GetSegmentation().ContainsRepresentation("Closed surface")
+    assert presenter.summary == "2 lesions, 0.76 mL · 2 to review · 1 small candidate"
+
+
+def test_a_click_brings_the_lesion_to_the_centre_under_a_parent_transform(presenter, scene, render):
+    node, transform = turned(scene)
+    presenter.scan.SetAndObserveTransformNodeID(node.GetID())
+    view = slicer.vtkMRMLSliceNode()
+    view.SetLayoutName("Red")
+    scene.AddNode(view)
+    render(view.GetID())
+    view.SetFieldOfView(16, 16, 1)
+    contour(presenter)
+    presenter.select(presenter.lesions[1].key)
+    expected = transform.TransformPoint(np.multiply(SCAN.TransformIndexToPhysicalPoint((27, 20, 7)), (-1, -1, 1)))
+    assert [view.GetSliceToRAS().GetElement(row, 3) for row in range(3)] == pytest.approx(expected, abs=1e-3)
+    pixels = render(view.GetID())
+    assert pixels[SIZE // 2, SIZE // 2].min() > 150
+    outline = np.argwhere(pixels[..., 0] - pixels[..., 2] > 100)
+    assert outline.mean(axis=0) == pytest.approx([SIZE / 2] * 2, abs=6)
+
+
+def test_reviewing_moves_on_and_loses_nothing(presenter):
+    review = contour(presenter)
+    presenter.reject()
+    assert presenter.selected.name == "Lesion 2"
+    presenter.accept()
+    presenter.accept()
+    assert table(presenter) == [("Lesion 1", "rejected"), ("Lesion 2", "accepted"), ("Lesion 3", "accepted")]
+    assert review.node.GetSegmentation().GetNumberOfSegments() == 2
+    presenter.select(presenter.lesions[0].key)
+    node, segment_id, scan = presenter.prepare_edit()
+    assert (node.GetSegmentation().GetSegment(segment_id).GetName(), scan) == ("Lesion 1", presenter.scan)
+    assert table(presenter)[0] == ("Lesion 1", "draft")
+    assert all(np.array_equal(mask_of(presenter, row), row + 1 == TRUTH) for row in range(3))
+
+
+@pytest.mark.parametrize("harden", [False, True])
+def test_a_candidate_stays_in_place_when_the_scan_is_transformed_later(presenter, scene, harden):
+    review, transform = contour(presenter), turned(scene)[0]
+    for node in (presenter.scan, review.node):
+        node.SetAndObserveTransformNodeID(transform.GetID())
+        if harden:
+            node.HardenTransform()
+    presenter.select(presenter.lesions[2].key)
+    presenter.accept()
+    assert np.array_equal(mask_of(presenter, 2), TRUTH == 3)
+
+
+def test_a_second_run_keeps_the_edited_segments_and_the_process(presenter):
+    first = contour(presenter)
+    process = presenter.desk.notice
+    labelmap = labelmap_of(first.node, presenter.lesions[0].key.segment_id)
+    voxels_of(labelmap)[0] = 0
+    labelmap.Modified()
+    presenter.tick()
+    assert presenter.lesions[0].shape.voxels == 4 * 81
+    assert contour(presenter).node is not first.node
+    assert presenter.desk.notice == process
+    assert (presenter.lesions[0].shape.voxels, first.lesions()[0].shape.voxels) == (5 * 81, 4 * 81)
+    assert not first.node.GetDisplayNode().GetVisibility()
+
+
+def test_refining_takes_the_visible_segments_and_keeps_small_ones(presenter, scene):
+    drawn = new_segmentation(scene, "By hand")
+    ids = add_segments(drawn, image_like(TRUTH, SCAN), [Segment(f"GTV {label}", label) for label in (1, 2, 3)])
+    drawn.GetDisplayNode().SetSegmentVisibility(ids[1], False)
+    presenter.choose_lesions(drawn)
+    presenter.refine()
+    until_idle(presenter.desk)
+    assert [(lesion.shape.voxels, lesion.status) for lesion in presenter.lesions] == [(405, "draft"), (3, "draft")]
+    assert drawn.GetSegmentation().GetNumberOfSegments() == 3
+
+
+def test_exports_hold_the_kept_lesions_only(presenter, tmp_path):
+    write_series(SCAN, tmp_path / "dicom" / "t1")
+    another_patient = image_like(voxels(SCAN)[::-1].copy(), SCAN)
+    write_series(another_patient, tmp_path / "other")
+    contour(presenter)
+    presenter.reject()
+    for format in ("rtstruct", "seg"):
+        presenter.export(tmp_path / f"{format}.dcm", format, tmp_path / "dicom")
+        assert "1 of them is not reviewed" in presenter.desk.notice
+        assert np.array_equal(voxels(read_mask(tmp_path / f"{format}.dcm", SCAN)), TRUTH == 2)
+    presenter.export(tmp_path / "wrong.dcm", "rtstruct", tmp_path / "other")
+    assert "No DICOM series" in presenter.desk.notice
+    assert not (tmp_path / "wrong.dcm").exists()
+    presenter.review.segment(presenter.lesions[1].key).SetName("=1+1")
+    presenter.export(tmp_path / "lesions.csv", "csv")
+    (row,) = csv.DictReader((tmp_path / "lesions.csv").read_text(encoding="utf-8").splitlines())
+    assert (row["name"], float(row["volume_ml"])) == ("'=1+1", pytest.approx(75 * VOXEL_ML, abs=1e-4))
+    assert float(row["right_mm"]) == pytest.approx(-SCAN.TransformIndexToPhysicalPoint((27, 20, 7))[0], abs=0.01)
+
+
+def test_settings_and_review_survive_saving_and_loading(presenter, scene, tmp_path):
+    scene.SetCacheManager(cache := slicer.vtkCacheManager())
+    cache.SetRemoteCacheDirectory(str(tmp_path / "unpacked"))
+    scene.SetDataIOManager(files := slicer.vtkDataIOManager())
+    files.SetCacheManager(cache)
+    presenter.choose(refiner="none", device="cpu")
+    contour(presenter)
+    presenter.reject()
+    presenter.accept()
+    before = table(presenter)
+    assert scene.WriteToMRB(str(tmp_path / "scene.mrb"))
+    scene.Clear(False)
+    assert (table(presenter), presenter.scan, presenter.logic.parameters.options) == ([], None, Options())
+    assert scene.ReadFromMRB(str(tmp_path / "scene.mrb"))
+    assert (table(presenter), presenter.logic.parameters.options) == (before, Options("", "none", "cpu"))
+    presenter.select(presenter.lesions[0].key)
+    presenter.accept()
+    assert np.array_equal(mask_of(presenter, 0), TRUTH == 1)
+
+
+@pytest.mark.parametrize("ending", ["cancel", "close the scene", "delete the scan"])
+def test_ending_a_run_ends_its_processes_and_deletes_the_scan_file(presenter, scene, ending):
+    presenter.choose(detector="hang")
+    presenter.contour()
+    until(lambda: presenter.desk.progress[2], presenter.tick)
+    child, grandchild, scan_file = presenter.desk.progress[0].split(maxsplit=2)
+    processes = [psutil.Process(int(pid)) for pid in (child, grandchild)]
+    assert Path(scan_file).exists()
+    {
+        "cancel": presenter.desk.cancel,
+        "close the scene": lambda: scene.Clear(False),
+        "delete the scan": lambda: scene.RemoveNode(presenter.scan),
+    }[ending]()
+    presenter.tick()
+    assert (presenter.desk.busy, presenter.desk.failed, presenter.review) == (False, False, None)
+    assert not Path(scan_file).exists()
+    until(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in processes))
+
+
+@pytest.mark.parametrize(("detector", "words"), [("fail", "The model is damaged."), ("crash", "libcudnn is missing")])
+def test_a_failed_run_shows_the_childs_own_error_and_no_result(presenter, scene, detector, words):
+    presenter.choose(detector=detector)
+    presenter.contour()
+    until_idle(presenter.desk)
+    assert presenter.desk.failed
+    assert words in presenter.desk.notice
+    assert scene.GetNumberOfNodesByClass("vtkMRMLSegmentationNode") == 0
+
+
+def test_a_scan_without_lesions_is_said_to_prove_nothing(presenter, scene):
+    presenter.choose_scan(image_to_volume(scene, SCAN * 0 + 1, "Healthy"))
+    contour(presenter)
+    assert presenter.desk.notice.startswith("No lesion was found. That does not rule one out.")
+    assert presenter.summary == "No lesions"
+
+
+def test_the_models_terms_are_in_view_and_an_unknown_model_is_explained():
+    missing, refiner = cards(Options(detector="gone", refiner="sam"))
+    assert "no detector named gone" in missing.facts[0][1]
+    assert "Apache" in dict(refiner.facts)["Terms"]
+    assert offers("detector", "gone")[-1].value == "gone"

@@ -1,0 +1,62 @@
+from dataclasses import replace
+
+import pytest
+
+from BlindCompareLib.coordinator import CoordinatorPresenter
+from BlindCompareLib.form import StudyForm
+from BlindCompareLib.logic import BlindCompareLogic
+from support.simulated_studies import write_cases
+from support.waiting import until_idle
+from tumsam import open_reading
+from tumsam.errors import TumSamError
+from tumsam.runtime.child import Python
+
+
+def form_for(folder):
+    sources = [["AI", f' "{folder / "AI"}" ', ""], ["Smith, J", str(folder / "A"), "1"], ["", " ", ""]]
+    return StudyForm(scans=str(folder / "scans"), sources=sources, readers=[["Kim ", ""]])
+
+
+def test_a_study_is_created_followed_and_analysed_from_the_form(scene, tmp_path):
+    write_cases(tmp_path, patients=3, lesions=1, sources=("AI", "A"))
+    questions, opened = [], []
+    presenter = CoordinatorPresenter(BlindCompareLogic(scene, Python), lambda q: not questions.append(q), opened.append)
+    presenter.create(form_for(tmp_path), str(tmp_path / "study"))
+    until_idle(presenter.desk)
+    assert "Kim: 3 trials" in presenter.desk.notice
+    reading = open_reading(tmp_path / "study" / "readers" / "Kim")
+    for choice in ("left", "right"):
+        reading.answer(reading.next_trial(), choice)
+    presenter.refresh()
+    assert presenter.rows[0][:3] == ["Kim", "2 of 3", "1 min"]
+    presenter.analyse()
+    until_idle(presenter.desk)
+    assert "1 trial(s) have no answer" in questions[0]
+    assert "Smith, J" in opened[0].read_text(encoding="utf-8")
+    presenter.forget()
+    assert (presenter.study, presenter.rows, presenter.desk.notice) == (None, [], "")
+
+
+def test_the_form_reads_what_people_type(tmp_path):
+    form = form_for(tmp_path)
+    form.sources.append(["C", "c", "GTV*; Met 1"])
+    settings = replace(form, readers=[["Kim", "smith, j"], ["Lee", " ai "]], ties=True).settings()
+    assert [reader.own for reader in settings.readers] == [("Smith, J",), ("AI",)]
+    assert [(one.labels, one.segments) for one in settings.sources] == [((), ()), ((1,), ()), ((), ("GTV*", "Met 1"))]
+    rating = replace(form, design="rating", ties=True, categories=[["fine", "No edit"], ["poor", ""]]).settings()
+    assert (rating.agreeing, rating.ties) == (("fine",), False)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"scans": " "}, "Choose the folder of scans"),
+        ({"readers": [["", "AI"]]}, "A reader has no name"),
+        ({"readers": [["Kim", "Jones"]]}, "Jones"),
+        ({"readers": []}, "Add at least one reader"),
+        ({"sources": [["AI", "", ""]]}, "the contours of AI"),
+    ],
+)
+def test_a_mistake_in_the_form_is_named(tmp_path, change, words):
+    with pytest.raises(TumSamError, match=words):
+        replace(form_for(tmp_path), **change).settings()

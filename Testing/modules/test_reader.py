@@ -1,0 +1,120 @@
+import pytest
+
+from BlindCompareLib.logic import BlindCompareLogic
+from BlindCompareLib.reader import LOOK_S, ReaderPresenter
+from support.simulated_studies import write_cases, write_study
+from tumsam import open_reading
+from tumsam.study.create import create_study
+from tumsam.study.study_file import read_study_file
+
+SOURCES = ("AI", "A")
+
+
+class Sitting:
+    def __init__(self, logic, folder, design="pairwise", ending=".nii.gz"):
+        write_cases(folder, patients=3, lesions=1, sources=SOURCES, ending=ending)
+        study_file = write_study(folder, design, SOURCES, {"reader": ""}, ending, extra="repeats = 0")
+        create_study(read_study_file(study_file), folder / "study")
+        self.bundle, self.now = folder / "study" / "readers" / "reader", 0.0
+        self.presenter = ReaderPresenter(logic, lambda: self.now)
+        self.presenter.open(str(self.bundle))
+
+    def wait(self, seconds=LOOK_S + 0.2):
+        for _ in range(round(seconds / 0.05)):
+            self.now += 0.05
+            self.presenter.tick()
+
+    def answer(self, *arguments):
+        self.wait()
+        self.presenter.answer(*arguments)
+
+    def stored(self):
+        return [(one.trial, one.choice, one.comment) for one in open_reading(self.bundle).history()]
+
+
+@pytest.fixture
+def logic(scene):
+    logic = BlindCompareLogic(scene)
+    yield logic
+    logic.close()
+
+
+def test_a_reader_answers_goes_back_stops_and_resumes(logic, tmp_path):
+    sitting = Sitting(logic, tmp_path)
+    presenter = sitting.presenter
+    assert (presenter.position, presenter.time_left, presenter.can_go_back) == ("Trial 1 of 3", "", False)
+    assert [(choice.key, choice.value) for choice in presenter.choices] == [("1", "left"), ("2", "right")]
+    sitting.answer("left")
+    presenter.go_back()
+    assert (presenter.given.choice, presenter.can_go_on) == ("left", True)
+    sitting.answer("right")
+    assert (presenter.position, presenter.can_go_on) == ("Trial 2 of 3", False)
+    presenter.pause()
+    assert (presenter.notice, presenter.logic.layout) == ("1 of 3 answers are saved.", None)
+    presenter.open(str(sitting.bundle))
+    assert (presenter.position, presenter.time_left) == ("Trial 2 of 3", "less than a minute left")
+    sitting.answer("left")
+    sitting.answer("left")
+    assert presenter.finished
+    assert [row[:2] for row in sitting.stored()] == [(1, "left"), (1, "right"), (2, "left"), (3, "left")]
+    presenter.go_back()
+    assert presenter.position == "Trial 3 of 3"
+
+
+def test_a_held_or_doubled_key_answers_one_trial(logic, tmp_path):
+    sitting = Sitting(logic, tmp_path)
+    sitting.answer("left")
+    sitting.wait(0.5)  # the delay before a key repeats
+    for _ in range(100):
+        sitting.presenter.answer("left")
+        sitting.wait(0.05)
+    assert len(sitting.stored()) == 1
+
+
+def test_time_with_a_frozen_window_or_hidden_contours_is_not_looking(logic, tmp_path):
+    sitting = Sitting(logic, tmp_path)
+    sitting.presenter.tick()
+    sitting.now += 5
+    sitting.presenter.tick()
+    sitting.presenter.answer("left")
+    sitting.presenter.toggle_contours()
+    sitting.answer("left")
+    assert sitting.stored() == []
+
+
+def test_rating_two_dimensional_images_with_a_comment(logic, tmp_path):
+    sitting = Sitting(logic, tmp_path, "rating", ".png")
+    presenter = sitting.presenter
+    assert [choice.label for choice in presenter.choices][:2] == ["Correct", "Oversegmented"]
+    assert all(choice.definition for choice in presenter.choices)
+    presenter.toggle_overlay()
+    presenter.toggle_planes()
+    assert [view.name for view in presenter.logic.layout.views] == ["BlindLeftAxial"]
+    sitting.answer("oversegmented", " spills <medially> ")
+    assert sitting.stored() == [(1, "oversegmented", "spills <medially>")]
+
+
+def test_a_trial_that_fails_to_load_shows_nothing_and_can_be_tried_again(logic, tmp_path):
+    sitting = Sitting(logic, tmp_path)
+    presenter = sitting.presenter
+    (sitting.bundle / "scans").rename(sitting.bundle / "away")
+    sitting.answer("left")
+    assert (presenter.trial, presenter.failed, presenter.can_go_on) == (None, True, True)
+    assert "missing or damaged" in presenter.notice
+    assert not any(
+        each.GetBackgroundVolumeID() for each in logic.scene.GetNodes() if each.IsA("vtkMRMLSliceCompositeNode")
+    )
+    sitting.answer("left")
+    assert len(sitting.stored()) == 1
+    (sitting.bundle / "away").rename(sitting.bundle / "scans")
+    presenter.go_on()
+    assert (presenter.position, presenter.notice) == ("Trial 2 of 3", "")
+
+
+@pytest.mark.parametrize(("folder", "words"), [("", "Choose the folder"), (".", "not a reader's bundle")])
+def test_a_wrong_folder_is_explained(scene, folder, words):
+    presenter = ReaderPresenter(BlindCompareLogic(scene))
+    presenter.open(folder)
+    assert presenter.failed
+    assert words in presenter.notice
+    assert presenter.logic.layout is None

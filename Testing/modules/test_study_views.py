@@ -1,0 +1,172 @@
+import numpy as np
+import pytest
+import SimpleITK as sitk
+import slicer
+
+from BlindCompareLib.layouts import AXIAL, BOTH, CORONAL, LEFT, RIGHT, SAGITTAL, SOLID, STUDY_VIEW_IDS, View
+from BlindCompareLib.logic import BlindCompareLogic
+from support.rendering import SIZE
+from support.scans import make_scan
+from tumsam.imaging import Segment, bounding_box, image_like
+from tumsam.scene import add_segments, image_to_volume, new_segmentation
+from tumsam.study import Trial
+
+FOUR_UP = slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView
+
+
+def make_trial(flat=False, masks=2, brightness=1, swapped=False):
+    """Two blocks that share a corner: the first lies to the patient's right, front and feet of the second."""
+    shape = (40, 40) if flat else (40, 40, 40)
+    blocks = [np.zeros(shape, np.uint8) for _ in range(2)]
+    blocks[0][(slice(12, 21),) * len(shape)] = blocks[1][(slice(20, 29),) * len(shape)] = 1
+    scan = sitk.GetImageFromArray(((40 + np.indices(shape)[-1]) * brightness).astype(np.int16))
+    chosen = (blocks[::-1] if swapped else blocks)[:masks]
+    return Trial(1, scan, tuple(image_like(each, scan) for each in chosen), bounding_box(sum(chosen)), "bundle")
+
+
+def coloured(pixels):
+    return np.ptp(pixels, axis=2) > 60
+
+
+def halves(pixels):
+    """Whether anything is drawn well to the screen's left of the centre, and well to its right."""
+    drawn = coloured(pixels)
+    return bool(drawn[:, : SIZE // 2 - 12].any()), bool(drawn[:, SIZE // 2 + 12 :].any())
+
+
+def node_of(scene, side, plane):
+    return scene.GetNodeByID(View(side, plane).node_id)
+
+
+@pytest.fixture
+def logic(scene):
+    layouts = slicer.vtkMRMLLayoutLogic()
+    layouts.SetMRMLScene(scene)
+    layouts.GetLayoutNode().SetViewArrangement(FOUR_UP)
+    logic = BlindCompareLogic(scene)
+    yield logic
+    logic.close()
+    layouts.SetMRMLScene(None)
+
+
+def test_each_side_shows_its_own_contour_and_only_that(logic, render):
+    logic.show(make_trial())
+    logic.arrange(three_planes=True)
+    logic.preload(upcoming := make_trial(swapped=True))
+    for plane in (AXIAL, CORONAL, SAGITTAL, SOLID):
+        assert halves(render(View(LEFT, plane).node_id)) == (True, False), plane
+        assert halves(render(View(RIGHT, plane).node_id)) == (False, True), plane
+    before = render(View(LEFT, AXIAL).node_id)
+    logic.show(upcoming)
+    assert halves(render(View(LEFT, SOLID).node_id)) == (False, True)
+    # The same voxels give the same picture on either side, so no style tells the sides apart.
+    assert np.array_equal(render(View(RIGHT, AXIAL).node_id), before)
+
+    logic.show_contours(False)
+    bare = [render(View(side, AXIAL).node_id) for side in (LEFT, RIGHT)]
+    assert not coloured(bare[0]).any()
+    assert np.ptp(bare[0]) > 100
+    assert np.array_equal(*bare)
+
+
+def test_the_overlay_shows_both_in_their_sides_colours(logic, render):
+    logic.show(make_trial(flat=True))
+    logic.arrange(overlay=True)
+    assert logic.layout.views == [View(BOTH, AXIAL)]
+    pixels = render(View(BOTH, AXIAL).node_id)
+    blueness = pixels[..., 2] - pixels[..., 0]
+    assert np.nonzero(blueness > 60)[1].mean() < SIZE / 2 < np.nonzero(blueness < -60)[1].mean()
+
+
+def test_other_nodes_never_appear_and_get_their_views_back(logic, scene, render):
+    def intruder():
+        node = new_segmentation(scene, "By the model")
+        add_segments(node, trial.masks[1], [Segment("Lesion 1", 1)])
+        node.CreateClosedSurfaceRepresentation()
+        return node.GetDisplayNode()
+
+    trial = make_trial()
+    earlier, only_red = intruder(), intruder()
+    only_red.AddViewNodeID("vtkMRMLSliceNodeRed")
+    logic.show(trial)
+    later = intruder()
+    earlier.RemoveAllViewNodeIDs()
+    other = image_to_volume(scene, trial.masks[1], "Another volume")
+    composite = slicer.vtkMRMLSliceLogic.GetSliceCompositeNode(node_of(scene, LEFT, AXIAL))
+    composite.SetLabelVolumeID(other.GetID())
+    composite.SetBackgroundVolumeID(other.GetID())
+    assert composite.GetLabelVolumeID() is None
+    assert scene.GetNodeByID(composite.GetBackgroundVolumeID()).GetName() == "Scan"
+    for plane in (AXIAL, SOLID):
+        assert halves(render(View(LEFT, plane).node_id)) == (True, False)
+    logic.close()
+    assert [each.GetNumberOfViewNodeIDs() for each in (earlier, later, only_red)] == [0, 0, 1]
+
+
+def test_scrolling_zoom_pan_and_camera_are_linked_both_ways(logic, scene):
+    logic.show(make_trial())
+    left, right = node_of(scene, LEFT, AXIAL), node_of(scene, RIGHT, AXIAL)
+    left.SetSliceOffset(17)
+    right.SetFieldOfView(20, 20, 1)
+    right.SetXYZOrigin(3, 4, 0)
+    assert (right.GetSliceOffset(), left.GetFieldOfView()[0], left.GetXYZOrigin()) == (17, 20, (3, 4, 0))
+    left.SetDimensions(100, 300, 1)
+    assert left.GetFieldOfView()[:2] == pytest.approx((20, 60))
+    assert right.GetFieldOfView()[:2] == pytest.approx((20, 20))
+    cameras = [slicer.vtkMRMLViewLogic.GetCameraNode(scene, View(side, SOLID).name) for side in (LEFT, RIGHT)]
+    cameras[1].GetCamera().Azimuth(40)
+    assert cameras[0].GetPosition() == cameras[1].GetPosition() != (-20, cameras[1].GetPosition()[1], 20)
+    logic.arrange(overlay=True)
+    assert node_of(scene, BOTH, AXIAL).GetSliceOffset() == 17
+
+
+def test_an_oblique_scan_is_shown_along_its_own_slices(logic, scene):
+    scan = make_scan(angles=(0.2, -0.3, 0.1))
+    mask = np.zeros(scan.GetSize()[::-1], np.uint8)
+    mask[3:6, 4:9, 10:15] = 1
+    logic.show(Trial(1, scan, (image_like(mask, scan),), bounding_box(mask), "bundle"))
+    matrix = node_of(scene, LEFT, AXIAL).GetSliceToRAS()
+    normal, centre = (np.array([matrix.GetElement(row, n) for row in range(3)]) * (-1, -1, 1) for n in (2, 3))
+    assert abs(normal @ np.reshape(scan.GetDirection(), (3, 3))[:, 2]) == pytest.approx(1)
+    assert centre == pytest.approx(scan.TransformIndexToPhysicalPoint((12, 6, 4)))
+    assert logic.layout.sides == (LEFT,)
+
+
+def test_the_readers_window_carries_over_to_a_brighter_scan(logic, scene):
+    def display():
+        composite = slicer.vtkMRMLSliceLogic.GetSliceCompositeNode(node_of(scene, LEFT, AXIAL))
+        return scene.GetNodeByID(composite.GetBackgroundVolumeID()).GetDisplayNode()
+
+    logic.show(make_trial())
+    display().SetWindowLevel(10, 55)
+    logic.show(make_trial(brightness=10))
+    assert (display().GetWindow(), display().GetLevel()) == pytest.approx((100, 550))
+
+
+def test_closing_leaves_the_scene_as_it_was(logic, scene):
+    before = {node.GetID() for node in scene.GetNodes()}
+    for _ in range(4):
+        logic.preload(trial := make_trial())
+        logic.show(trial)
+    assert scene.GetNumberOfNodesByClass("vtkMRMLScalarVolumeNode") == 2
+    scene.SetSaveToXMLString(True)
+    scene.Commit()
+    assert not any(word in scene.GetSceneXMLString() for word in ("Blind", "Contour", "Scan", *STUDY_VIEW_IDS))
+    logic.close()
+    assert {node.GetID() for node in scene.GetNodes()} == before
+    assert scene.GetFirstNodeByClass("vtkMRMLLayoutNode").GetViewArrangement() == FOUR_UP
+
+
+@pytest.mark.parametrize("event", ["another layout", "scene closed"])
+def test_losing_the_screen_interrupts_the_reading(logic, scene, event):
+    interruptions = []
+    logic.interrupted = lambda: interruptions.append(logic.layout)
+    logic.show(make_trial())
+    layout = scene.GetFirstNodeByClass("vtkMRMLLayoutNode")
+    if event == "scene closed":
+        scene.Clear(False)
+    else:
+        layout.SetViewArrangement(layout.SlicerLayoutOneUpRedSliceView)
+        assert layout.GetViewArrangement() == layout.SlicerLayoutOneUpRedSliceView
+    assert interruptions == [None]
+    assert not any(scene.GetNodeByID(view) for view in STUDY_VIEW_IDS)

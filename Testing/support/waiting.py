@@ -1,0 +1,13 @@
+import time
+
+
+def until(condition, tick=lambda: None, patience_s=300):
+    deadline = time.monotonic() + patience_s
+    while not condition():
+        assert time.monotonic() < deadline, "waited too long"
+        time.sleep(0.01)
+        tick()
+
+
+def until_idle(desk):
+    until(lambda: not desk.busy, desk.tick)
