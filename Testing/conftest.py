@@ -5,7 +5,11 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 
+from tumsam import TumSamError
 from tumsam.cli import main
+from tumsam.models import catalogue
+from tumsam.models.download import weights_file
+from tumsam.progress import silent
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -17,6 +21,22 @@ def real_data():
     if not folder:
         pytest.skip("needs real scans: set TUMSAM_DATA to the folder that holds them")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def sam_weights():
+    """SAM's published weights, which are downloaded on first use."""
+    try:
+        return weights_file(catalogue.find("refiner", "sam"), silent)
+    except TumSamError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
+
+
+@pytest.fixture(autouse=True)
+def _own_models_folder(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("TUMSAM_MODELS", str(tmp_path_factory.mktemp("models")))
 
 
 @pytest.fixture

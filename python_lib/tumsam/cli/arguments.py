@@ -36,6 +36,12 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", metavar="D", help="auto (the default), cuda, cuda:N, mps or cpu")
 
 
+def add_strip(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--strip", choices=("auto", "always", "never"), default="auto", help="auto removes a skull if there is one"
+    )
+
+
 def label_values(text: str) -> tuple[int, ...]:
     try:
         return tuple(int(value) for value in text.replace(",", " ").split())

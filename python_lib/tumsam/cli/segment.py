@@ -5,7 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tumsam.cli.arguments import Commands, add_command, add_device, add_output, label_values
+from tumsam.cli.arguments import Commands, add_command, add_device, add_output, add_strip, label_values
 from tumsam.cli.batch_arguments import add_batch_arguments, batch_options, finish_batch
 from tumsam.cli.console import Console
 from tumsam.errors import TumSamError
@@ -24,6 +24,7 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--export", action="append", choices=("rtstruct", "seg"), default=[], help="also write DICOM; may be repeated"
     )
+    add_strip(parser)
     add_device(parser)
 
     models = parser.add_argument_group("models (see `tumsam models list`)")
@@ -40,7 +41,6 @@ def register(commands: Commands) -> None:
     given.add_argument("--labels", type=label_values, default=(), metavar="1,3", help="which values of the mask")
 
     steps = parser.add_argument_group("steps")
-    steps.add_argument("--strip", choices=("auto", "always", "never"), default="auto", help="skull stripping")
     steps.add_argument("--no-fill", dest="fill_cores", action="store_false", help="leave enclosed cores open")
     steps.add_argument(
         "--min-diameter",

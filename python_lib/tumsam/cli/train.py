@@ -4,7 +4,7 @@ import argparse
 from importlib import import_module
 from pathlib import Path
 
-from tumsam.cli.arguments import Commands, add_command, add_device, label_values, positive_integer
+from tumsam.cli.arguments import Commands, add_command, add_device, add_strip, label_values, positive_integer
 from tumsam.cli.console import Console
 
 _PRESETS = {
@@ -43,10 +43,12 @@ def _add(kinds: Commands, kind: str, summary: str) -> argparse.ArgumentParser:
     parser.add_argument("--steps-per-epoch", type=positive_integer)
     parser.add_argument("--validation-share", type=_share, default=0.2, help="of the patients (default: %(default)s)")
     parser.add_argument("--seed", type=_seed, default=0)
+    add_strip(parser)
     add_device(parser)
     card = parser.add_argument_group("for the model card")
     card.add_argument("--name", default="", help="default: the output folder's name")
     card.add_argument("--data-description", default="", metavar="TEXT")
+    card.add_argument("--validation-note", default="", metavar="TEXT", help="shown with every result")
     card.add_argument("--terms", default="", metavar="TEXT")
     return parser
 

@@ -3,16 +3,20 @@
 import re
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
-from segment_anything.modeling import ImageEncoderViT, MaskDecoder, PromptEncoder, Sam, TwoWayTransformer
 
 from tumsam.errors import TumSamError
 from tumsam.models.catalogue import find
 from tumsam.models.download import weights_file
 from tumsam.models.entry import RefinerEntry, verify
+from tumsam.models.sam_classes import modeling
 from tumsam.models.weights import read_weights
 from tumsam.progress import Progress, silent
+
+if TYPE_CHECKING:
+    from segment_anything.modeling import Sam
 
 Weights = dict[str, torch.Tensor]
 # An adapter holds whole tensors that replace the base's, and these two factors of a change to a linear layer.
@@ -43,7 +47,7 @@ _FROM_TRANSFORMERS = (
 )
 
 
-def load_sam(entry: RefinerEntry, progress: Progress = silent) -> tuple[Sam, dict[str, str]]:
+def load_sam(entry: RefinerEntry, progress: Progress = silent) -> tuple["Sam", dict[str, str]]:
     """The network on the CPU, with any adapter merged in, and the checksum of each file that went into it."""
     weights, checksums = _read(entry, progress)
     try:
@@ -59,9 +63,9 @@ def load_sam(entry: RefinerEntry, progress: Progress = silent) -> tuple[Sam, dic
     return sam.eval().requires_grad_(False), checksums
 
 
-def build_sam(width: int, depth: int, heads: int, global_blocks: list[int], prompt_width: int = 256) -> Sam:
-    return Sam(
-        ImageEncoderViT(
+def build_sam(width: int, depth: int, heads: int, global_blocks: list[int], prompt_width: int = 256) -> "Sam":
+    return modeling.Sam(
+        modeling.ImageEncoderViT(
             embed_dim=width,
             depth=depth,
             num_heads=heads,
@@ -71,12 +75,14 @@ def build_sam(width: int, depth: int, heads: int, global_blocks: list[int], prom
             window_size=14,
             global_attn_indexes=global_blocks,
         ),
-        PromptEncoder(prompt_width, (64, 64), (1024, 1024), mask_in_chans=16),
-        MaskDecoder(transformer_dim=prompt_width, transformer=TwoWayTransformer(2, prompt_width, 8, 8 * prompt_width)),
+        modeling.PromptEncoder(prompt_width, (64, 64), (1024, 1024), mask_in_chans=16),
+        modeling.MaskDecoder(
+            transformer_dim=prompt_width, transformer=modeling.TwoWayTransformer(2, prompt_width, 8, 8 * prompt_width)
+        ),
     )
 
 
-def _architecture_of(weights: Weights) -> Sam:
+def _architecture_of(weights: Weights) -> "Sam":
     depth = sum(key.endswith("rel_pos_h") for key in weights)
     tables = [weights[f"image_encoder.blocks.{block}.attn.rel_pos_h"] for block in range(depth)]
     width = weights["image_encoder.pos_embed"].shape[-1]

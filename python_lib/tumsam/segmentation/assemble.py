@@ -11,6 +11,7 @@ from tumsam.errors import TumSamError
 from tumsam.imaging import LesionShape, image_like, label_lesions, measure_lesions
 from tumsam.segmentation.brain import Brain
 from tumsam.segmentation.candidates import Candidate
+from tumsam.segmentation.grid import Patch
 from tumsam.segmentation.result import Lesion, LesionGroup
 
 MAX_CANDIDATES = 500
@@ -30,8 +31,9 @@ def assemble(brain: Brain, candidates: Sequence[Candidate], min_diameter_mm: flo
     for candidate in candidates:
         patch = candidate.probability.on_grid(union.shape)
         values = patch.values * brain.native.inside[patch.region]
-        # A small finding can fall between thick slices; it then keeps its likeliest voxel.
-        mask = (values > 0.5) | ((values == values.max()) & (values > 0))
+        mask = values > 0.5
+        if not mask.any():  # a small finding can fall between thick slices
+            mask[_nearest_voxel(candidate.probability, patch)] = True
         union[patch.region] |= mask
         placed.append((candidate, patch.region, mask))
     labels, _ = label_lesions(union)
@@ -46,6 +48,12 @@ def assemble(brain: Brain, candidates: Sequence[Candidate], min_diameter_mm: flo
     small = [shape for shape in shapes if round(shape.diameter_mm, 3) < min_diameter_mm]
     large = [shape for shape in shapes if shape not in small]
     return _group("Lesion", image, large, sources), _group("Small candidate", image, small, sources)
+
+
+def _nearest_voxel(finding: Patch, resampled: Patch) -> tuple[int, ...]:
+    peak = np.add(np.unravel_index(finding.values.argmax(), finding.values.shape), [p.start for p in finding.region])
+    place = (peak + 0.5) * resampled.grid // finding.grid - [part.start for part in resampled.region]
+    return tuple(place.astype(int).tolist())
 
 
 def _group(noun: str, image: sitk.Image, shapes: list[LesionShape], sources: dict[int, list[Candidate]]) -> LesionGroup:

@@ -3,16 +3,20 @@
 A smaller image is treated as the middle of a 1024 one: position tables are cut to size, never stretched.
 """
 
+from typing import TYPE_CHECKING
+
 import torch
-from segment_anything.modeling import Sam
 from torch.nn import functional
+
+if TYPE_CHECKING:
+    from segment_anything.modeling import Sam
 
 PATCH_PX = 16
 _FULL_GRID = 64
 _BIAS_NUMBERS_AT_ONCE = 2**24  # one head of a whole slice's global attention
 
 
-def encode(sam: Sam, images: torch.Tensor) -> torch.Tensor:
+def encode(sam: "Sam", images: torch.Tensor) -> torch.Tensor:
     encoder, middle = sam.image_encoder, _middle(images.shape[-1] // PATCH_PX)
     tokens = encoder.patch_embed(images) + encoder.pos_embed[:, middle, middle]
     for block in encoder.blocks:
@@ -21,7 +25,7 @@ def encode(sam: Sam, images: torch.Tensor) -> torch.Tensor:
     return encoder.neck(tokens.permute(0, 3, 1, 2)).float()
 
 
-def decode(sam: Sam, embeddings: torch.Tensor, boxes: torch.Tensor) -> torch.Tensor:
+def decode(sam: "Sam", embeddings: torch.Tensor, boxes: torch.Tensor) -> torch.Tensor:
     """Logits at a quarter of the input's size, for one box (left, top, right, bottom) on each embedding."""
     prompter, decoder, middle = sam.prompt_encoder, sam.mask_decoder, _middle(embeddings.shape[-1])
     corners, no_mask = prompter(None, boxes + middle.start * PATCH_PX, None)

@@ -19,13 +19,14 @@ def publish(
     name = job.name or job.output.resolve().name
     training, validation = (len(split.patients[part]) for part in ("training", "validation"))
     generated = ", with generated lesions added" if job.generated_lesions else ""
+    checked = f"Checked only on {_patients(validation, 'other ')} of its data set."
     entry = replace(
         entry,
         name=name,
         title=f"{name} ({job.preset} {entry.kind})",
         terms=job.terms or "Those of the data it was trained on.",
-        trained_on=f"{job.data_description or 'Labelled scans'}: {training} patients{generated}.",
-        validated_on=f"Only on {validation} other patients from the same collection.",
+        trained_on=f"{job.data_description or 'Labelled scans'}: {_patients(training)}{generated}.",
+        validated_on=f"{job.validation_note} {checked}".lstrip(),
         files={file: sha256(job.output / file) for file in files},
     )
     sections = {
@@ -40,3 +41,7 @@ def publish(
     write_json(job.output / "split.json", {"format_version": 1} | split.patients)
     write_entry(entry)  # last: it is what marks the folder as a finished model
     return entry
+
+
+def _patients(count: int, kind: str = "") -> str:
+    return f"{count} {kind}patient{'s' * (count != 1)}"

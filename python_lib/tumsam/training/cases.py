@@ -73,7 +73,7 @@ def prepare_cases(job: TrainingJob, folder: Path, device: torch.device, progress
 def _prepare(scan: LabelledScan, case: Case, job: TrainingJob, device: torch.device) -> None:
     image = read_image(scan.scan)
     mask = read_mask(scan.mask, like=image, segment=job.segment, labels=job.labels or None)
-    brain = prepare_brain(image, device, contours=mask)
+    brain = prepare_brain(image, device, job.strip, mask)
     working = brain.working
     lesions = resize(brain.from_scan_grid(mask), working.shape) > 0.5
     labels = np.where(working.inside, lesions, OUTSIDE).astype(np.int8)

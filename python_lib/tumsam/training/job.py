@@ -19,6 +19,7 @@ class TrainingJob:
     preset: str
     labels: tuple[int, ...] = ()
     segment: str | None = None
+    strip: str = "auto"
     generated_lesions: bool = False
     epochs: int | None = None  # None takes the preset's
     steps_per_epoch: int | None = None
@@ -29,4 +30,5 @@ class TrainingJob:
     device: str = "auto"
     name: str = ""
     data_description: str = ""
+    validation_note: str = ""
     terms: str = ""

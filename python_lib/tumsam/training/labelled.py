@@ -1,12 +1,15 @@
 """Pair scans with their masks, and tell which belong to one patient."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
-from tumsam.batch import find_cases
+from tumsam.batch import find_cases, read_manifest, scan_tasks
+from tumsam.batch.manifest import PATIENT_COLUMNS, is_manifest
 from tumsam.errors import TumSamError
 from tumsam.training.job import LabelledScan
 
+_MASK_COLUMNS = ("mask", "reference", "label", "labels", "segmentation", "seg", "mask path", "mask file")
 # Case names in which a patient's name is followed by a visit's.
 _VISIT_NAMES = (
     r"(sub-[a-z0-9]+)_ses-.*",  # BIDS
@@ -18,17 +21,29 @@ _VISIT_NAMES = (
 )
 
 
-def find_labelled_scans(scans: Path, masks: Path | None, patient_pattern: str | None) -> tuple[LabelledScan, ...]:
-    """`scans` is a folder or pattern; without `masks`, it holds the masks too."""
-    scan_of, mask_of = find_cases(scans, "scan"), find_cases(masks or scans, "reference")
+def find_labelled_scans(
+    source: Path, masks: Path | None = None, patient_pattern: str | None = None
+) -> tuple[LabelledScan, ...]:
+    """`source` is a manifest, a folder or a pattern; without `masks`, it gives the masks too."""
+    scan_of = {task.case: task.inputs.get("scan") for task in scan_tasks(source)}
+    manifest = read_manifest(source) if is_manifest(source) else None
+    if manifest and not masks:
+        mask_of = manifest.paths(manifest.column(_MASK_COLUMNS))
+    else:
+        mask_of = find_cases(masks or source, "reference")
     found = []
-    for name in sorted(scan_of.keys() | mask_of.keys()):
+    for name in sorted(scan_of.keys() | (set() if manifest else mask_of.keys())):
         scan, mask = scan_of.get(name), mask_of.get(name)
-        if scan is None or mask is None or scan == mask:
-            lacking = "scan" if scan is None else "mask"
-            raise TumSamError(f"Case {name} has no {lacking}. Add it, remove the case, or give the masks with --masks.")
-        found.append(LabelledScan(name, patient_of(name, patient_pattern), scan, mask))
-    return tuple(found)
+        if not scan or not scan.exists():
+            raise TumSamError(f"Case {name} has no scan{f' at {scan}' if scan else ''}. Add it, or remove the case.")
+        if not mask or not mask.exists() or mask == scan:
+            where = "in a 'mask' column" if manifest else "beside its scan or under --masks"
+            raise TumSamError(f"Case {name} has no mask {where}. Add it, or remove the case.")
+        named = manifest.text(name, manifest.column(PATIENT_COLUMNS)) if manifest else ""
+        found.append(LabelledScan(name, named or patient_of(name, patient_pattern), scan, mask))
+    # "P01" and "p01" are one patient.
+    spelling = {scan.patient.casefold(): scan.patient for scan in found}
+    return tuple(replace(scan, patient=spelling[scan.patient.casefold()]) for scan in found)
 
 
 def patient_of(case: str, pattern: str | None = None) -> str:

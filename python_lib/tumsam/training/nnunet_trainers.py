@@ -67,13 +67,22 @@ class FullTrainer(nnUNetTrainer):
 
 
 class CompactTrainer(FullTrainer):
-    """For a CPU: a short schedule with AdamW, bfloat16 where it is native, and a loss that attends to hard voxels."""
+    """For a CPU: a short schedule with AdamW, and bfloat16 where it is native."""
 
     def configure(self, hardware: Hardware, seed: int, generator: LesionGenerator | None, progress: Progress) -> None:
         super().configure(hardware, seed, generator, progress)
         self.initial_lr, self.weight_decay = 3e-3, 0.02
         self.oversample_foreground_percent = 1.0  # of the locations that the compact preprocessing lists
         self.num_epochs, self.num_iterations_per_epoch, self.num_val_iterations_per_epoch = 30, 200, 10
+
+    def initialize(self) -> None:
+        super().initialize()
+        # Start from "lesions are rare", with outputs steep enough to be sure: a short schedule cannot grow them.
+        with torch.no_grad():
+            for head in self.network.decoder.seg_layers:
+                signs = torch.tensor([1.0, 1.0, 1.0, -1.0]).repeat(head.in_channels // 4) / head.in_channels**0.5
+                head.weight.copy_(torch.stack([-signs, signs]).view_as(head.weight) * 1.5)
+                head.bias.copy_(torch.tensor([3.5, -3.5]))
 
     def configure_optimizers(self) -> tuple[torch.optim.Optimizer, PolyLRScheduler]:
         network: torch.nn.Module = self.network
@@ -88,7 +97,7 @@ class CompactTrainer(FullTrainer):
 
     def _build_loss(self) -> DeepSupervisionWrapper:
         loss = super()._build_loss()
-        loss.loss = _HardVoxelLoss()
+        loss.loss = _PatchLoss()
         return loss
 
     def train_step(self, batch: dict[str, Any]) -> dict[str, Any]:
@@ -103,13 +112,11 @@ class CompactTrainer(FullTrainer):
         return {"loss": loss.detach().cpu().numpy()}
 
 
-class _HardVoxelLoss(torch.nn.Module):
-    """Dice per patch, plus cross-entropy weighted towards the worst voxels: vessels and missed small lesions."""
+class _PatchLoss(torch.nn.Module):
+    """nnU-Net's Dice plus cross-entropy, smoothed so that a false finding in a patch without lesions costs too."""
 
     def forward(self, output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
         logits, truth = (output[:, 1].float() - output[:, 0].float()).flatten(1), target.float().flatten(1)
-        probability = logits.sigmoid()
-        dice = (2 * (probability * truth).sum(1) + 1) / (probability.sum(1) + truth.sum(1) + 1)
-        errors = torch.nn.functional.binary_cross_entropy_with_logits(logits, truth, reduction="none")
-        hardest = errors.topk(max(1, errors.shape[1] // 100), dim=1, sorted=False).values
-        return 1 - dice.mean() + errors.mean() + 0.5 * hardest.mean()
+        probability, smoothing = logits.sigmoid(), truth.shape[1] / 4000
+        dice = (2 * (probability * truth).sum(1) + smoothing) / (probability.sum(1) + truth.sum(1) + smoothing)
+        return 1 - dice.mean() + 2 * torch.nn.functional.binary_cross_entropy_with_logits(logits, truth)

@@ -155,8 +155,10 @@ class _Training:
     ) -> Iterator[list[Example]]:
         rng = np.random.default_rng([self.job.seed, epoch])
         if self.entry.mode == "crops":
-            for _ in range(count):
-                yield [crop_example(cases, self.entry, generator, rng) for _ in range(self.recipe.batch)]
+            examples = [crop_example(cases, self.entry, generator, rng) for _ in range(count * self.recipe.batch)]
+            examples.sort(key=_input_px)  # a batch of one size is encoded in one pass
+            for start in rng.permutation(count) * self.recipe.batch:
+                yield examples[start : start + self.recipe.batch]
         else:
             slices = lesion_slices(cases)
             for place in np.resize(rng.permutation(len(slices)), count):

@@ -18,7 +18,7 @@ from tumsam.output import fresh_file, write_json
 from tumsam.training.job import TrainingJob
 
 _FORMAT_VERSION = 1
-_FREE_TO_CHANGE = ("output", "device", "name", "data_description", "terms")
+_FREE_TO_CHANGE = ("output", "device", "name", "data_description", "validation_note", "terms")
 
 
 @contextmanager

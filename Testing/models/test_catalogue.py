@@ -1,0 +1,85 @@
+import shutil
+
+import pytest
+
+from support.tiny_models import edit_json, save_sam
+from tumsam import TumSamError
+from tumsam.models import catalogue
+from tumsam.models.download import weights_file
+from tumsam.models.nnunet import load_nnunet
+from tumsam.models.sam import load_sam
+from tumsam.progress import silent
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return shutil.copytree(catalogue.default("detector").folder, tmp_path / "copy")
+
+
+def test_the_starter_says_what_it_is_not_and_stays_small(command):
+    for kind in ("detector", "refiner"):
+        entry = catalogue.default(kind)
+        for text in (f"{entry.trained_on} {entry.validated_on} {entry.terms}", (entry.folder / "CARD.md").read_text()):
+            assert all(words in text for words in ("Gliomas", "generated lesions", "on metastases", "Non-commercial"))
+    assert sum(path.stat().st_size for path in catalogue.BUNDLED.rglob("*")) < 25e6
+    assert "starter (default)" in command("models", "list").out
+
+
+def test_a_model_in_the_users_folder_goes_by_its_folders_name(copy):
+    shutil.copytree(copy, catalogue.user_folder("detector") / "Ours")
+    assert [entry.name for entry in catalogue.entries("detector")] == ["starter", "Ours"]
+    assert catalogue.find("detector", "ours").folder.name == "Ours"
+
+
+def test_a_wrong_name_or_kind_is_explained(copy):
+    with pytest.raises(TumSamError, match=r"no refiner named smam.*starter, medsam, sam"):
+        catalogue.find("refiner", "smam")
+    with pytest.raises(TumSamError, match="holds a detector, not a refiner"):
+        catalogue.find("refiner", copy)
+
+
+def test_altered_weights_and_newer_formats_are_refused(copy):
+    with (copy / "fold_0/checkpoint_final.pth").open("ab") as file:
+        file.write(b"0")
+    with pytest.raises(TumSamError, match="checksum differs"):
+        load_nnunet(catalogue.find("detector", copy))
+    edit_json(copy / "model.json", lambda entry: entry.update(format_version=2))
+    with pytest.raises(TumSamError, match="newer TumSam"):
+        catalogue.find("detector", copy)
+
+
+def test_medsams_file_gets_medsams_preprocessing_under_any_name(tmp_path):
+    with (tmp_path / "renamed.pth").open("wb") as file:
+        file.truncate(375_049_145)
+    save_sam(tmp_path / "medsam_vit_b.pth")
+    save_sam(tmp_path / "other.pth")
+    found = [catalogue.find("refiner", path) for path in sorted(tmp_path.glob("*.pth"))]
+    assert [(entry.normalisation, entry.mode) for entry in found] == [
+        ("medsam", "whole-slice"),
+        ("sam", "crops"),
+        ("medsam", "whole-slice"),
+    ]
+
+
+def test_missing_weights_say_where_a_hand_copied_file_goes(monkeypatch):
+    def offline(*_):
+        raise ConnectionError
+
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
+    for name in ("sam", "medsam"):
+        entry = catalogue.find("refiner", name)
+        place = catalogue.user_folder("refiner") / name / next(iter(entry.files))
+        with pytest.raises(TumSamError, match="are missing") as failure:
+            weights_file(entry, silent)
+        assert str(place) in str(failure.value)
+        place.parent.mkdir(parents=True)
+        save_sam(place)
+        assert weights_file(entry, silent) == place
+
+
+@pytest.mark.parametrize("content", [b"", b"not weights", b"PK\x03\x04 cut short"])
+def test_a_file_that_is_not_weights_is_refused(tmp_path, content):
+    (tmp_path / "sam.pth").write_bytes(content)
+    with pytest.raises(TumSamError, match="not a readable weights file"):
+        load_sam(catalogue.find("refiner", tmp_path / "sam.pth"))

@@ -1,0 +1,178 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
+
+from support.small_brain import STRIPPED, small_brain
+from support.tiny_models import save_sam
+from tumsam import TumSamError
+from tumsam.models import catalogue
+from tumsam.models.sam import load_sam
+from tumsam.models.weights import read_weights
+from tumsam.segmentation.sam_forward import encode
+from tumsam.training import refiner
+from tumsam.training.adapters import unfreeze
+from tumsam.training.cases import validation_patients
+from tumsam.training.detector import train_detector
+from tumsam.training.generated import LesionGenerator
+from tumsam.training.job import LabelledScan, TrainingJob
+from tumsam.training.labelled import find_labelled_scans, patient_of
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    for seed, case in enumerate(("p1_visit1", "p1_visit2", "p2")):
+        (folder / case).mkdir()
+        for image, name in zip(small_brain(seed=seed), ("t1c.nii.gz", "seg.nii.gz"), strict=True):
+            sitk.WriteImage(image, folder / case / name)
+    return folder
+
+
+@pytest.fixture
+def job(data, tmp_path):
+    save_sam(tmp_path / "sam.pth")
+    settings = {"epochs": 2, "steps_per_epoch": 1, "generated_lesions": True, "device": "cpu", "strip": "never"}
+    scans = find_labelled_scans(data)
+    return TrainingJob(
+        scans=scans, output=tmp_path / "model", preset="light", base=str(tmp_path / "sam.pth"), **settings
+    )
+
+
+def interrupt_and_resume(train, job):
+    def press_ctrl_c(stage, done=0, total=0):
+        if stage.startswith("Training") and done == 1:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(job, press_ctrl_c)
+    with pytest.raises(TumSamError, match="differs in: seed"):
+        train(replace(job, seed=1))
+    with pytest.raises(TumSamError, match="not finished"):
+        catalogue.find("detector", job.output)
+    steps = []
+    entry = train(job, lambda stage, done=0, total=0: stage.startswith("Training") and steps.append(done))
+    assert steps == [1]
+    return entry
+
+
+def assert_same_weights(one, other):
+    assert one.keys() == other.keys()
+    assert all(torch.equal(one[key], other[key]) for key in one)
+
+
+def test_a_resumed_detector_equals_an_unbroken_one_and_runs_in_stock_nnunet(job, tmp_path, data, command):
+    job = replace(job, preset="compact")
+    entries = [train_detector(replace(job, output=tmp_path / "unbroken")), interrupt_and_resume(train_detector, job)]
+    assert_same_weights(
+        *(read_weights(each.folder / "fold_0/checkpoint_final.pth")["network_weights"] for each in entries)
+    )
+    assert {path.name for path in job.output.iterdir()} == {
+        *("CARD.md", "model.json", "split.json", "plans.json", "dataset.json", "fold_0")
+    }
+    split = json.loads((job.output / "split.json").read_text())
+    assert sorted(split["training"] + split["validation"]) == ["p1", "p2"]
+    predictor = nnUNetPredictor(device=torch.device("cpu"), perform_everything_on_device=False)
+    predictor.initialize_from_trained_model_folder(str(job.output), None)
+    assert predictor.configuration_manager.spacing == [1.5, 1, 1]
+    scan = data / "p2/t1c.nii.gz"
+    done = command("segment", scan, "-o", tmp_path / "out", "--detector", job.output, "--refiner=none", *STRIPPED)
+    assert "1 other patient" in done.out
+
+
+def test_a_resumed_refiner_equals_an_unbroken_one(job, tmp_path):
+    unbroken = refiner.train_refiner(replace(job, output=tmp_path / "unbroken"))
+    assert interrupt_and_resume(refiner.train_refiner, job).files == unbroken.files
+    with pytest.raises(TumSamError, match="already holds a trained model"):
+        refiner.train_refiner(job)
+
+
+@torch.no_grad()
+def test_a_merged_adapter_computes_what_the_trained_one_did(job):
+    entry = refiner.train_refiner(replace(job, steps_per_epoch=4))
+    base, _ = load_sam(catalogue.find("refiner", job.base))
+    image = torch.randn(1, 3, 96, 96)
+    before = encode(base, image)
+    unfreeze(base, light=True)
+    assert not base.load_state_dict(read_weights(job.output / "weights.safetensors"), strict=False).unexpected_keys
+    assert torch.allclose(encode(load_sam(entry)[0], image), encode(base, image), atol=1e-4)
+    assert not torch.allclose(encode(base, image), before, atol=1e-3)
+    save_sam(Path(job.base), seed=1)
+    with pytest.raises(TumSamError, match="trained on other weights"):
+        load_sam(entry)
+
+
+def test_the_papers_recipe_trains_all_but_the_prompt_encoder(job, data, command):
+    arguments = ("--preset=paper", "--base", job.base, "--epochs=1", "--steps-per-epoch=1", *STRIPPED)
+    done = command("train", "refiner", data, "-o", job.output, *arguments)
+    assert (done.status, done.out.splitlines()[0]) == (0, "3 scans of 2 patients.")
+    entry = catalogue.find("refiner", job.output)
+    assert (entry.mode, entry.margin_px, entry.base, entry.weight) == ("whole-slice", 15, None, 1)
+    before, after = read_weights(Path(job.base)), load_sam(entry)[0].state_dict()
+    moved = {key.split(".")[0] for key in before if not torch.equal(before[key], after[key])}
+    assert moved == {"image_encoder", "mask_decoder"}
+    # AdamW's first step moves a weight by its learning rate.
+    key = "image_encoder.blocks.0.mlp.lin1.weight"
+    assert (after[key] - before[key]).abs().max().item() == pytest.approx(1e-4, rel=0.01)
+
+
+def test_training_stops_early_and_keeps_the_best_epoch(job, monkeypatch):
+    losses = iter([0.9, 0.5, *[0.7] * 20])
+    monkeypatch.setattr(refiner._Training, "_validate", lambda *_: (next(losses), 0.8))
+    refiner.train_refiner(replace(job, epochs=20))
+    assert "epoch 2 of 8 was kept" in (job.output / "CARD.md").read_text()
+
+
+def test_wrong_labels_leave_nothing_in_the_way_of_the_corrected_command(job):
+    with pytest.raises(TumSamError, match="--labels"):
+        refiner.train_refiner(replace(job, labels=(9,)))
+    assert refiner.train_refiner(replace(job, labels=(1, 2), epochs=1)).name == "model"
+
+
+@given(st.lists(st.integers(0, 30), min_size=2, unique=True), st.floats(0.01, 0.99), st.integers(0, 9))
+def test_the_split_is_by_patient_and_leaves_neither_side_empty(numbers, share, seed):
+    scans = [LabelledScan(f"{number}-{visit}", str(number), Path(), Path()) for number in numbers for visit in (1, 2)]
+    held_out = validation_patients(scans, share, seed)
+    assert set() < held_out < set(map(str, numbers))
+    assert validation_patients(scans[::-1], share, seed) == held_out
+
+
+@pytest.mark.parametrize(
+    ("case", "patient"),
+    [
+        ("sub-01_ses-2", "sub-01"),
+        ("BraTS-MET-00110-001", "BraTS-MET-00110"),
+        ("100101B", "100101"),
+        ("P07 2021-03-04", "P07"),
+        ("case_001", "case_001"),
+    ],
+)
+def test_visits_of_one_patient_are_recognised(case, patient):
+    assert patient_of(case) == patient
+
+
+def test_a_manifest_or_a_pattern_names_the_patients(data, tmp_path):
+    assert {scan.patient for scan in find_labelled_scans(data, patient_pattern="^(p)")} == {"p"}
+    lines = [f"Anna;{data / case / 't1c.nii.gz'};{data / case / 'seg.nii.gz'};{case}" for case in ("p1_visit1", "p2")]
+    (manifest := tmp_path / "cases.csv").write_text("\n".join(["Patient ID;Image;Mask;Case", *lines]))
+    assert [(scan.patient, scan.mask.name) for scan in find_labelled_scans(manifest)] == [("Anna", "seg.nii.gz")] * 2
+    manifest.write_text("case,scan,mask\np2,p2.nii.gz,")
+    with pytest.raises(TumSamError, match="Case p2 has no"):
+        find_labelled_scans(manifest)
+
+
+@given(st.integers(0, 999))
+def test_generated_lesions_are_labelled_where_they_are_bright_and_stay_in_the_brain(seed):
+    image, lesions = np.zeros((24, 40, 40), np.float32), np.zeros((24, 40, 40), bool)
+    inside = np.indices(image.shape)[2] < 30
+    lesions = LesionGenerator([]).add(image, inside, np.array([12, 20, 27]), 10, np.random.default_rng(seed))
+    assert lesions.any()
+    assert not (lesions | (image != 0))[~inside].any()
+    assert lesions[np.unravel_index(image.argmax(), image.shape)]
