@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import zipfile
 from xml.etree import ElementTree
 
 import numpy as np
@@ -39,6 +40,7 @@ def test_no_case_is_dropped_in_silence(evaluate, cohort):
     assert result.status == 3
     assert all(case in result.err and f"<td>{case}</td>" in result.html for case, _ in listed)
     assert [row["case"] for row in result.table("cases.csv")] == ["p0003", "p0004"]
+    assert result.summary["cohort"]["cases"] == 2
 
     strict = evaluate(*PAIR, "--missing-as-empty")
     assert strict.status == 3
@@ -152,3 +154,11 @@ def test_an_interrupted_run_resumes_but_rereads_what_changed(evaluate, cohort, m
     assert read[4:] == ["p0001", "p0003", "p0004"]
     assert not list(cohort.glob(".*"))
     assert resumed == evaluate(*PAIR).summary
+
+
+def test_a_real_rtstruct_against_its_voxel_mask(evaluate, real_data, tmp_path):
+    zipfile.ZipFile(real_data / "lung/IBSI-lung-CT.zip").extractall(tmp_path)
+    sources = ("--reference", "IBSI_lung_CT/rtstruct", "--candidate", "IBSI_lung_CT/mask.nii.gz")
+    result = evaluate(*sources, "--scans", "IBSI_lung_CT/dicom")
+    assert result.status == 0
+    assert result.summary["candidates"]["mask"]["whole_scan_dice"]["estimate"] > 0.99

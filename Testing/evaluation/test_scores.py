@@ -22,7 +22,7 @@ LARGE, SMALL, ELSEWHERE = np.s_[2:6, 2:12, 2:12], np.s_[9, 20:22, 20:22], np.s_[
 
 
 @pytest.fixture
-def by_hand(tmp_path):
+def three_cases(tmp_path):
     """One lesion half drawn, one missed and one invented; an empty prediction; a scan with nothing on either side."""
     for case, (reference, candidate) in {
         "a": (cubes(LARGE, SMALL), cubes(np.s_[2:6, 2:7, 2:12], ELSEWHERE)),
@@ -33,7 +33,7 @@ def by_hand(tmp_path):
         save(tmp_path / f"ai/{case}_pred.nrrd", candidate)
 
 
-def test_an_empty_prediction_is_a_counted_miss_and_never_0_mm(evaluate, by_hand):
+def test_an_empty_prediction_is_a_counted_miss_and_never_0_mm(evaluate, three_cases):
     result = evaluate(*PAIR)
     ai = result.summary["candidates"]["ai"]
     assert result.status == 0
@@ -56,7 +56,7 @@ def test_an_empty_prediction_is_a_counted_miss_and_never_0_mm(evaluate, by_hand)
     ]
 
 
-def test_small_lesions_can_be_set_aside_but_do_not_vanish(evaluate, by_hand):
+def test_small_lesions_can_be_set_aside_but_do_not_vanish(evaluate, three_cases):
     result = evaluate(*PAIR, "--min-diameter", 10)
     ai = result.summary["candidates"]["ai"]
     assert [ai[key] for key in ("lesions", "missed", "false_positives", "too_small")] == [2, 1, 0, 2]
@@ -64,7 +64,7 @@ def test_small_lesions_can_be_set_aside_but_do_not_vanish(evaluate, by_hand):
     assert [row["outcome"] for row in result.table("lesions.csv")].count("too small") == 2
 
 
-def test_every_export_names_its_hd95(evaluate, by_hand):
+def test_every_export_names_its_hd95(evaluate, three_cases):
     result = evaluate(*PAIR, "--candidate", "same=ref", "--hd95", "pooled", report=True)
     assert result.summary["settings"]["hd95_definition"] == "pooled"
     for name in ("lesions.csv", "cases.csv", "summary.csv", "by_diameter.csv", "paired_tests.csv"):
@@ -74,7 +74,7 @@ def test_every_export_names_its_hd95(evaluate, by_hand):
     assert "directed" not in result.html
 
 
-def test_masks_are_matched_by_position_however_they_are_stored(evaluate, by_hand, tmp_path):
+def test_masks_are_matched_by_position_however_they_are_stored(evaluate, three_cases, tmp_path):
     expected = evaluate(*PAIR).summary
     for path in (tmp_path / "ai").iterdir():
         sitk.WriteImage(sitk.DICOMOrient(sitk.ReadImage(path), "AIR"), path)
@@ -151,9 +151,9 @@ def test_the_manifest_gives_patients_and_the_cohort_table(evaluate, tmp_path):
         save(tmp_path / f"masks/{name}.nii.gz", mask, SPACING_MM)
     (tmp_path / "m.csv").write_text(
         "Case;Patient ID;Site;Gender;Age;Reference;Candidate: My model\n"
-        "1;p;X;f;061Y;masks/one.nii.gz;masks/one.nii.gz\n"
-        "2;P;x;Female;62,5;masks/one.nii.gz;masks/one.nii.gz\n"
-        "3;q;Y;M;71;masks\\two.nii.gz;masks/one.nii.gz\n"
+        "1;p 1;X;f;061Y;masks/one.nii.gz;masks/one.nii.gz\n"
+        "2;P\N{NO-BREAK SPACE}1;x;Female;62,5;masks/one.nii.gz;masks/one.nii.gz\n"
+        "3;q;Y;M;7.1E+01;masks\\two.nii.gz;masks/one.nii.gz\n"
         "4;r;Y;;NA;masks/two.nii.gz;masks/one.nii.gz\n"
     )
     summary = evaluate("--manifest", "m.csv").summary

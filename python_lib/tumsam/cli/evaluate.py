@@ -130,7 +130,7 @@ def _headlines(evaluation: "Evaluation") -> list[str]:
 
     main, whole = evaluation.main, evaluation.description.whole
     unit = "pixels" if evaluation.cases_in_pixels else "mm"
-    lines = [f"Reference: {main.reference.name}. {whole.cases} case(s), {whole.lesions} lesion(s). Intervals are 95%."]
+    lines = [f"{main.reference.name}: {whole.lesions} lesion(s) in {whole.cases} case(s). Intervals are 95%."]
     for name, one in (main.candidates or main.raters).items():
         lines += [
             name if main.candidates else f"{name} (part of the reference; the report has leave-one-out figures)",

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tumsam.batch import Manifest, Role, find_cases, is_manifest, is_single_case, read_manifest
 from tumsam.batch.manifest import SCAN_COLUMNS
+from tumsam.batch.names import is_dicom_file
 from tumsam.errors import TumSamError
 from tumsam.evaluation.patients import Patient, patients_of
 from tumsam.evaluation.selection import Selection
@@ -77,7 +78,7 @@ def gather_cohort(
     places += [(candidate, "candidate") for candidate in candidates]
     places += [(Source(SCAN, scans), "scan")] if scans else []
     found = {source.name: _files(source.path, role, manifest) for source, role in places}
-    if not manifest and all(is_single_case(source.path, role) for source, role in places):
+    if not manifest and all(_is_lone(source.path, role, found[source.name]) for source, role in places):
         (name,) = found[raters[0].name]  # lone files belong together, whatever their names
         found = {source: dict(zip([name], files.values(), strict=True)) for source, files in found.items()}
 
@@ -117,6 +118,12 @@ def with_selections(cohort: Cohort, shared: Selection, own: dict[str, Selection]
         for sources in (cohort.raters, cohort.candidates)
     )
     return replace(cohort, raters=raters, candidates=candidates)
+
+
+def _is_lone(path: Path, role: Role, files: dict[str, Path | None]) -> bool:
+    """DICOM exports put one structure set in a folder of its own, under a name that means nothing."""
+    first, *others = files.values()
+    return is_single_case(path, role) or (not others and bool(first and first.parent == path and is_dicom_file(first)))
 
 
 def _columns(manifest: Manifest, role: Role) -> list[Source]:

@@ -15,7 +15,7 @@ _SEXES = {
     **dict.fromkeys(("m", "male", "man"), "male"),
     **dict.fromkeys(("", "o", "other", "d", "x", "u", "unknown"), ""),
 }
-_AGE = re.compile(r"(\d{1,3}(?:[.,]\d+)?)\s*(?:y|yrs?|years?)?", re.IGNORECASE)
+_AGE = re.compile(r"(\d{1,3}(?:[.,]\d+)?(?:e\+?\d+)?)\s*(?:y|yrs?|years?)?", re.IGNORECASE)
 _OLDEST_YEARS = 125
 
 
@@ -28,7 +28,7 @@ class Patient:
 
 
 def patients_of(manifest: Manifest) -> dict[str, Patient]:
-    """By case. Names that differ only in letter case are one patient, or one dataset."""
+    """By case. Names that differ only in letter case or spacing are one patient, or one dataset."""
     patient, dataset = (_spelled_alike(manifest, choices) for choices in (PATIENT_COLUMNS, _DATASET_COLUMNS))
     patients = {}
     for case, row in manifest.rows.items():
@@ -44,7 +44,7 @@ def patients_of(manifest: Manifest) -> dict[str, Patient]:
 
 def _spelled_alike(manifest: Manifest, choices: tuple[str, ...]) -> dict[str, str]:
     spellings: dict[str, str] = {}
-    texts = {case: manifest.text(case, manifest.column(choices)) for case in manifest.rows}
+    texts = {case: " ".join(manifest.text(case, manifest.column(choices)).split()) for case in manifest.rows}
     return {case: spellings.setdefault(text.casefold(), text) for case, text in texts.items()}
 
 

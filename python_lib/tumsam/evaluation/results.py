@@ -75,6 +75,9 @@ def evaluate(
     problems.sort(key=lambda problem: problem.case.casefold())
     _check_usable(cohort, scores, problems)
 
+    # The cohort's table must describe the cases that the results come from.
+    wanted = {source.name for source in cohort.candidates or cohort.raters}
+    scores = {case: each for case, each in scores.items() if any(scan.candidate in wanted for scan in each.scans)}
     cases = [case for case in cohort.cases if case.name in scores]
     summariser = Summariser({case.name: case.patient.name for case in cases}, job.options)
     comparisons = []

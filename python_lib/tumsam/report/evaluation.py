@@ -10,7 +10,7 @@ from tumsam.evaluation.files import FILE_NAMES, write_numbers
 from tumsam.evaluation.results import NothingToReport
 from tumsam.evaluation.scores import LesionScore
 from tumsam.evaluation.worst import lesion_views, worst_lesions
-from tumsam.output import fresh_folder
+from tumsam.output import check_replaceable, fresh_folder
 from tumsam.progress import Progress, silent
 from tumsam.report.evaluation_figures import cohort_figure, diameter_figure
 from tumsam.report.overlay import Contour, overlay_source
@@ -20,6 +20,7 @@ from tumsam.stats.bootstrap import FEW_PATIENTS, REPLICATES
 REPORT = "report.html"
 _COHORT_FIGURE, _DIAMETER_FIGURE = "cohort.svg", "by_diameter.svg"
 _OWNED = (REPORT, _COHORT_FIGURE, _DIAMETER_FIGURE, *FILE_NAMES)
+_PAPERS_SMALLEST_MM = 5
 _REFERENCE_COLOUR, _CANDIDATE_COLOUR = "#00C8FF", "#FFB000"
 
 
@@ -33,12 +34,13 @@ def evaluate_to_folder(
     """Until `output` appears, finished cases wait in a hidden folder beside it, from which a second call resumes."""
     batch_options = batch_options or BatchOptions()
     work_folder = output.resolve().parent / f".{output.resolve().name}.resume"
+    check_replaceable(output.resolve(), batch_options.overwrite, _OWNED)
+    try:
+        evaluation = evaluate(cohort, work_folder, options, replace(batch_options, overwrite=True), progress)
+    except NothingToReport:
+        shutil.rmtree(work_folder, ignore_errors=True)
+        raise
     with fresh_folder(output, overwrite=batch_options.overwrite, owned=_OWNED) as folder:
-        try:
-            evaluation = evaluate(cohort, work_folder, options, replace(batch_options, overwrite=True), progress)
-        except NothingToReport:
-            shutil.rmtree(work_folder, ignore_errors=True)
-            raise
         write_numbers(evaluation, folder)
         write_report(evaluation, folder, progress)
     shutil.rmtree(work_folder, ignore_errors=True)
@@ -48,7 +50,7 @@ def evaluate_to_folder(
 def write_report(evaluation: Evaluation, folder: Path, progress: Progress = silent) -> None:
     progress("Drawing the figures")
     main = evaluation.main
-    has_lesions = evaluation.description.whole.lesions > 0
+    sizes = [size for cases in evaluation.description.sizes.values() for case in cases for size in case]
     curves = main.candidates or main.raters
     has_curves = any(performance.lesions for performance in curves.values())
     write_page(
@@ -59,7 +61,8 @@ def write_report(evaluation: Evaluation, folder: Path, progress: Progress = sile
         options=evaluation.options,
         description=evaluation.description,
         curves=curves,
-        cohort_figure=cohort_figure(evaluation.description, folder / _COHORT_FIGURE) if has_lesions else None,
+        specks=sum(size.diameter_mm < _PAPERS_SMALLEST_MM for size in sizes),
+        cohort_figure=cohort_figure(evaluation.description, folder / _COHORT_FIGURE) if sizes else None,
         diameter_figure=diameter_figure(curves, folder / _DIAMETER_FIGURE) if has_curves else None,
         gallery=_gallery(evaluation, progress),
         colours={"reference": _REFERENCE_COLOUR, "candidate": _CANDIDATE_COLOUR},

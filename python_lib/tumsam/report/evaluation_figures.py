@@ -85,7 +85,7 @@ def _curve(axes: Axes, positions: np.ndarray, values: list[Estimate], index: int
         linewidth=1.3,
         elinewidth=0.8,
         capsize=2,
-    )
+    ).lines[0].set_clip_on(False)
 
 
 def _legend(figure: Figure, axes: Axes, names: list[str]) -> None:
