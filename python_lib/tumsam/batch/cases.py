@@ -37,7 +37,7 @@ def find_cases(source: Path, role: Role) -> dict[str, Path | None]:
     `source` is one case, a folder with a file or a subfolder for each case, or a pattern with {case}.
     """
     if _PLACEHOLDER in str(source):
-        entries, names = _matching_pattern(source), set()
+        entries, names = _matching_pattern(source), set[str]()
         if not entries:
             raise TumSamError(f"No file matches {source}. Check the path and its ending.")
     elif not source.exists():

@@ -40,15 +40,12 @@ def run_on_cluster(
             raise TumSamError(f"The scheduler has no workers. Start some with: dask worker {address}") from error
         # As one object, or Dask would look through the settings for tasks of its own.
         call = _Call(job, batch, run, tumsam.__version__)
-        cases = {f"tumsam-{run}-{number}": task for number, task in enumerate(tasks)}
-        pending = as_completed(client.map(call, tasks, key=list(cases)), loop=client.loop)
         try:
-            for future in pending:
-                try:
-                    yield future.result()
-                except KilledWorker:
-                    yield Outcome(cases[future.key].case, problem=WORKER_DIED)
-                future.release()
+            blamed = yield from _together(client, call, tasks)
+            # Dask also blames the tasks that only waited at a worker when it died. Alone, the innocent get through.
+            for task in blamed:
+                if (yield from _together(client, call, [task])):
+                    yield Outcome(task.case, problem=WORKER_DIED)
         finally:
             with suppress(OSError):
                 client.run(_unload, run, on_error="ignore")
@@ -64,6 +61,19 @@ class _Call:
         if not self.batch.is_open():
             raise TumSamError(f"A Dask worker cannot see {self.batch.path}. Use paths that all workers share.")
         return _run(self, task)
+
+
+def _together(client: Client, call: _Call, tasks: Sequence[Task]) -> Generator[Outcome, None, list[Task]]:
+    """Yield the outcomes as they come, and return the tasks that the scheduler gave up on."""
+    task_of = {f"tumsam-{uuid.uuid4().hex}": task for task in tasks}
+    blamed = []
+    for future in as_completed(client.map(call, tasks, key=list(task_of)), loop=client.loop):
+        try:
+            yield future.result()
+        except KilledWorker:
+            blamed.append(task_of[future.key])
+        future.release()
+    return blamed
 
 
 def _run(call: _Call, task: Task) -> Outcome:

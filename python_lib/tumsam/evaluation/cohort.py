@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 from tumsam.batch import Manifest, Role, find_cases, is_manifest, is_single_case, read_manifest
@@ -84,7 +85,7 @@ def gather_cohort(
 
     patients = patients_of(manifest) if manifest else {}
     names: dict[str, str] = {}
-    for name in (name for files in (patients, *found.values()) for name in files):
+    for name in chain(patients, *found.values()):
         names.setdefault(name.casefold(), name)
     found = {source: {name.casefold(): path for name, path in files.items()} for source, files in found.items()}
     cohort = Cohort(tuple(raters), tuple(candidates), [], [])

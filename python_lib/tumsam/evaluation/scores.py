@@ -90,4 +90,5 @@ class CaseScores:
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "CaseScores":
         kinds = {"sizes": Size, "lesions": LesionScore, "scans": ScanScore, "rates": RaterRates}
-        return cls(**content | {key: [kind(**row) for row in content[key]] for key, kind in kinds.items()})
+        rows: dict[str, Any] = {key: [kind(**row) for row in content[key]] for key, kind in kinds.items()}
+        return cls(**content | rows)

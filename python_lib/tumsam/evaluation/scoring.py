@@ -70,7 +70,7 @@ class ScoringJob:
 
 class _Scorer:
     def __init__(self, name: str, case: CaseMasks, reference: Reference, options: EvaluationOptions) -> None:
-        self._names, self._case, self._options = (name, reference.name), case, options
+        self._name, self._reference, self._case, self._options = name, reference.name, case, options
         self._mask = reference.mask(case.masks)
         alone = match_lesions(self._mask, np.zeros(self._mask.shape, bool), case.spacing_mm)
         self.sizes = [self._size(lesion.reference) for lesion in alone.lesions]
@@ -89,7 +89,11 @@ class _Scorer:
         counts = (count[DETECTED] + count[MISSED], count[DETECTED], count[MISSED], count[FALSE_POSITIVE])
         box = joint_box([self._mask, self._case.masks[source]])
         return ScanScore(
-            *self._names, source, *counts, **self._measures(self._mask[box], self._case.masks[source][box])
+            self._name,
+            self._reference,
+            source,
+            *counts,
+            **self._measures(self._mask[box], self._case.masks[source][box]),
         )
 
     def _row(self, source: str, number: int, match: LesionMatch, size: Size) -> LesionScore:
@@ -106,10 +110,20 @@ class _Scorer:
         else:
             outcome = FALSE_POSITIVE
         return LesionScore(
-            *self._names, source, in_reference, number, outcome, i=i, j=j, k=k, **asdict(size), **measures
+            self._name,
+            self._reference,
+            source,
+            in_reference,
+            number,
+            outcome,
+            i=i,
+            j=j,
+            k=k,
+            **asdict(size),
+            **measures,
         )
 
-    def _measures(self, reference: Mask, drawn: Mask) -> dict[str, float]:
+    def _measures(self, reference: Mask, drawn: Mask) -> dict[str, Any]:
         spacing_mm, tolerance_mm = self._case.spacing_mm, self._options.tolerance_mm
         distances = surface_distances(reference, drawn, spacing_mm)
         return {

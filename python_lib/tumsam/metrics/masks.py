@@ -24,7 +24,7 @@ def as_masks(arrays: Iterable[ArrayLike]) -> list[Mask]:
 def as_spacing(spacing: ArrayLike, dimensions: int) -> NDArray[np.float64]:
     spacing_mm = np.asarray(spacing, dtype=np.float64)
     if spacing_mm.shape not in ((), (dimensions,)) or not np.all(np.isfinite(spacing_mm) & (spacing_mm > 0)):
-        raise TumSamError(f"The spacing must be {dimensions} positive numbers in array axis order, not {spacing}.")
+        raise TumSamError(f"The spacing must be {dimensions} positive numbers in array axis order, not {spacing!s}.")
     return np.broadcast_to(spacing_mm, (dimensions,))
 
 

@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from markupsafe import Markup
@@ -89,4 +90,5 @@ def _curve(axes: Axes, positions: np.ndarray, values: list[Estimate], index: int
 
 
 def _legend(figure: Figure, axes: Axes, names: list[str]) -> None:
-    figure.legend(axes.containers, names, loc="outside upper center", ncols=min(len(names), 5))
+    handles: list[Any] = axes.containers  # the legend takes these, though its annotation asks for artists
+    figure.legend(handles, names, loc="outside upper center", ncols=min(len(names), 5))
