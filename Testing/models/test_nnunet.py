@@ -72,7 +72,7 @@ def test_probabilities_equal_those_of_nnunets_own_predictor(tmp_path, brain, mod
 
 
 def test_a_cascade_runs_its_first_stage(tmp_path, brain):
-    own = configuration(spacing=brain.native.spacing_mm, previous_stage="3d_lowres")
+    own = configuration(spacing=brain.native.spacing_mm, previous_stage="3d_lowres", use_mask_for_norm=[False])
     both = {"3d_lowres": configuration(spacing=(4.0, 4.0, 4.0)), "3d_cascade_fullres": own}
     second = save_nnunet(tmp_path, "3d_cascade_fullres", both)
     with pytest.raises(TumSamError, match=r"cascade.*3d_lowres"):

@@ -16,7 +16,8 @@ def small_brain(lesions=(RING, SOLID), spacing=(1.5, 1.0, 1.0), seed=0):
     shape = np.round(np.divide((54, 66, 60), spacing)).astype(int)
     offsets = [(index - n / 2) / (0.47 * n) for index, n in zip(np.indices(shape), shape, strict=True)]
     inside = sum(offset**4 for offset in offsets) < 1
-    z_scores = 0.5 * smooth_noise(shape, np.divide(6, spacing), rng) + rng.normal(0, 0.15, shape)
+    sulci = np.exp(-((smooth_noise(shape, np.divide(14, spacing), rng) / 0.22) ** 2))
+    z_scores = 0.5 - 3 * sulci + rng.normal(0, 0.15, shape)
     labels = np.zeros(shape, np.uint8)
     for label, (place_mm, look) in enumerate(lesions, 1):
         labels[draw_lesion(z_scores, inside, spacing, np.divide(place_mm, spacing) + shape / 2, look, rng)] = label

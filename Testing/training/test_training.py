@@ -94,7 +94,6 @@ def test_a_resumed_refiner_equals_an_unbroken_one(job, tmp_path):
         refiner.train_refiner(job)
 
 
-@torch.no_grad()
 def test_a_merged_adapter_computes_what_the_trained_one_did(job):
     entry = refiner.train_refiner(replace(job, steps_per_epoch=4))
     base, _ = load_sam(catalogue.find("refiner", job.base))

@@ -79,10 +79,7 @@ def _run(arguments: argparse.Namespace, console: Console) -> int:
 
 
 def describe(result: "Segmentation", folder: Path, console: Console) -> None:
-    lines = [result.summary()]
-    for lesion in result.found.lesions:
-        shape = lesion.shape
-        lines.append(f"  {result.found.name_of(lesion)}: {shape.volume_ml:.2f} mL, {shape.diameter_mm:.1f} mm")
+    lines = [result.summary(), *(f"  {result.found.caption_of(lesion)}" for lesion in result.found.lesions)]
     if model := result.record["detector"] or result.record["refiner"]:
         lines.append(f"{model['title']}: {model['validated_on']}")
     lines += result.record["notes"]

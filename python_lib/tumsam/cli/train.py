@@ -59,9 +59,9 @@ def _run(options: argparse.Namespace, console: Console) -> None:
 
     scans = find_labelled_scans(options.scans, options.masks, options.patient_pattern)
     console.say(f"{len(scans)} scans of {len({scan.patient for scan in scans})} patients.")
-    settings = {name: getattr(options, name) for name in TrainingJob.__dataclass_fields__} | {"scans": scans}
+    settings = {name: getattr(options, name) for name in TrainingJob.__dataclass_fields__ if name != "scans"}
     train = getattr(import_module(f"tumsam.training.{options.kind}"), f"train_{options.kind}")
-    entry = train(TrainingJob(**settings), console.progress)
+    entry = train(TrainingJob(scans=scans, **settings), console.progress)
     console.say(f"Trained {entry.title}. Its card is {entry.folder / 'CARD.md'}.")
     console.say(f'Use it with: tumsam segment SCAN -o DIR --{options.kind} "{entry.folder}"')
 

@@ -41,7 +41,7 @@ def draw_lesion(
     image: np.ndarray,
     inside: np.ndarray,
     spacing_mm: Sequence[float],
-    centre: Sequence[float],
+    centre: Sequence[float] | np.ndarray,
     look: Look,
     rng: np.random.Generator,
 ) -> np.ndarray:

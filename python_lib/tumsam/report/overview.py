@@ -52,9 +52,7 @@ def _draw_lesion(
 ) -> None:
     shape = lesion.shape
     colour = to_hex(lesion_colour(shape.label) if group is result.found else SMALL_COLOUR)
-    confidence = "" if lesion.confidence is None else f", confidence {lesion.confidence:.2f}"
-    caption = f"{group.name_of(lesion)}: {shape.volume_ml:.2f} mL, {shape.diameter_mm:.1f} mm{confidence}"
-    _text(figure, left_in, top_in + 0.12, f"{caption}; by {lesion.contoured_by}", 9, colour)
+    _text(figure, left_in, top_in + 0.12, f"{group.caption_of(lesion)}; by {lesion.contoured_by}", 9, colour)
 
     reach = (shape.diameter_mm + _MARGIN_MM) / np.array(result.scan.GetSpacing())
     slab = np.where(np.arange(3) == 2 - axial_axis(result.scan), reach, np.inf)

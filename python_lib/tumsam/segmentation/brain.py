@@ -15,6 +15,7 @@ from tumsam.segmentation.strip import find_brain
 WORKING_SPACING_MM = (1.5, 1.0, 1.0)  # in array order: across axial slices first
 MAX_EXTENT_MM = 600
 _MIN_EXTENT_MM = 20
+_FEWEST_GREYS = 16
 ORIENTATION = "LPS"
 
 
@@ -82,7 +83,10 @@ def prepare_brain(
     region = bounding_box(inside)
     values, inside = values[region], inside[region]
     tissue = values[inside]
-    if tissue.min() == tissue.max() or min(np.multiply(values.shape, spacing_mm)) < _MIN_EXTENT_MM:
+    if (
+        np.unique(tissue[:: 1 + tissue.size // 100_000]).size < _FEWEST_GREYS
+        or min(np.multiply(values.shape, spacing_mm)) < _MIN_EXTENT_MM
+    ):
         raise TumSamError("This image is blank or is a mask, not a scan. Give the contrast-enhanced T1 MRI itself.")
     # One scale for all scanners, and strictly positive, because nnU-Net takes exact zeros for background.
     signal = values - min(tissue.min(), np.float32(0))

@@ -65,10 +65,10 @@ def is_out_of_memory(error: RuntimeError) -> bool:
 
 def _fault(name: str) -> str | None:
     kind, _, index = name.partition(":")
-    available = {"cpu": lambda: True, "cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available}
+    available = {"cpu": torch.cpu, "cuda": torch.cuda, "mps": torch.backends.mps}
     if kind not in available or (index and not index.isdecimal()):
         return "the choices are auto, cuda, cuda:N, mps and cpu"
-    if not available[kind]():
+    if not available[kind].is_available():
         return f"PyTorch {torch.__version__} finds no such device"
     try:
         # A build that lacks the card's kernels still lists the card, so compute something on it.

@@ -99,9 +99,8 @@ class Segmenter:
             probability = self._detector.probability(brain, progress)
             if not np.isfinite(probability).all():
                 raise TumSamError("The detector's output is not a number. Add --full-precision, or check its weights.")
-            candidates = find_candidates(
-                probability * (resize(brain.native.inside, probability.shape) > 0.1), "detector"
-            )
+            probability = probability * (resize(brain.native.inside, probability.shape) > 0.1)
+            candidates = find_candidates(probability, "detector", self._detector.entry.least_peak)
         check_count(len(candidates))
         return candidates
 

@@ -35,14 +35,15 @@ class View:
     input_px: int
     prompts: tuple[Prompt, ...]
 
-    def cut(self, planes: np.ndarray, outside: float = 0) -> np.ndarray:
+    def cut(self, planes: np.ndarray) -> np.ndarray:
         """This square of the last two axes."""
-        square = np.full((*planes.shape[:-2], self.side, self.side), outside, np.float32)
-        part = tuple(
+        square = np.zeros((*planes.shape[:-2], self.side, self.side), np.float32)
+        rows, columns = (
             slice(max(0, start), min(start + self.side, length))
             for start, length in zip((self.top, self.left), planes.shape[-2:], strict=True)
         )
-        square[..., *self.local(part)] = planes[..., *part]
+        own_rows, own_columns = self.local((rows, columns))
+        square[..., own_rows, own_columns] = planes[..., rows, columns]
         return square
 
     def local(self, box: Region) -> Region:

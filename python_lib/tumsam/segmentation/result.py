@@ -38,6 +38,11 @@ class LesionGroup:
     def name_of(self, lesion: Lesion) -> str:
         return f"{self.noun} {lesion.shape.label}"
 
+    def caption_of(self, lesion: Lesion) -> str:
+        shape = lesion.shape
+        confidence = "" if lesion.confidence is None else f", confidence {lesion.confidence:.2f}"
+        return f"{self.name_of(lesion)}: {_millilitres(shape.volume_ml)}, {shape.diameter_mm:.1f} mm{confidence}"
+
 
 @dataclass(frozen=True)
 class Segmentation:
@@ -49,6 +54,12 @@ class Segmentation:
     def summary(self) -> str:
         lesions, small = len(self.found.lesions), len(self.small.lesions)
         volume_ml = sum(lesion.shape.volume_ml for lesion in self.found.lesions)
-        text = f"{lesions} lesion{'s' * (lesions > 1)}, {volume_ml:.2f} mL." if lesions else "No lesion was found."
+        text = (
+            f"{lesions} lesion{'s' * (lesions > 1)}, {_millilitres(volume_ml)}." if lesions else "No lesion was found."
+        )
         least_mm = self.record["settings"]["min_diameter_mm"]
         return f"{text} {small} candidate{'s' * (small > 1)} under {least_mm:g} mm set aside." if small else text
+
+
+def _millilitres(volume_ml: float) -> str:
+    return f"{volume_ml:.{2 if volume_ml >= 0.1 else 3}f} mL"

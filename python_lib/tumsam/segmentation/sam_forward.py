@@ -10,6 +10,7 @@ from torch.nn import functional
 
 if TYPE_CHECKING:
     from segment_anything.modeling import Sam
+    from segment_anything.modeling.image_encoder import Attention
 
 PATCH_PX = 16
 _FULL_GRID = 64
@@ -43,7 +44,7 @@ def _middle(grid: int) -> slice:
     return slice((_FULL_GRID - grid) // 2, (_FULL_GRID + grid) // 2)
 
 
-def _attention(layer: torch.nn.Module, tokens: torch.Tensor, window: int) -> torch.Tensor:
+def _attention(layer: "Attention", tokens: torch.Tensor, window: int) -> torch.Tensor:
     count, grid, _, width = tokens.shape
     window = min(window or grid, grid)
     across = -(-grid // window)

@@ -52,7 +52,7 @@ def crop_example(
     """One slice of one lesion, with a box as wrong as a detector's. Some are just past its end, and hold nothing."""
     block = None
     while block is None:
-        case = cases[rng.integers(len(cases))]
+        case = cases[int(rng.integers(len(cases)))]
         block = _generated(case, generator, rng) if generator and rng.random() < _GENERATED_SHARE else _real(case, rng)
     image, inside, lesion = block
     if generator:
@@ -60,7 +60,7 @@ def crop_example(
     image = (image * rng.uniform(0.75, 1.3) + rng.normal(0, rng.uniform(0, 0.2), image.shape)).astype(
         np.float32
     ) * inside
-    flips = tuple(np.flatnonzero(rng.random(3) < 0.5))
+    flips = tuple(np.flatnonzero(rng.random(3) < 0.5).tolist())
     image, inside, lesion = (np.flip(array, flips) for array in (image, inside, lesion))
 
     filled = np.flatnonzero(lesion.any(axis=(1, 2)))

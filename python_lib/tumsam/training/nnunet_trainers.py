@@ -86,7 +86,7 @@ class CompactTrainer(FullTrainer):
 
     def configure_optimizers(self) -> tuple[torch.optim.Optimizer, PolyLRScheduler]:
         network: torch.nn.Module = self.network
-        network.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        network.to(memory_format=torch.channels_last_3d)
         optimizer = torch.optim.AdamW(network.parameters(), self.initial_lr, weight_decay=self.weight_decay, fused=True)
         return optimizer, PolyLRScheduler(optimizer, self.initial_lr, self.num_epochs)
 

@@ -1,0 +1,92 @@
+"""`tumsam segment` beside the TUM-SAM paper's literal recipe, each as a whole process on the same scan.
+
+    python Testing/benchmarks/segment_speed.py SCAN [--device cuda]
+
+The literal recipe is stock `nnUNetPredictor` with its defaults, then stock `segment-anything` in 32 bits on each whole
+slice at 1024, encoded once for all its boxes. Both sides use the starter's weights and the same preparation.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+
+def literal_recipe(scan_path, output, device):
+    import numpy as np
+    import torch
+    from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
+    from segment_anything import SamPredictor, sam_model_registry
+
+    from tumsam.imaging import label_boxes, label_lesions, longest_diameter_mm, read_image, write_image
+    from tumsam.models import catalogue
+    from tumsam.models.sam import load_sam
+    from tumsam.segmentation.brain import prepare_brain
+    from tumsam.segmentation.grid import resize
+
+    started, device = time.perf_counter(), torch.device(device)
+    brain = prepare_brain(read_image(scan_path), device)
+    volume = brain.working
+    detector = nnUNetPredictor(device=device)
+    detector.initialize_from_trained_model_folder(str(catalogue.default("detector").folder), None)
+    labels, _ = label_lesions(detector.predict_single_npy_array(volume.values[None], {"spacing": volume.spacing_mm}))
+    for label, box in label_boxes(labels).items():
+        if longest_diameter_mm(labels[box] == label, volume.spacing_mm) < 5:
+            labels[box][labels[box] == label] = 0
+    detected = time.perf_counter()
+
+    sam = sam_model_registry["vit_b"]()
+    sam.load_state_dict(load_sam(catalogue.default("refiner"))[0].state_dict())
+    refiner, mask = SamPredictor(sam.to(device)), np.zeros(labels.shape, bool)
+    grey = (255 * (volume.values / np.percentile(volume.values[volume.inside], 99.5)).clip(0, 1)).astype(np.uint8)
+    slices = np.flatnonzero(labels.any(axis=(1, 2)))
+    for index in slices:
+        refiner.set_image(np.repeat(grey[index, :, :, None], 3, axis=2))
+        for rows, columns in label_boxes(labels[index]).values():
+            box = np.array([columns.start - 15, rows.start - 15, columns.stop + 15, rows.stop + 15])
+            mask[index] |= refiner.predict(box=box, multimask_output=False)[0][0]
+    write_image(
+        brain.to_scan_grid((resize(mask, brain.native.shape) > 0.5).astype(np.uint8)), output / "literal.nii.gz"
+    )
+    seconds = {"detect": round(detected - started, 1), "refine": round(time.perf_counter() - detected, 1)}
+    (output / "literal.json").write_text(json.dumps({"slices": len(slices)} | seconds))
+
+
+def measure(*arguments):
+    """Seconds on the clock, seconds of processor time, and peak memory in GB. Linux and macOS."""
+    started = time.perf_counter()
+    process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, peak_bytes / 1e9
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scan", type=Path)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--literal-into", type=Path, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.literal_into:
+        return literal_recipe(options.scan, options.literal_into, options.device)
+    with tempfile.TemporaryDirectory() as name:
+        folder, device = Path(name), f"--device={options.device}"
+        ours = [measure("-m", "tumsam", "segment", options.scan, "-o", folder / str(run), device) for run in range(3)]
+        ours = sorted(ours)[1]
+        print("TumSam, median of 3: {:.1f} s, {:.1f} s of processor time, {:.2f} GB".format(*ours))
+        run = json.loads((folder / "2/run.json").read_text())
+        print(run["device"], run["precision"], run["seconds"], flush=True)
+        literal = measure(__file__, options.scan, device, "--literal-into", folder)
+        print("Literal recipe: {:.1f} s, {:.1f} s of processor time, {:.2f} GB".format(*literal))
+        print((folder / "literal.json").read_text())
+        print(f"Ratio: {literal[0] / ours[0]:.1f} by the clock, {literal[1] / ours[1]:.1f} by processor time")
+    return None
+
+
+if __name__ == "__main__":
+    main()
