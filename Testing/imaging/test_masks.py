@@ -114,3 +114,16 @@ def test_a_png_mask_of_another_size_is_refused(saved):
     scan = read_image(saved(sitk.GetImageFromArray(PICTURE), "scan.png"))
     with pytest.raises(TumSamError, match="must be the same"):
         read_mask(saved(sitk.GetImageFromArray(PICTURE.T), "mask.png"), scan)
+
+
+@pytest.mark.parametrize(
+    ("palette", "clear", "lesion_index"),
+    [([255, 255, 255, 0, 0, 0], None, 0), ([0, 0, 0, 9, 9, 9], 1, 0), ([255, 255, 255, 200, 0, 0], None, 1)],
+)
+def test_a_palette_in_another_order_does_not_invert_the_mask(tmp_path, palette, clear, lesion_index):
+    lesion = np.zeros((8, 9), bool)
+    lesion[2:4, 3:7] = True
+    picture = Image.fromarray(np.where(lesion, lesion_index, 1 - lesion_index).astype(np.uint8))
+    picture.putpalette(palette)
+    picture.save(tmp_path / "mask.png", transparency=clear)
+    assert np.array_equal(voxels(read_mask(tmp_path / "mask.png")), lesion)

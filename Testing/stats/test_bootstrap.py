@@ -1,4 +1,5 @@
 import math
+from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -66,5 +67,5 @@ def test_a_perfect_record_is_not_certainty():
 
 def test_one_patient_gives_no_interval_and_none_gives_no_estimate():
     for estimator in (clustered_mean, clustered_proportion, clustered_rate):
-        assert estimator([1, 0], ["a", "a"]).as_json() == {"estimate": 0.5, "low": None, "high": None}
-        assert estimator([], []).as_json() == {"estimate": None, "low": None, "high": None}
+        np.testing.assert_equal(astuple(estimator([1, 0], ["a", "a"])), (0.5, np.nan, np.nan))
+        assert np.isnan(astuple(estimator([], []))).all()

@@ -32,6 +32,10 @@ def add_overwrite(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier result")
 
 
+def add_series(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--series", metavar="NUMBER|UID", help="which series, if a scan is a folder of several")
+
+
 def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", metavar="D", help="auto (the default), cuda, cuda:N, mps or cpu")
 

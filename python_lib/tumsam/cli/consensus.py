@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
-from tumsam.cli.arguments import Commands, add_command, add_output, label_values
+from tumsam.cli.arguments import Commands, add_command, add_output, add_series, label_values
 from tumsam.cli.console import Console
 from tumsam.errors import TumSamError
 
@@ -14,8 +14,10 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "consensus", "Combine several raters' masks with STAPLE.", _run)
     parser.add_argument("masks", type=Path, nargs="+", metavar="MASK", help="one for each rater, in any format")
     add_output(parser, "OUT", "the mask to write: .nii.gz, .nii, .nrrd, .mha, .seg.nrrd or .png")
-    parser.add_argument("--like", type=Path, metavar="SCAN", help="the grid to use (default: the first mask's)")
-    parser.add_argument("--series", metavar="NUMBER|UID", help="which series, if SCAN is a folder of several")
+    parser.add_argument(
+        "--like", type=Path, metavar="SCAN", help="the grid to use (default: the first mask's, widened)"
+    )
+    add_series(parser)
     parser.add_argument("--labels", type=label_values, default=(), metavar="1,3", help="label values to merge")
     parser.add_argument("--segment", action="append", default=[], metavar="NAME", help='a name, or a pattern: "GTV*"')
     parser.add_argument("--probability", type=Path, metavar="FILE", help="also write the probability map")

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from tumsam.cli.arguments import Commands, add_command, add_overwrite, label_values
+from tumsam.cli.arguments import Commands, add_command, add_overwrite, add_series, label_values
 from tumsam.cli.console import Console
 
 
@@ -14,7 +14,7 @@ def register(commands: Commands) -> None:
         "output", type=Path, metavar="OUT", help=".nii.gz, .nii, .nrrd, .mha, .png, .seg.nrrd, or .dcm with --format"
     )
     parser.add_argument("--like", type=Path, metavar="SCAN", help="the scan whose grid to use (default: the mask's)")
-    parser.add_argument("--series", metavar="NUMBER|UID", help="which series, if SCAN is a folder of several")
+    add_series(parser)
     parser.add_argument("--format", type=str.lower, choices=("rtstruct", "seg"), help="write DICOM; SCAN must be DICOM")
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument(

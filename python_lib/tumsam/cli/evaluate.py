@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tumsam.cli.arguments import Commands, add_command, add_output, label_values
+from tumsam.cli.arguments import Commands, add_command, add_output, add_series, label_values
 from tumsam.cli.batch_arguments import add_batch_arguments, batch_options, report_problems
 from tumsam.cli.console import Console
 from tumsam.errors import TumSamError
@@ -30,6 +30,7 @@ def register(commands: Commands) -> None:
             name, action="extend", nargs="+", default=[], metavar="[NAME=]PATH", help=f"{what}; repeatable"
         )
     parser.add_argument("--scans", "--scan", type=Path, metavar="PATH", help="for overlays, and as the masks' grid")
+    add_series(parser)
     parser.add_argument(
         "--manifest",
         type=Path,
@@ -82,6 +83,7 @@ def _run(arguments: argparse.Namespace, console: Console) -> int:
         diameter_edges_mm=arguments.diameters,
         missing_as_empty=arguments.missing_as_empty,
         seed=arguments.seed,
+        series=arguments.series,
     )
     console.progress("Finding the cases")
     cohort = _cohort(arguments)

@@ -1,6 +1,7 @@
-"""One case's masks as arrays on one grid: the scan's, or else the first rater's."""
+"""One case's masks as arrays on one grid: the scan's, or else one that holds them all."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +11,12 @@ import SimpleITK as sitk
 from tumsam.batch import problem_of
 from tumsam.errors import TumSamError
 from tumsam.evaluation.cohort import SCAN, Source
+from tumsam.evaluation.options import EvaluationOptions
+from tumsam.evaluation.selection import grid_without_scan
 from tumsam.imaging import axial_axis, read_image, read_mask
 from tumsam.imaging.headers import PIXELS_ONLY
+from tumsam.imaging.masks import referenced_series
+from tumsam.imaging.scans import SeveralSeries
 from tumsam.metrics.masks import Mask
 
 
@@ -19,8 +24,7 @@ from tumsam.metrics.masks import Mask
 class CaseMasks:
     """A volume of one slice is a 2-D array here: in 3-D, all of its voxels would lie on the surface."""
 
-    grid: sitk.Image
-    has_scan: bool  # whether `grid` is the scan
+    grid: sitk.Image  # the scan, if there is one
     masks: dict[str, Mask]
     applied: dict[str, str]  # by source: the labels or segments that were read
     passed_over: list[str]  # sources that drew something, but nothing with the chosen labels
@@ -54,34 +58,50 @@ class CaseMasks:
 
 
 def read_case(
-    files: Mapping[str, Path], raters: Sequence[Source], candidates: Sequence[Source], missing_as_empty: bool = False
+    files: Mapping[str, Path], raters: Sequence[Source], candidates: Sequence[Source], options: EvaluationOptions
 ) -> CaseMasks:
     """Raises if a rater's mask cannot be read. A bad scan or candidate is a problem beside what could be read."""
     scan, problems = None, {}
     if SCAN in files:
         try:
-            scan = read_image(files[SCAN])
+            scan = _read_scan(files[SCAN], options.series, [files[rater.name] for rater in raters])
         except (TumSamError, OSError) as error:
             problems[SCAN] = problem_of(error)
     case = None
-    for source in (source for source in (*raters, *candidates) if source.name in files):
-        path, like = files[source.name], case.grid if case else scan
+    sources = [source for source in (*raters, *candidates) if source.name in files]
+    grid = grid_without_scan([(files[each.name], each.selection) for each in sources]) if scan is None else scan
+    for source in sources:
+        path, like = files[source.name], case.grid if case else grid
         try:
             image, applied = source.selection.read(path, like)
         except (TumSamError, OSError) as error:
+            if source in raters and SCAN in problems:
+                raise TumSamError(f"{problem_of(error)} The scan was not read: {problems[SCAN]}") from error
             if source in raters:
                 raise
             problems[source.name] = problem_of(error)
             continue
-        case = case or CaseMasks(image if scan is None else scan, scan is not None, {}, {}, [], problems)
+        case = case or CaseMasks(image if scan is None else scan, {}, {}, [], problems)
         case.add(source.name, image)
         case.applied[source.name] = str(applied)
         if applied.labels and not case.masks[source.name].any() and _holds_anything(path):
             case.passed_over.append(source.name)
     assert case
-    for candidate in candidates if missing_as_empty else ():
+    for candidate in candidates if options.missing_as_empty else ():
         case.masks.setdefault(candidate.name, np.zeros_like(case.masks[raters[0].name]))
     return case
+
+
+def _read_scan(path: Path, series: str | None, masks: Sequence[Path]) -> sitk.Image:
+    """A planning system exports all of a patient's series into one folder. The contours say which is theirs."""
+    try:
+        return read_image(path, series)
+    except SeveralSeries:
+        for uids in map(referenced_series, masks):
+            if len(uids) == 1:
+                with suppress(TumSamError):
+                    return read_image(path, *uids)
+        raise
 
 
 def _holds_anything(path: Path) -> bool:

@@ -79,9 +79,11 @@ def gather_cohort(
     places += [(candidate, "candidate") for candidate in candidates]
     places += [(Source(SCAN, scans), "scan")] if scans else []
     found = {source.name: _files(source.path, role, manifest) for source, role in places}
-    if not manifest and all(_is_lone(source.path, role, found[source.name]) for source, role in places):
-        (name,) = found[raters[0].name]  # lone files belong together, whatever their names
-        found = {source: dict(zip([name], files.values(), strict=True)) for source, files in found.items()}
+    lone = [not manifest and _is_lone(source.path, role, found[source.name]) for source, role in places]
+    if any(lone) and all(lone[n] or _is_one_export(each.path, found[each.name]) for n, (each, _) in enumerate(places)):
+        # Lone files belong together, whatever their names.
+        name = next(name for name, path in found[raters[0].name].items() if path)
+        found = {source: {name: next(filter(None, files.values()))} for source, files in found.items()}
 
     patients = patients_of(manifest) if manifest else {}
     names: dict[str, str] = {}
@@ -125,6 +127,12 @@ def _is_lone(path: Path, role: Role, files: dict[str, Path | None]) -> bool:
     """DICOM exports put one structure set in a folder of its own, under a name that means nothing."""
     first, *others = files.values()
     return is_single_case(path, role) or (not others and bool(first and first.parent == path and is_dicom_file(first)))
+
+
+def _is_one_export(path: Path, files: dict[str, Path | None]) -> bool:
+    """The subfolders of one patient's DICOM export, such as image/ and rtstruct/, are not cases."""
+    first, *others = filter(None, files.values())
+    return path.is_dir() and not others and (first.is_dir() or is_dicom_file(first))
 
 
 def _columns(manifest: Manifest, role: Role) -> list[Source]:

@@ -8,7 +8,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from tumsam.errors import TumSamError
-from tumsam.evaluation.selection import Selection
+from tumsam.evaluation.selection import Selection, grid_without_scan
 from tumsam.imaging import TISSUE, Segment, image_like, write_image, write_seg_nrrd
 from tumsam.metrics import Consensus, dice, staple
 
@@ -42,11 +42,12 @@ class FileConsensus:
 
 
 def consensus_of_files(paths: Sequence[Path], like: sitk.Image | None, selection: Selection) -> FileConsensus:
-    """On the grid of `like`, or else of the first mask."""
+    """On the grid of `like`, or else on one that holds all the masks."""
     if len(paths) < 2:
         raise TumSamError("A consensus needs the masks of at least two raters.")
     if len({path.resolve() for path in paths}) < len(paths):
         raise TumSamError("A mask is given twice, so its rater would have two votes. Give each once.")
+    like = grid_without_scan([(path, selection) for path in paths]) if like is None else like
     masks, by_name = [], False
     for path in paths:
         image, applied = selection.read(path, like)

@@ -19,6 +19,7 @@ class EvaluationOptions:
     diameter_edges_mm: tuple[float, ...] = (5, 10, 15, 20, 30)
     missing_as_empty: bool = False
     seed: int = 0
+    series: str | None = None  # of each scan that is a DICOM folder of several
 
     def __post_init__(self) -> None:
         if self.consensus not in (None, *CONSENSUS_METHODS):

@@ -48,7 +48,7 @@ class ScoringJob:
         return self._score
 
     def _score(self, task: Task, folder: Path, progress: Progress) -> dict[str, Any]:
-        case = read_case(task.inputs, self.raters, self.candidates, self.options.missing_as_empty)
+        case = read_case(task.inputs, self.raters, self.candidates, self.options)
         drew = [name for name, mask in case.masks.items() if mask.any()]
         scores = CaseScores([], [], [], [], case.applied, drew, case.passed_over, case.problems, case.in_pixels)
         candidates = [candidate.name for candidate in self.candidates if candidate.name in case.masks]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,10 +10,11 @@ import SimpleITK as sitk
 
 from tumsam.errors import TumSamError
 from tumsam.imaging import named_segments, read_mask
+from tumsam.imaging.common_grid import MaskChoice, common_grid, share_a_grid
 
 EVERYTHING = "all"
 _NEVER_NAMED = (".nii", ".nii.gz", ".png")
-_ONE_LESION = re.compile(r"Lesion \d+")
+_ONE_LESION = re.compile(r"Lesion \d+|No lesions")
 
 
 @dataclass(frozen=True)
@@ -34,17 +36,19 @@ class Selection:
 
     def read(self, path: Path, like: sitk.Image | None) -> tuple[sitk.Image, "Selection"]:
         """The mask, and the part of this selection that applied."""
-        applied = self._for_file(path)
+        applied = self.for_file(path)
         return read_mask(path, like, applied.segments or None, applied.labels or None), applied
 
-    def _for_file(self, path: Path) -> "Selection":
+    def for_file(self, path: Path) -> "Selection":
         if self.own or not (self.labels or self.segments):
             return self
         segments = None if path.name.lower().endswith(_NEVER_NAMED) else named_segments(path)
-        if segments is not None and self.segments:
+        # `tumsam segment` numbers lesions, not tissues: labels 1 and 3 would pick two of them, and "GTV" none.
+        numbers_lesions = _numbers_lesions(path, [segment.name for segment in segments or ()])
+        means_lesions = any(name.casefold().startswith(("lesion", "*")) for name in self.segments)
+        if segments is not None and self.segments and (means_lesions or not numbers_lesions):
             return Selection(segments=self.segments)
-        # `tumsam segment` numbers lesions, not tissues: labels 1 and 3 would pick two of them.
-        if _numbers_lesions(path, [segment.name for segment in segments or ()]):
+        if numbers_lesions:
             return Selection()
         if segments is None or path.suffix.lower() in (".nrrd", ".nhdr"):
             return Selection(labels=self.labels)
@@ -52,6 +56,18 @@ class Selection:
             names = ", ".join(f'"{segment.name}"' for segment in segments)
             raise TumSamError(f"{path} numbers its structures in its own way. Choose with --segment from: {names}.")
         return Selection()
+
+
+def grid_without_scan(masks: Sequence[tuple[Path, Selection]]) -> sitk.Image | None:
+    """A grid that cuts none of the masks; None if the first one's own will do."""
+    if share_a_grid([path for path, _ in masks]):
+        return None
+    choices = []
+    for path, selection in masks:
+        with suppress(TumSamError, OSError):  # reported when the mask is read
+            applied = selection.for_file(path)
+            choices.append(MaskChoice(path, applied.segments, applied.labels))
+    return common_grid(choices)
 
 
 def _numbers_lesions(path: Path, names: Sequence[str]) -> bool:

@@ -48,7 +48,7 @@ def lesion_views(evaluation: Evaluation, scores: list[LesionScore]) -> Iterator[
             continue
         names = {score.candidate for score in wanted}
         candidates = [candidate for candidate in evaluation.cohort.candidates if candidate.name in names]
-        read = read_case(case.files, evaluation.cohort.raters, candidates, missing_as_empty=True)
+        read = read_case(case.files, evaluation.cohort.raters, candidates, evaluation.options)
         reference, shape = evaluation.main.reference.mask(read.masks), read.grid.GetSize()[::-1]
         matchings = {name: match_lesions(reference, read.masks[name], read.spacing_mm) for name in names}
         for score in wanted:

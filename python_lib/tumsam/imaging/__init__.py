@@ -12,13 +12,12 @@ from tumsam.imaging.lesions import (
     measure_lesions,
 )
 from tumsam.imaging.masks import named_segments, read_mask, read_segments
-from tumsam.imaging.scans import IMAGE_ENDINGS, read_image, write_image
+from tumsam.imaging.scans import read_image, write_image
 from tumsam.imaging.seg_nrrd import write_seg_nrrd
 from tumsam.imaging.segments import BRAIN_MASS, MASS, TISSUE, Code, Segment, Terminology, lesion_colour
 
 __all__ = [
     "BRAIN_MASS",
-    "IMAGE_ENDINGS",
     "MASS",
     "TISSUE",
     "Code",

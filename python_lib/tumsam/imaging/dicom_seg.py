@@ -60,7 +60,8 @@ def open_dicom_seg(dataset: Dataset, path: Path) -> MaskFile:
         image.SetMetaData(*((headers.PIXELS_ONLY, "yes") if flat else (headers.FRAME_OF_REFERENCE, frame_of_reference)))
         return image
 
-    return MaskFile(segments, draw, own_grid, flat=flat, frames_of_reference=[frame_of_reference] * len(segments))
+    uids = [frame_of_reference] * len(segments)
+    return MaskFile(segments, draw, own_grid, flat=flat, frames_of_reference=uids, series_uids=series_uids)
 
 
 def _segment(item: Dataset) -> Segment:

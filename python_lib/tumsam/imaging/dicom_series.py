@@ -12,7 +12,7 @@ from pydicom.uid import UID
 from tumsam.errors import TumSamError
 from tumsam.imaging.dicom_files import Frame, frames_of, parsing, read_dataset
 from tumsam.imaging.geometry import Grid, check_size, is_sheared
-from tumsam.imaging.scans import looks_like_dicom
+from tumsam.imaging.scans import SeveralSeries, looks_like_dicom
 from tumsam.imaging.volume_files import damaged
 
 # Scanners round positions, some to 0.1 mm.
@@ -115,7 +115,8 @@ def _choose(
         number, modality, description, uid = (header.get(key, "") for key in _LISTED)
         lines.append(f'  {number or "-"}: {modality} "{description}", {images} image(s), UID {uid}')
     problem = f"holds {len(chosen)} series" if chosen else f"has no series {series}"
-    raise TumSamError("\n".join([f"{source} {problem}. Choose one with --series and its number or UID:", *lines]))
+    error = SeveralSeries if chosen else TumSamError
+    raise error("\n".join([f"{source} {problem}. Choose one with --series and its number or UID:", *lines]))
 
 
 def _stack(frames: Sequence[Frame], source: Path) -> Series:

@@ -20,6 +20,14 @@ def modality_of(image: sitk.Image) -> str | None:
     return header_field(image, MODALITY)
 
 
+def carry_placement(source: sitk.Image, target: sitk.Image) -> sitk.Image:
+    """Let `target` stand in for the scan `source` as the `like` of a mask."""
+    for key in (FRAME_OF_REFERENCE, SERIES_UID, PIXELS_ONLY, SLICE_AFFINE):
+        if value := header_field(source, key):
+            target.SetMetaData(key, value)
+    return target
+
+
 def keep_header_fields(image: sitk.Image, *keys: str) -> sitk.Image:
     image.MakeUnique()  # or erasing would reach the images that this one was copied from
     for key in set(image.GetMetaDataKeys()).difference(keys):

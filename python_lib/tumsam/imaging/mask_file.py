@@ -1,6 +1,6 @@
 """What the readers of all mask formats have in common."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +25,7 @@ class MaskFile:
     `draw` takes places in `segments`, and gives their union as booleans on whatever grid suits the format.
     `own_grid` gives an image whose grid serves when no scan is given. `named` is False for a plain label image.
     `flat` marks a 2-D mask. `frames_of_reference` has each segment's UID, where the file gives them.
+    `draw_uncut` is for a format whose `draw` cuts to the target: it gives parts that may reach beyond it.
     """
 
     segments: Sequence[Segment]
@@ -33,3 +34,5 @@ class MaskFile:
     named: bool = True
     flat: bool = False
     frames_of_reference: Sequence[str] = ()
+    series_uids: Collection[str] = ()
+    draw_uncut: Callable[[Sequence[int], Target], list[tuple[np.ndarray, Grid]]] | None = None

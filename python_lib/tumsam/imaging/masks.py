@@ -32,16 +32,11 @@ def read_mask(
     `segment` is a name, a pattern such as "GTV*", or several of either; `labels` are label values. Those chosen are
     merged. With neither, the mask is every label of a label image, or every segment if their names only number them.
     """
-    path = existing_path(path)
-    file = _open(path)
-    places = _chosen(file, segment, labels, path)
+    path = Path(path)
+    file = open_mask(path)
+    places = chosen_places(file, segment, labels, path)
     like = file.own_grid() if like is None else like
-    mask = image_like(_on_grid(file, places, like, path), like)
-    # A mask may stand in for its scan as the next mask's `like`.
-    for key in (headers.FRAME_OF_REFERENCE, headers.SERIES_UID, headers.PIXELS_ONLY, headers.SLICE_AFFINE):
-        if value := headers.header_field(like, key):
-            mask.SetMetaData(key, value)
-    return mask
+    return headers.carry_placement(like, image_like(on_grid(file, places, like, path), like))
 
 
 def read_segments(
@@ -51,7 +46,7 @@ def read_segments(
     labels: Collection[int] | None = None,
 ) -> tuple[sitk.Image, list[Segment]]:
     """As `read_mask`, but as a label image that keeps the segments apart. They must not overlap."""
-    structures, like = read_structures(existing_path(path), like, segment, labels)
+    structures, like = read_structures(Path(path), like, segment, labels)
     return as_labels(structures, like, path), [each.segment for each in structures]
 
 
@@ -59,12 +54,12 @@ def read_structures(
     path: Path, like: sitk.Image | None, segment: str | Sequence[str] | None, labels: Collection[int] | None
 ) -> tuple[list[Structure], sitk.Image]:
     """The chosen segments, each with a label of its own, and an image of the grid that they are on."""
-    file = _open(existing_path(path))
-    places = _chosen(file, segment, labels, path)
+    file = open_mask(path)
+    places = chosen_places(file, segment, labels, path)
     like = file.own_grid() if like is None else like
     if not places:
-        _on_grid(file, places, like, path)  # even an empty mask must belong to the scan
-    structures = [Structure.of(file.segments[place], _on_grid(file, [place], like, path)) for place in places]
+        on_grid(file, places, like, path)  # even an empty mask must belong to the scan
+    structures = [Structure.of(file.segments[place], on_grid(file, [place], like, path)) for place in places]
     values = {each.segment.label for each in structures}
     if len(values) < len(structures) or min(values, default=1) < 1:
         structures = [each.with_label(number) for number, each in enumerate(structures, 1)]
@@ -83,12 +78,17 @@ def as_labels(structures: Sequence[Structure], like: sitk.Image, source: object)
 
 def named_segments(path: str | os.PathLike[str]) -> list[Segment] | None:
     """The segments that a file describes, or None for a plain label image."""
-    file = _open(existing_path(path))
+    file = open_mask(Path(path))
     return list(file.segments) if file.named else None
 
 
-def _open(path: Path) -> MaskFile:
-    if is_dicom(path):
+def referenced_series(path: Path) -> Collection[str]:
+    """The UIDs of the series that a DICOM mask says it was drawn on."""
+    return open_mask(path).series_uids if is_dicom(existing_path(path)) else ()
+
+
+def open_mask(path: Path) -> MaskFile:
+    if is_dicom(existing_path(path)):
         from tumsam.imaging.dicom_masks import open_dicom_mask  # only DICOM needs pydicom
 
         return open_dicom_mask(path)
@@ -101,7 +101,7 @@ def _open(path: Path) -> MaskFile:
     return open_label_image(as_scan(image, path), path)
 
 
-def _chosen(
+def chosen_places(
     file: MaskFile, segment: str | Sequence[str] | None, labels: Collection[int] | None, path: Path
 ) -> list[int]:
     names = [segment] if isinstance(segment, str) else list(segment or ())
@@ -113,7 +113,7 @@ def _chosen(
     return choose_segments(file.segments, names, labels, path)
 
 
-def _on_grid(file: MaskFile, places: Sequence[int], like: sitk.Image, path: Path) -> np.ndarray:
+def on_grid(file: MaskFile, places: Sequence[int], like: sitk.Image, path: Path) -> np.ndarray:
     frame = headers.header_field(like, headers.FRAME_OF_REFERENCE)
     own = {uid for place, uid in enumerate(file.frames_of_reference) if uid and (place in places or not places)}
     if frame and own - {frame}:

@@ -23,10 +23,15 @@ def read_png_scan(path: Path) -> sitk.Image:
 def read_png_labels(path: Path) -> sitk.Image:
     """Grey values and palette indices are labels. A colour counts as its brightest channel, a clear pixel as 0."""
     picture = _open(path)
-    if picture.mode == "P" or picture.mode.startswith("I"):
+    if picture.mode.startswith("I"):
         return _image(np.asarray(picture))
     colours = np.asarray(picture.convert("RGBA"))
     labels, opacity = colours[..., :3].max(axis=-1), colours[..., 3]
+    if picture.mode == "P":
+        # Programs that shrink a PNG order its palette as they like, and may give index 0 to the lesion.
+        indices, background = np.asarray(picture), (labels if opacity.all() else opacity) == 0
+        if not background.any() or not indices[background].all():
+            return _image(indices)
     if not opacity.all():  # drawn on a clear background, perhaps in black
         labels = np.where(opacity > 0, labels, 0) if labels[opacity > 0].any() else opacity
     if labels.max() == 255 and np.count_nonzero(np.bincount(labels.ravel())) > _MAX_MASK_GREYS:

@@ -48,12 +48,17 @@ def open_rtstruct(dataset: Dataset, path: Path, folder: Path | None) -> MaskFile
     if dataset.StructureSetROISequence and not segments:
         raise TumSamError(f"{path} holds only points and lines, and no closed contour. Export the structures too.")
 
+    def name(place: int) -> str:
+        return f'"{segments[place].name}" in {path}'
+
+    def draw_uncut(places: Sequence[int], target: Target) -> list[tuple[np.ndarray, Grid]]:
+        return [fill_stack(stacks[place], stacks, target, name(place)) for place in places if stacks[place].contours]
+
     def draw(places: Sequence[int], target: Target) -> tuple[np.ndarray, Grid]:
         mask = np.zeros(target.grid.shape, bool)
         for place in places:
-            if stacks[place].contours:
-                name = f'"{segments[place].name}" in {path}'
-                mask |= align(*fill_stack(stacks[place], stacks, target, name), target.grid, name)
+            for part in draw_uncut([place], target):
+                mask |= align(*part, target.grid, name(place))
         return mask, target.grid
 
     def own_grid() -> sitk.Image:
@@ -68,7 +73,9 @@ def open_rtstruct(dataset: Dataset, path: Path, folder: Path | None) -> MaskFile
                     return read_series(find_series(folder, header.SeriesInstanceUID))
         raise TumSamError(f"{path} is an RTSTRUCT, which has contours but no voxels. Give its scan too.")
 
-    return MaskFile(segments, draw, own_grid, frames_of_reference=frames)
+    return MaskFile(
+        segments, draw, own_grid, frames_of_reference=frames, series_uids=series_uids, draw_uncut=draw_uncut
+    )
 
 
 def _stack(item: Dataset, series_uids: frozenset[str], path: Path) -> Stack:

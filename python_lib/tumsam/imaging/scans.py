@@ -18,8 +18,11 @@ from tumsam.imaging.volume_files import (
     write_volume_file,
 )
 
-IMAGE_ENDINGS = (*VOLUME_ENDINGS, ".png", ".dcm")
 WRITABLE_ENDINGS = (*(ending for ending in VOLUME_ENDINGS if ending not in DETACHED_ENDINGS), ".png")
+
+
+class SeveralSeries(TumSamError):
+    """A DICOM folder holds more than one series that could be meant."""
 
 
 def read_image(path: str | os.PathLike[str], series: str | int | None = None) -> sitk.Image:

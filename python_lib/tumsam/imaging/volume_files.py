@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +59,15 @@ def read_volume_file(path: Path, ending: str) -> sitk.Image:
     if len(size) <= 3:
         return image
     return image[(slice(None),) * 3 + (0,) * (len(size) - 3)]
+
+
+def stored_geometry(path: Path) -> tuple[tuple[float, ...], ...] | None:
+    """Size, spacing, origin and direction from the header alone. None for other formats, and for a bad file."""
+    if ending := volume_ending(path):
+        with suppress(RuntimeError, OSError), _openable(path, ending) as name, silence():
+            header = _read_header(name, ending)
+            return header.GetSize(), header.GetSpacing(), header.GetOrigin(), header.GetDirection()
+    return None
 
 
 def write_volume_file(image: sitk.Image, path: Path, ending: str) -> None:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tumsam.errors import TumSamError
-from tumsam.metrics.masks import Mask, as_masks, joint_box
+from tumsam.metrics.masks import Box, Mask, as_masks, joint_box
 
 _MAX_RATERS = 62  # a voxel's votes are the bits of one integer
 _MAX_ITERATIONS = 1_000_000
@@ -25,22 +26,24 @@ class Consensus:
     sensitivity: NDArray[np.float64]
     specificity: NDArray[np.float64]
     _shape: tuple[int, ...] = field(repr=False)
-    _drawn_voxels: NDArray[np.intp] = field(repr=False)
-    _drawn_probability: NDArray[np.float64] = field(repr=False)
-    _undrawn_probability: float = field(repr=False)
+    _box: Box = field(repr=False)
+    _drawn: Mask = field(repr=False)  # within the box
+    _pattern_of_drawn: NDArray[np.intp] = field(repr=False)
+    _pattern_probability: NDArray[np.float64] = field(repr=False)  # the last is for voxels that nobody drew
 
     @cached_property
     def probability(self) -> NDArray[np.float64]:
-        probability = np.full(self._shape, self._undrawn_probability)
-        probability.ravel()[self._drawn_voxels] = self._drawn_probability
-        return probability
+        return self._paint(self._pattern_probability)
 
     @cached_property
     def mask(self) -> Mask:
         """Where the probability is at least one half."""
-        mask = np.full(self._shape, self._undrawn_probability >= _THRESHOLD)
-        mask.ravel()[self._drawn_voxels] = self._drawn_probability >= _THRESHOLD
-        return mask
+        return self._paint(self._pattern_probability >= _THRESHOLD)
+
+    def _paint(self, by_pattern: NDArray[Any]) -> NDArray[Any]:
+        voxels = np.full(self._shape, by_pattern[-1])
+        voxels[self._box][self._drawn] = by_pattern[self._pattern_of_drawn]
+        return voxels
 
 
 def staple(masks: Iterable[ArrayLike]) -> Consensus:
@@ -53,16 +56,20 @@ def staple(masks: Iterable[ArrayLike]) -> Consensus:
         raise TumSamError(f"STAPLE needs the masks of 2 to {_MAX_RATERS} raters, not {len(raters)}.")
     shape, size = raters[0].shape, raters[0].size
     box = joint_box(raters)
-    drawn = reduce(np.logical_or, (rater[box] for rater in raters))
-    in_box = np.unravel_index(np.flatnonzero(drawn), drawn.shape)
-    voxels = np.ravel_multi_index([along + side.start for along, side in zip(in_box, box, strict=True)], shape)
-    codes = np.zeros(voxels.size, dtype=np.min_scalar_type(2 ** len(raters) - 1))
-    for bit, rater in enumerate(raters):
-        codes |= rater.ravel()[voxels].astype(codes.dtype) << bit
-    patterns, pattern_of_voxel, counts = np.unique(codes, return_inverse=True, return_counts=True)
+    codes = np.zeros(raters[0][box].shape, dtype=np.min_scalar_type(2 ** len(raters) - 1))
+    for rater in reversed(raters):
+        codes += codes
+        codes |= rater[box]
+    drawn = codes != 0
+    codes = codes[drawn]
+    # Neighbours mostly have the same votes, so only the start of each run needs sorting.
+    starts = np.flatnonzero(np.diff(codes, prepend=codes.dtype.type(0)) != 0)
+    patterns, pattern_of_run = np.unique(codes[starts], return_inverse=True)
+    lengths = np.diff(starts, append=codes.size)
+    counts = np.append(np.bincount(pattern_of_run, lengths), size - codes.size).astype(np.intp)
     votes = (np.append(patterns.astype(np.int64), 0)[:, None] >> np.arange(len(raters)) & 1).astype(bool)
-    probability, sensitivity, specificity = _maximise_likelihood(votes, np.append(counts, size - voxels.size))
-    return Consensus(sensitivity, specificity, shape, voxels, probability[pattern_of_voxel], float(probability[-1]))
+    probability, sensitivity, specificity = _maximise_likelihood(votes, counts)
+    return Consensus(sensitivity, specificity, shape, box, drawn, np.repeat(pattern_of_run, lengths), probability)
 
 
 def _maximise_likelihood(votes: Mask, counts: NDArray[np.intp]) -> tuple[NDArray[np.float64], ...]:

@@ -58,7 +58,8 @@ def _as_mask(array: ArrayLike) -> Mask:
 
 def _box(mask: Mask) -> Box | None:
     # Reducing the leading axis first reads the volume in memory order, and leaves little for the other axes.
-    filled = np.flatnonzero(mask.any(axis=tuple(range(1, mask.ndim))))
+    # The maximum of bytes is quicker than `any`.
+    filled = np.flatnonzero(mask.view(np.uint8).max(axis=tuple(range(1, mask.ndim)), initial=0))
     if not filled.size:
         return None
     side = slice(int(filled[0]), int(filled[-1]) + 1)

@@ -112,7 +112,7 @@ def nearest_mm(source: Mask, target: Mask, spacing_mm: NDArray[np.float64]) -> N
 
     distances_mm = np.zeros(starts.size)
     apart = ~target.ravel()[starts]
-    tree = KDTree(points_mm(ends), leafsize=16, balanced_tree=False, compact_nodes=False)
+    tree = KDTree(points_mm(ends), leafsize=32, balanced_tree=False, compact_nodes=False)
     distances_mm[apart] = tree.query(points_mm(starts[apart]))[0]
     return distances_mm
 

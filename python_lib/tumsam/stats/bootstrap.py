@@ -27,9 +27,6 @@ class Estimate:
     def has_interval(self) -> bool:
         return not (math.isnan(self.low) or math.isnan(self.high))
 
-    def as_json(self) -> dict[str, float | None]:
-        return {key: float(value) if math.isfinite(value) else None for key, value in vars(self).items()}
-
     def widened(self, low: float, high: float) -> "Estimate":
         """With an interval that also covers `low` to `high`."""
         return Estimate(self.estimate, float(np.fmin(self.low, low)), float(np.fmax(self.high, high)))

@@ -1,0 +1,108 @@
+"""One grid for several masks that come without their scan.
+
+The first mask's grid may be a crop: a SEG stores only the slices that were drawn on. Cutting the others down to it
+would hide just the voxels on which they disagree.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import SimpleITK as sitk
+
+from tumsam.errors import TumSamError
+from tumsam.imaging import headers
+from tumsam.imaging.geometry import Grid, check_size
+from tumsam.imaging.lesions import bounding_box
+from tumsam.imaging.mask_file import MaskFile, Target
+from tumsam.imaging.masks import chosen_places, on_grid, open_mask
+from tumsam.imaging.volume_files import stored_geometry
+
+_ROUNDING_VOXELS = 0.02
+
+
+class MaskChoice(NamedTuple):
+    path: Path
+    segments: Sequence[str] = ()
+    labels: Collection[int] = ()
+
+
+def share_a_grid(paths: Sequence[Path]) -> bool:
+    """Whether the headers alone show that the files are stored on one grid."""
+    geometries = set(map(stored_geometry, paths))
+    return len(geometries) == 1 and None not in geometries
+
+
+def common_grid(masks: Sequence[MaskChoice]) -> sitk.Image | None:
+    """The grid of the first mask that has one, widened so that none of the others is cut.
+
+    A mask that cannot be read, or belongs elsewhere, widens nothing: reading it on this grid says what is wrong.
+    """
+    like = None
+    for mask in masks:
+        with suppress(TumSamError, OSError):
+            like = open_mask(mask.path).own_grid()
+            break
+    if like is None or like.HasMetaDataKey(headers.PIXELS_ONLY):
+        return like
+    for other in (other for other in masks if other is not mask):
+        with suppress(TumSamError, OSError):
+            like = _widened(like, list(_points_to_hold_mm(other, like)), other.path)
+    return like
+
+
+def _points_to_hold_mm(mask: MaskChoice, like: sitk.Image) -> Iterator[np.ndarray]:
+    file, grid = open_mask(mask.path), Grid.of(like)
+    places = chosen_places(file, mask.segments, mask.labels, mask.path)
+    frames = {uid for uid in file.frames_of_reference if uid}
+    frame = headers.header_field(like, headers.FRAME_OF_REFERENCE)
+    if frame and frames and frame not in frames:
+        return
+    own = None
+    with suppress(TumSamError):
+        own = Grid.of(file.own_grid())
+    if own and _are_crops_of_one_grid(grid, own):
+        yield own.corners_mm(0.5)
+        return
+    beyond = [part for part in _drawn_parts(file, places, like) if not _holds(grid, part)]
+    if beyond and frame not in frames and not (own and _holds(own, grid)):
+        on_grid(file, places, like, mask.path)  # nothing shows that the two share a space, so most of it must fit
+    yield from (part.corners_mm(0.5) for part in beyond)
+
+
+def _drawn_parts(file: MaskFile, places: Sequence[int], like: sitk.Image) -> list[Grid]:
+    target = Target(Grid.of(like), headers.header_field(like, headers.SERIES_UID))
+    parts = file.draw_uncut(places, target) if file.draw_uncut else [file.draw(places, target)]
+    return [grid.part(bounding_box(voxels)) for voxels, grid in parts if voxels.any()]
+
+
+def _are_crops_of_one_grid(grid: Grid, other: Grid) -> bool:
+    """Two grids of one size at different places are rather one scan's, and one of the headers is wrong."""
+    steps = np.linalg.solve(grid.affine, other.affine)[:3]
+    same_lattice = np.allclose(steps, steps.round(), rtol=0, atol=[1e-4] * 3 + [_ROUNDING_VOXELS])
+    same_voxels = same_lattice and np.abs(steps[:, :3].round()).sum() == 3
+    corners = grid.to_index(other.corners_mm()).round()
+    overlap = (corners.max(axis=0) >= 0).all() and (corners.min(axis=0) < grid.shape).all()
+    return bool(same_voxels and overlap and sorted(grid.shape) != sorted(other.shape))
+
+
+def _holds(grid: Grid, other: Grid) -> bool:
+    corners = grid.to_index(other.corners_mm()).round()
+    return bool(((corners >= 0) & (corners < grid.shape)).all())
+
+
+def _widened(like: sitk.Image, points_mm: Sequence[np.ndarray], source: Path) -> sitk.Image:
+    grid, rank = Grid.of(like), like.GetDimension()
+    edges = grid.to_index(np.concatenate([grid.corners_mm(0.5), *points_mm]))[:, ::-1][:, :rank] + 0.5
+    first = np.floor(edges.min(axis=0) + _ROUNDING_VOXELS).astype(int)
+    size = tuple((np.ceil(edges.max(axis=0) - _ROUNDING_VOXELS).astype(int) - first).tolist())
+    if size == like.GetSize():
+        return like
+    check_size(size, source)
+    wider = sitk.Image(size, sitk.sitkUInt8)
+    wider.SetOrigin(like.TransformIndexToPhysicalPoint(first.tolist()))
+    wider.SetSpacing(like.GetSpacing())
+    wider.SetDirection(like.GetDirection())
+    return headers.carry_placement(like, wider)
