@@ -73,7 +73,7 @@ class CompactTrainer(FullTrainer):
         super().configure(hardware, seed, generator, progress)
         self.initial_lr, self.weight_decay = 3e-3, 0.02
         self.oversample_foreground_percent = 1.0  # of the locations that the compact preprocessing lists
-        self.num_epochs, self.num_iterations_per_epoch, self.num_val_iterations_per_epoch = 30, 200, 10
+        self.num_epochs, self.num_iterations_per_epoch, self.num_val_iterations_per_epoch = 40, 200, 10
 
     def initialize(self) -> None:
         super().initialize()

@@ -47,7 +47,7 @@ class Recipe:
 
 RECIPES = {
     "paper": Recipe(epochs=150, steps=None, batch=1, encoder_rate=1e-4, decoder_rate=1e-4, patience=10, annealed=False),
-    "light": Recipe(epochs=12, steps=80, batch=8, encoder_rate=6e-4, decoder_rate=1.5e-4, patience=6, annealed=True),
+    "light": Recipe(epochs=8, steps=80, batch=8, encoder_rate=6e-4, decoder_rate=1.5e-4, patience=6, annealed=True),
 }
 
 
