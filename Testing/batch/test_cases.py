@@ -20,6 +20,8 @@ def lay_out(folder, names):
         ("a/a-t1c.nii a/a-t1n.nii a/a-t2f.nii a/a-seg.nii", "scan", {"a": "a/a-t1c.nii"}),
         ("a/a-t1c.nii a/a-t1n.nii a/a-t2f.nii a/a-seg.nii", "reference", {"a": "a/a-seg.nii"}),
         ("a/t1c.nii out/.batch/lock out/a/overview.png", "scan", {"a": "a/t1c.nii"}),
+        ("1/t1c.nii 1/t2.nii 2/t1c.nii 2/t2.nii", "scan", {"1": "1/t1c.nii", "2": "2/t1c.nii"}),
+        ("2/t2.nii 3/t1c.nii", "scan", {"2": None, "3": "3/t1c.nii"}),
         ("a/t1c.nii b/flair.nii", "scan", {"a": "a/t1c.nii", "b": None}),
         ("a/reference.nii a/prediction.nii b/reference.nii", "candidate", {"a": "a/prediction.nii", "b": None}),
         ("a/reference.nii b/prediction.nii", "reference", {"a": "a/reference.nii", "b": None}),

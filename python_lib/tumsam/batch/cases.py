@@ -101,10 +101,11 @@ def _in_case_folder(folder: Path, role: Role) -> list[_Entry]:
     if _is_segment_result(folder, role):
         return [_Entry(folder.name, folder / _SEGMENT_RESULT, Content.PREDICTION)]
     entries = []
+    own_name = re.compile(rf"(?<![^\W_]){re.escape(folder.name)}")  # at a word's start: case "1" must leave "t1c" whole
     for place, files in _by_folder(folder).items():
         slices = [path for path in files if is_dicom_file(path) and not _is_dicom_mask(path)]
         for path in [*([place] if slices else []), *sorted(set(files) - set(slices))]:
-            words = path.relative_to(folder).as_posix().replace(folder.name, "")
+            words = own_name.sub("", path.relative_to(folder).as_posix())
             content = _content(path, words)
             if path.is_dir() and content not in (Content.CONTRAST_SCAN, Content.OTHER_SEQUENCE):
                 content = Content.SCAN
