@@ -5,7 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tumsam.cli.arguments import Commands, add_command, add_device, add_output, add_strip, label_values
+from tumsam.cli.arguments import Commands, add_command, add_device, add_output, add_series, add_strip, label_values
 from tumsam.cli.batch_arguments import add_batch_arguments, batch_options, finish_batch
 from tumsam.cli.console import Console
 from tumsam.errors import TumSamError
@@ -20,7 +20,7 @@ def register(commands: Commands) -> None:
         "scan", type=Path, metavar="SCAN", help="a file or DICOM folder; for many, a folder, {case} pattern or manifest"
     )
     add_output(parser)
-    parser.add_argument("--series", metavar="N", help="the series number or UID, if the DICOM folder has several")
+    add_series(parser)
     parser.add_argument(
         "--export", action="append", choices=("rtstruct", "seg"), default=[], help="also write DICOM; may be repeated"
     )
