@@ -100,11 +100,62 @@ def test_lesions_that_some_missed_and_identical_pairs_are_left_out_and_reported(
 
     write_cases(tmp_path, change=change)
     result = command("study", "create", write_study(tmp_path), "-o", tmp_path / "study")
-    for line in ("7 lesions in 4 images", "1 lesion that not every", "2 pairs of identical", "rb: 19 trials"):
+    for line in (
+        "7 lesions in 4 images",
+        "1 lesion that not every",
+        "2 pairs of identical",
+        "rb: 19 trials",
+        "ra: 17 trials",
+    ):
         assert line in result.out
-    assert "Reader 'ra' is shown 2 contours of other sources with exactly the voxels of their own" in result.out
+    assert "Reader 'ra' is not shown 2 contours of other sources with exactly the voxels of their own" in result.out
     (row,) = rows_of(tmp_path / "study" / "coordinator" / "not_found_by_all.csv")
     assert (row["case"], row["missed_by"], row["k"]) == ("p00", "B", "7")
+
+
+@pytest.mark.parametrize("design", ["pairwise", "rating"])
+def test_a_reader_never_sees_their_own_contour_under_another_name(tmp_path, design):
+    write_cases(tmp_path, patients=2, change=lambda case, masks: masks.update(AI=masks["A" if case == "p00" else "AI"]))
+    study, _ = make_study(tmp_path, design=design)
+    for reader, expected in (("ra", {"AI", "B", "C"}), ("rb", {"AI", "A", "C"})):
+        assert {source_in(mask) for trial in trials_in(study / "readers" / reader) for mask in trial.masks} == expected
+
+
+def test_a_planning_systems_export_serves_as_scan_and_as_masks(tmp_path):
+    scan, folder = scans.make_scan(shape=(14, 24, 16)), tmp_path / "dicom" / "p1"
+    series = scans.write_series(scan, folder / "t1")
+    scans.write_series(scan // 2, folder / "t2", SeriesNumber=4)
+    masks = [image_like(mask, scan) for mask in lesion_masks(np.random.default_rng(0), 1, "AB").values()]
+    write_rtstruct(masks[0], [Segment("GTV", 1)], series, folder / "rs.dcm")
+    sitk.WriteImage(masks[1], str(tmp_path / "p1.nrrd"))
+    head = 'design = "pairwise"\nscans = "dicom/{case}"\nreaders = ["r"]\n[sources]\nB = "{case}.nrrd"\n'
+    (tmp_path / "STUDY.toml").write_text(head + 'A = "dicom/{case}"')
+    create_study(read_study_file(tmp_path / "STUDY.toml"), tmp_path / "study")
+    (trial,) = trials_in(tmp_path / "study" / "readers" / "r")
+    assert {source_in(mask, "AB") for mask in trial.masks} == {"A", "B"}
+    scans.assert_same_image(trial.scan, scan)
+
+    sitk.WriteImage(masks[0], str(tmp_path / "p1.mha"))
+    (tmp_path / "STUDY.toml").write_text(head + 'A = "{case}.mha"')
+    with pytest.raises(tumsam.TumSamError, match=r"Case p1: .* 2 series. Choose one with series = NUMBER"):
+        create_study(read_study_file(tmp_path / "STUDY.toml"), tmp_path / "other")
+
+
+def test_sources_and_categories_may_be_named_like_settings(tmp_path):
+    path = write_study(tmp_path, "rating", ("Simulated", "Consensus"), {"r": ""}, extra='agree = "agree"')
+    head = path.read_text()
+    path.write_text(head + '[categories]\nagree = "Fine as it is."\ndisagree = "Needs editing."')
+    settings = read_study_file(path)
+    assert (settings.source_names, settings.task.choices) == (("Simulated", "Consensus"), ("agree", "disagree"))
+    write_study_file(settings, path)
+    assert read_study_file(path) == settings
+
+    head = head.replace('agree = "agree"', "")
+    path.write_text(head + '[categories]\nCorrect = "Fine."\nWrong = "Not."')
+    assert read_study_file(path).agreeing == ("Correct",)
+    path.write_text(head + '[categories]\ngood = "Fine."\nbad = "Not."\nagree = "good"')
+    with pytest.raises(tumsam.TumSamError, match="'agree' stands below"):
+        read_study_file(path)
 
 
 def test_rating_by_lesion_keeps_a_false_positive(tmp_path):
@@ -186,7 +237,7 @@ def test_a_missing_or_damaged_mask_names_its_file_and_leaves_nothing(tmp_path, c
         ("[sources]", 'cases = ["p9"]\n[sources]', "'cases' lists 'p9'"),
         ("[sources]", 'agree = "correct"\n[sources]', "'agree' has no meaning"),
         ("[sources]", 'instructions = "Is the ai better?"\n[sources]', "'instructions' names the source 'AI'"),
-        ("[sources]", "version = 2\n[sources]", "newer TumSam"),
+        ("[sources]", "format_version = 2\n[sources]", "newer TumSam"),
     ],
 )
 def test_a_mistake_in_the_study_file_is_named(tmp_path, command, old, new, words):
@@ -215,9 +266,11 @@ def test_the_examples_survive_being_written_and_read(tmp_path, name):
     assert read_study_file(tmp_path / name) == settings
 
 
-def test_the_rating_example_runs_on_dicom_mammograms_with_png_masks(tmp_path):
-    for name in ("rating-study.toml", "patients.csv"):
-        shutil.copy(EXAMPLES / name, tmp_path)
+@pytest.mark.parametrize("where", ["mammograms/{case}.dcm", "mammograms"])
+def test_the_rating_example_runs_on_dicom_mammograms_with_png_masks(tmp_path, where):
+    shutil.copy(EXAMPLES / "patients.csv", tmp_path)
+    example = (EXAMPLES / "rating-study.toml").read_text()
+    (tmp_path / "rating-study.toml").write_text(example.replace("mammograms/{case}.dcm", where))
     random, folders = np.random.default_rng(0), ("l1", "l2", "network")
     for case in ("p01_left", "p01_right", "p02_left"):
         scans.write_mammogram(random.integers(0, 4000, (24, 16)), tmp_path / "mammograms" / f"{case}.dcm")

@@ -5,7 +5,7 @@ from tumsam.study.power import PowerOptions, simulate_power
 
 
 def test_independent_trials_have_about_the_power_of_the_binomial_test():
-    alone = {"sources": 2, "readers": 1, "independent_readers": True, "lesions": 1, "patient_sd": 0, "lesion_sd": 1}
+    alone = {"sources": 2, "readers": 1, "lesions": 1, "patient_sd": 0, "lesion_sd": 1}
     (row,) = simulate_power(PowerOptions(0.62, patients=(100,), simulations=300, **alone))
     exact = stats.binom.sf(60, 100, 0.62)  # 61 of 100 is the least that is significant
     assert row.power == pytest.approx(exact, abs=3 * row.standard_error)
@@ -23,6 +23,6 @@ def test_differences_between_patients_cost_power():
 def test_the_command_stops_at_enough_patients_and_names_a_bad_option(command):
     assert (
         "5 patients and 0.8 reader-hours reach 80%"
-        in command("study", "power", "--preference", 0.95, "--simulations", 20).out
+        in command("study", "power", "--preference", 0.95, "--simulations", 20, "--seed", 0).out
     )
     assert "--preference must be between 0.51 and 0.99" in command("study", "power", "--preference", 70).err

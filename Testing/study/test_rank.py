@@ -21,6 +21,15 @@ def test_the_published_model_is_labelled_as_a_reproduction(tmp_path, command):
     assert summary_of(tmp_path / "out")["options"]["model"] == "published"
 
 
+def test_no_ridge_gives_the_plain_fit_unless_a_source_is_unbeaten(tmp_path, command):
+    command("rank", table(tmp_path, "winner,loser,count\nx,y,9\ny,x,1\n"), "-o", tmp_path / "out", "--ridge", 0)
+    summary = summary_of(tmp_path / "out")
+    assert summary["format_version"] == 1
+    assert summary["win_probability"]["x"]["y"]["estimate"] == pytest.approx(0.9, abs=1e-6)
+    result = command("rank", table(tmp_path, "winner,loser\nx,y\n"), "-o", tmp_path / "other", "--ridge", 0)
+    assert "Use a ridge above 0" in result.err
+
+
 def test_counts_without_patients_and_unconnected_groups(tmp_path, command):
     path = table(tmp_path, "winner,loser,count,note\nx,y,7,a\ny,x,3,\n_$c$,<d>,5,\n")
     result = command("rank", path, "-o", tmp_path / "out")

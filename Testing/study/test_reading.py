@@ -57,6 +57,28 @@ def test_a_reading_resumes_and_keeps_changed_answers(study):
     assert (reading.next_trial(), reading.answered) == (None, 12)
 
 
+def test_answers_lost_to_an_older_copy_of_the_file_are_asked_again(study):
+    bundle = study / "readers" / "ra"
+    answer(bundle, 1)
+    older = (bundle / "answers.sqlite").read_bytes()
+    answer(bundle, 3)
+    reading = open_reading(bundle)
+    assert reading.next_trial().number == 5
+    (bundle / "answers.sqlite").write_bytes(older)
+    (bundle / "._answers.sqlite").write_bytes(b"what macOS leaves on a stick")
+    assert (reading.answered, reading.next_trial().number) == (1, 2)
+    reading.answer(reading.next_trial(), "left")
+    assert reading.answered == study_status(study)[0].answered == 2
+
+
+def test_a_result_is_never_written_among_the_readers_files(study, tmp_path, command):
+    answer(study / "readers" / "ra", 2)
+    carried = shutil.move(study / "readers" / "rb", tmp_path / "stick")
+    for output in (study / "readers" / "result", study / "readers" / "ra" / "result", carried / "result"):
+        assert "among the readers' files" in command("study", "analyse", study, "-o", output).err
+        assert not output.exists()
+
+
 def test_a_preloaded_trial_is_timed_from_when_it_is_shown(study, monkeypatch):
     clock = [0]
     monkeypatch.setattr("tumsam.study.reading.time", type("Clock", (), {"monotonic": lambda: clock[0]}))
@@ -149,7 +171,9 @@ def test_two_copies_that_were_both_read_are_not_merged(study, tmp_path):
     assert study_status(study)[0].answered == 1
 
 
-@pytest.mark.parametrize("stray", ["ra copy/answers.sqlite", "rb/answers.sqlite", "ra/answers (1).sqlite"])
+@pytest.mark.parametrize(
+    "stray", ["ra copy/answers.sqlite", "rb/answers.sqlite", "ra/answers (1).sqlite", "Copy of Answers.sqlite"]
+)
 def test_answers_copied_to_the_wrong_place_are_caught(study, tmp_path, command, stray):
     answer(study / "readers" / "ra", 2)
     (study / "readers" / stray).parent.mkdir(exist_ok=True)

@@ -17,7 +17,7 @@ _POWER_OPTIONS = {
     "patient_sd": (float, "SD", "how a source's ability varies between patients, in log odds (default: 0.5)"),
     "lesion_sd": (float, "SD", "and between one patient's lesions (default: 1)"),
     "simulations": (positive_integer, "N", "studies for each number of patients (default: 400)"),
-    "seed": (positive_integer, "N", "for other random numbers"),
+    "seed": (int, "N", "for other random numbers"),
 }
 
 
@@ -100,6 +100,7 @@ def _analyse(arguments: argparse.Namespace, console: Console) -> None:
 
 
 def _power(arguments: argparse.Namespace, console: Console) -> None:
+    from tumsam.study.overview import counted
     from tumsam.study.power import PowerOptions, simulate_power
 
     given = {name: value for name in _POWER_OPTIONS if (value := getattr(arguments, name)) is not None}
@@ -111,8 +112,9 @@ def _power(arguments: argparse.Namespace, console: Console) -> None:
     )
     console.say(
         f"The chance of showing that a source preferred {options.preference:.0%} of the time beats a given one of "
-        f"{options.sources - 1} others, in {options.simulations} simulated studies per row.\n"
-        f"{options.readers} readers, {options.lesions:g} lesions per patient, {options.seconds:g} s per trial; "
+        f"{counted(options.sources - 1, 'other')}, in {options.simulations} simulated studies per row.\n"
+        f"{counted(options.readers, 'reader')} who {'never see their own' if options.readers_drew else 'drew no'} "
+        f"contours, {options.lesions:g} lesions per patient, {options.seconds:g} s per trial; "
         f"SD {options.patient_sd:g} between patients and {options.lesion_sd:g} between lesions.\n"
         "patients  power (SE)  trials  reader-hours  per reader"
     )

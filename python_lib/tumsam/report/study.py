@@ -11,7 +11,9 @@ from tumsam.report.numbers import interval
 from tumsam.report.page import write_page
 from tumsam.stats import RankingOptions
 from tumsam.stats.bootstrap import FEW_PATIENTS
+from tumsam.study.bundle import TRIALS_FILE
 from tumsam.study.comparisons_table import read_comparisons
+from tumsam.study.key import READERS_FOLDER
 from tumsam.study.overview import counted, identical_pairs
 from tumsam.study.preference import Preference, analyse_preference, as_choice, consensus_dice
 from tumsam.study.rating import analyse_ratings
@@ -33,6 +35,9 @@ def report_study(
     progress: Progress = silent,
 ) -> str:
     """Unblind and analyse the study in `folder`. Gives the main findings in a few lines."""
+    places, readers = [output.resolve(), *output.resolve().parents], (folder / READERS_FOLDER).resolve()
+    if readers in places or any((place / TRIALS_FILE).is_file() for place in places):
+        raise TumSamError(f"{output} is among the readers' files, and the result names every source. Choose another.")
     study = unblind(folder)
     if study.key.task.design == "rating" and options != _DEFAULTS:
         raise TumSamError("--model, --ridge and --resamples belong to pairwise studies, and this is a rating study.")

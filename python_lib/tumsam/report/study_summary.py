@@ -10,7 +10,7 @@ from tumsam.study.rating import RatingResult
 from tumsam.study.unblind import UnblindedStudy
 
 FORMAT_VERSION = 1
-_VERSIONS = {"format": FORMAT_VERSION, "tumsam": __version__}
+_VERSIONS = {"format_version": FORMAT_VERSION, "tumsam_version": __version__}
 
 
 def of_preference(result: Preference) -> dict[str, Any]:

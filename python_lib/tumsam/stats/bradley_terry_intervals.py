@@ -24,7 +24,8 @@ from tumsam.stats.bradley_terry_solver import Floats
 
 MAX_SOURCES = 50
 MAX_RESAMPLES = 20_000
-_RIDGES = (0.001, 1e6)
+_LEAST_RIDGE = 1e-6  # too weak to move an estimate, but a source that is unbeaten in a resample stays finite
+_MAX_RIDGE = 1e6
 _TAIL = 0.025
 _DRAWS_PER_BATCH = 1_000_000
 
@@ -39,11 +40,8 @@ class RankingOptions:
     def __post_init__(self) -> None:
         if self.model not in ("standard", "published"):
             raise TumSamError(f"The model must be 'standard' or 'published', not {self.model!r}.")
-        if not _RIDGES[0] <= self.ridge <= _RIDGES[1]:
-            raise TumSamError(
-                f"The ridge penalty must be between {_RIDGES[0]} and {_RIDGES[1]:,.0f}, not {self.ridge:g}: "
-                "without one, a source that is unbeaten in a resample has no finite ability."
-            )
+        if not 0 <= self.ridge <= _MAX_RIDGE:
+            raise TumSamError(f"The ridge penalty must be between 0 and {_MAX_RIDGE:,.0f}, not {self.ridge:g}.")
         if not 1 <= self.resamples <= MAX_RESAMPLES:
             raise TumSamError(f"The number of resamples must be between 1 and {MAX_RESAMPLES:,}.")
 
@@ -75,7 +73,10 @@ class PatientFit:
     @classmethod
     def of(cls, comparisons: Sequence[Comparison], options: RankingOptions) -> "PatientFit":
         """Unless every comparison has a patient, each counts as a patient of its own."""
-        regression = as_regression(comparisons, options.ridge, published=options.model == "published")
+        if options.ridge == 0:
+            as_regression(comparisons, 0)  # refuses an unbeaten source, whose ability would be the floor's doing
+        ridge = max(options.ridge, _LEAST_RIDGE)
+        regression = as_regression(comparisons, ridge, published=options.model == "published")
         if len(regression.sources) > MAX_SOURCES:
             raise TumSamError(
                 f"There are {len(regression.sources)} sources; the limit is {MAX_SOURCES}. "

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tumsam.batch.cases import Role, find_cases, is_single_case
+from tumsam.batch.names import is_image_file, stem
 from tumsam.errors import TumSamError
 from tumsam.study.settings import StudySettings
 from tumsam.study.spelling import folded, usual_spellings
@@ -28,11 +29,7 @@ class Cohort:
 def find_cohort(settings: StudySettings) -> Cohort:
     """Opens no image, so a form can call it to show what was found."""
     masks = {one.name: _find(f"sources.{one.name}", one.masks, "candidate") for one in settings.sources}
-    # With scans and masks in one folder, "{case}.nii.gz" also matches p01_ai.nii.gz.
-    mask_files = {path for found in masks.values() for path in found.values()}
-    scans = {name: path for name, path in _find("scans", settings.scans, "scan").items() if path not in mask_files}
-    if not scans:
-        raise TumSamError(f"'scans' ({settings.scans}) names the same files as a source. Correct one of the paths.")
+    scans = _find_scans(settings, masks.values())
     for source in settings.sources:
         if is_single_case(settings.scans, "scan") and is_single_case(source.masks, "candidate"):
             masks[source.name] = dict(zip(scans, masks[source.name].values(), strict=True))
@@ -58,6 +55,23 @@ def find_cohort(settings: StudySettings) -> Cohort:
         skipped |= {name: "no scan" for name in next(iter(masks.values())) if name.casefold() in everywhere - known}
     patients = _patients(settings.patients, complete) if settings.patients else {name: name for name in complete}
     return Cohort([Case(name, patients[name], scans[name], found) for name, found in complete.items()], skipped)
+
+
+def _find_scans(settings: StudySettings, masks: Collection[dict[str, Path]]) -> dict[str, Path]:
+    scans = _find("scans", settings.scans, "scan")
+    by_case = not any(is_single_case(source.masks, "candidate") for source in settings.sources)
+    if by_case and settings.scans.is_dir() and is_single_case(settings.scans, "scan"):
+        # A folder of DICOM mammograms looks like one series, but the masks are named after its files.
+        files = {stem(path): path for path in settings.scans.glob("[!.]*") if is_image_file(path)}
+        drawn = {name.casefold() for found in masks for name in found}
+        if drawn.isdisjoint(map(str.casefold, scans)) and drawn.intersection(map(str.casefold, files)):
+            return files
+    # With scans and masks in one folder, "{case}.nii.gz" also matches p01_ai.nii.gz. A DICOM folder may hold both.
+    mask_files = {path for found in masks for path in found.values() if path.is_file()}
+    scans = {name: path for name, path in scans.items() if path not in mask_files}
+    if not scans:
+        raise TumSamError(f"'scans' ({settings.scans}) names the same files as a source. Correct one of the paths.")
+    return scans
 
 
 def _find(key: str, source: Path, role: Role) -> dict[str, Path]:

@@ -4,6 +4,7 @@ import secrets
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,6 +13,8 @@ import SimpleITK as sitk
 
 from tumsam.errors import TumSamError
 from tumsam.imaging import read_image, read_mask
+from tumsam.imaging.masks import referenced_series
+from tumsam.imaging.scans import SeveralSeries
 from tumsam.metrics.masks import Mask
 from tumsam.output import fresh_folder, write_csv
 from tumsam.progress import Progress, silent
@@ -38,6 +41,12 @@ from tumsam.study.voxels import Contour, enclosing_box, save_scan
 
 MAX_TRIALS = 2_000_000
 _GUESSABLE_SEED = 2**32
+# What other commands take as options, a study takes from its file.
+_OPTIONS_AS_SETTINGS = {
+    "--segment NAME": 'segment = "NAME"',
+    "--labels": "labels = [1]",
+    "--series and its number or UID": "series = NUMBER",
+}
 
 
 @dataclass
@@ -95,7 +104,7 @@ def create_study(settings: StudySettings, folder: Path, progress: Progress = sil
 def _add_case(
     case: Case, settings: StudySettings, material: _Material, database: sqlite3.Connection, copy: Path
 ) -> None:
-    scan = read_image(case.scan, settings.series)
+    scan = _read_scan(case, settings.series)
     masks = {source.name: _read_mask(case, source, scan) for source in settings.sources}
     for source, path in case.masks.items():
         if spacing_mm := coarser_spacing_mm(path, scan):
@@ -125,14 +134,34 @@ def _add_case(
         material.items.append(item)
 
 
+def _read_scan(case: Case, series: int | None) -> sitk.Image:
+    """Of a folder of several series, the one that every DICOM contour was drawn on: its number varies by patient."""
+    with _blaming(f"Case {case.name}"):
+        try:
+            return read_image(case.scan, series)
+        except SeveralSeries:
+            drawn_on = {uid for path in case.masks.values() for uid in referenced_series(path)}
+            if len(drawn_on) == 1:
+                with suppress(TumSamError):
+                    return read_image(case.scan, drawn_on.pop())
+            raise
+
+
 def _read_mask(case: Case, source: Source, scan: sitk.Image) -> Mask:
-    try:
+    with _blaming(f"Source {source.name!r}, case {case.name}"):
         mask = read_mask(case.masks[source.name], scan, source.segments or None, source.labels or None)
-    except TumSamError as error:
-        # In a study, these choices are keys of the source, not options of the command.
-        problem = str(error).replace("--segment NAME", 'segment = "NAME"').replace("--labels", "labels = [1]")
-        raise TumSamError(f"Source {source.name!r}, case {case.name}: {problem}") from error
     return sitk.GetArrayViewFromImage(mask) != 0
+
+
+@contextmanager
+def _blaming(what: str) -> Iterator[None]:
+    try:
+        yield
+    except TumSamError as error:
+        problem = str(error)
+        for option, setting in _OPTIONS_AS_SETTINGS.items():
+            problem = problem.replace(option, setting)
+        raise TumSamError(f"{what}: {problem}") from error
 
 
 def _partial(case: Case, drawings: Drawings) -> PartialLesion:
@@ -158,8 +187,8 @@ def _assign(settings: StudySettings, material: _Material, seed: int) -> list[Ass
         views = plan_reading(settings, reader, material.items, seed)
         if not views:
             raise TumSamError(
-                f"Reader {reader.name!r} would have no trials: the contours that they may see are all identical or "
-                "empty. Check that each source has its own masks."
+                f"Reader {reader.name!r} would have no trials: the contours that they may see are all identical, "
+                "empty or copies of their own. Check that each source has its own masks."
             )
         hidden = [name for name in settings.source_names if name not in settings.seen_by(reader)]
         assignments.append(Assignment(reader.name, secrets.token_hex(16), hidden, views))

@@ -1,6 +1,6 @@
 """What readers judge: a lesion, or a whole image, as each source drew it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -30,6 +30,10 @@ class Item:
 
     def identical(self, source: str, other: str) -> bool:
         return not self.dice[source][other] < 1
+
+    def copies_of(self, sources: Collection[str]) -> set[str]:
+        """The other sources that drew exactly the voxels of one of these. An empty mask is nobody's copy."""
+        return {other for own in sources for other, score in self.dice.get(own, {}).items() if score == 1} - {*sources}
 
     @property
     def name(self) -> str:

@@ -44,16 +44,14 @@ def identical_pairs(key: Key) -> dict[frozenset[str], int]:
 def design_warnings(key: Key) -> list[str]:
     warnings, shown = [], set()
     for one in key.assignments:
-        seen = {(view.item, source) for view in one.views for source in view.sources}
-        sources = {source for _, source in seen}
+        sources = {source for view in one.views for source in view.sources}
         shown |= sources
         if len(sources) == 1:
             warnings.append(f"Reader {one.reader!r} sees one source only, so is not blind to who drew the contours.")
-        twins = sum(any(key.items[item].dice[source].get(own) == 1 for own in one.hidden) for item, source in seen)
-        if twins:
+        if copies := sum(len(item.copies_of(one.hidden)) for item in key.items):
             warnings.append(
-                f"Reader {one.reader!r} is shown {counted(twins, 'contour')} of other sources with exactly the voxels "
-                "of their own, and may recognise them. Sources should be drawn independently."
+                f"Reader {one.reader!r} is not shown {counted(copies, 'contour')} of other sources with exactly the "
+                "voxels of their own. If one source was edited from another, they may recognise near copies too."
             )
     remedy = "Check its masks, and that some reader did not draw it."
     return warnings + [f"No reader sees source {name!r}. {remedy}" for name in key.sources if name not in shown]

@@ -31,14 +31,12 @@ def plan_reading(settings: StudySettings, reader: Reader, items: Sequence[Item],
     """A reader's plan depends on their name and the seed, so adding a reader changes nobody else's."""
     random = np.random.default_rng([*divmod(seed, 2**32), *reader.name.encode()])
     seen, pairwise = settings.seen_by(reader), settings.design == "pairwise"
-    shown = {
-        item.number: [
-            sources
-            for sources in combinations([name for name in seen if name in item.sources], 2 if pairwise else 1)
-            if not (pairwise and item.identical(*sources))
-        ]
-        for item in items
-    }
+    own, shown = set(settings.source_names).difference(seen), {}
+    for item in items:
+        # An automatic draft that the reader accepted unchanged is their own contour under another name.
+        allowed = set(item.sources) - item.copies_of(own)
+        views = combinations([name for name in seen if name in allowed], 2 if pairwise else 1)
+        shown[item.number] = [sources for sources in views if not (pairwise and item.identical(*sources))]
     firsts = _counterbalanced(shown, random)
     repeated = _choose_repeats(firsts, settings.repeat_share, random)
     swapped = set()

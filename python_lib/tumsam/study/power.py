@@ -53,10 +53,13 @@ class PowerOptions:
                 raise TumSamError(f"--{option} must be between {least} and {most}, not {getattr(self, name):g}.")
         if not all(2 <= count <= PATIENTS_TRIED[-1] for count in self.patients):
             raise TumSamError(f"--patients must be between 2 and {PATIENTS_TRIED[-1]}.")
-        if not self.independent_readers and (self.sources < 3 or self.readers < 2):
-            raise TumSamError(
-                "With two sources or one reader, no reader can have drawn one. Add --independent-readers."
-            )
+        if self.seed < 0:
+            raise TumSamError("--seed must be 0 or more.")
+
+    @property
+    def readers_drew(self) -> bool:
+        """With two sources or one reader, a reader who drew one would leave a source without comparisons."""
+        return not self.independent_readers and self.sources > 2 and self.readers > 1
 
     @property
     def views(self) -> list[tuple[int, int, int]]:
@@ -64,7 +67,7 @@ class PowerOptions:
         return [
             (reader, *pair)
             for reader, pair in product(range(self.readers), combinations(range(self.sources), 2))
-            if self.independent_readers or reader + 1 not in pair
+            if not self.readers_drew or reader + 1 not in pair
         ]
 
 

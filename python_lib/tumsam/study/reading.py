@@ -127,9 +127,15 @@ class Reading:
 
     def _catch_up(self) -> None:
         path = self._bundle.folder / ANSWERS_FILE
-        identity, added = read_log(path, skip=len(self._log))
+        last = self._log[-1:]
+        identity, entries = read_log(path, skip=len(self._log) - len(last))
         if identity != self._bundle.identity:
             raise TumSamError(f"{path} holds the answers of another bundle. Put this bundle's own file back.")
+        added = entries[len(last) :]
+        if entries[: len(last)] != last:
+            # Another copy of the file was put in its place. Only what that holds is saved, so the rest is asked again.
+            self._log, self._latest, self._first_open = [], {}, 1
+            _, added = read_log(path)
         self._log += added
         self._latest.update((answer.trial, answer) for answer in added)
 

@@ -43,7 +43,10 @@ def statuses(key: Key, logs: dict[str, list[Answer]]) -> list[ReaderStatus]:
 def read_answers(study: Path, key: Key) -> dict[str, list[Answer]]:
     """Each reader's log. A stray file of answers stops everything, since it may hold what the right one lacks."""
     logs: dict[str, list[Answer]] = {one.reader: [] for one in key.assignments}
-    for path in sorted((study / READERS_FOLDER).rglob("answers*.sqlite")):
+    for path in sorted((study / READERS_FOLDER).rglob("*.sqlite")):
+        hidden = any(part.startswith(".") for part in path.relative_to(study / READERS_FOLDER).parts)
+        if hidden or "answers" not in path.name.casefold():
+            continue
         assignment, log = _identified(path, key)
         home = _home(study, assignment)
         if not (home.exists() and path.samefile(home)):

@@ -101,7 +101,7 @@ class StudySettings:
     @property
     def agreeing(self) -> tuple[str, ...]:
         """The categories that accept a contour."""
-        return (self.agree or ("correct",)) if self.design == "rating" else ()
+        return self.agree or tuple(one.name for one in self.task.categories if one.name.casefold() == "correct")
 
     @property
     def consensus_sources(self) -> tuple[str, ...]:
@@ -155,7 +155,7 @@ class StudySettings:
             _check_names("consensus", self.consensus, 2, MAX_SOURCES)
         if self.design == "rating":
             _check_names("categories", self.task.choices, 2, MAX_CATEGORIES)
-            if not self.agree and "correct" not in self.task.choices:
+            if not self.agreeing:
                 raise TumSamError(
                     f"'agree' is missing. List the categories that accept a contour: {_listed(self.task.choices)}."
                 )

@@ -4,7 +4,7 @@ import json
 import re
 import tomllib
 from collections.abc import Collection, Iterable
-from dataclasses import fields, replace
+from dataclasses import fields
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,9 @@ from tumsam.study.database import FORMAT_VERSION, check_version
 from tumsam.study.settings import DEFAULT_CATEGORIES, Reader, Source, StudySettings
 
 MAX_STUDY_FILE_MB = 1
-_KEYS = ("version", *(field.name for field in fields(StudySettings)))
+_KEYS = ("format_version", *(field.name for field in fields(StudySettings)))
 _TABLES = ("sources", "readers", "categories")
+_TEXT_SETTINGS = ("design", "scans", "title", "unit", "instructions", "repeats", "cases", "patients")
 _KINDS = {str: "text in quotes", bool: "true or false", int: "a whole number", float: "a number", dict: "a table"}
 _BACKSLASHES = "In a path, write / for \\."
 
@@ -52,7 +53,7 @@ def write_study_file(settings: StudySettings, path: Path) -> None:
         "readers": {one.name: {"own": one.own} for one in settings.readers},
         "categories": {one.name: one.definition for one in settings.categories},
     }
-    lines = _assignments({"version": FORMAT_VERSION, **plain})
+    lines = _assignments({"format_version": FORMAT_VERSION, **plain})
     for name, table in tables.items():
         if table:
             lines += ["", f"[{name}]", *(f"{_toml(key)} = {_toml(value)}" for key, value in table.items())]
@@ -60,7 +61,7 @@ def write_study_file(settings: StudySettings, path: Path) -> None:
 
 
 def _settings(given: dict[str, Any], file: Path) -> StudySettings:
-    check_version(_one(given, "version", int) or FORMAT_VERSION, file)
+    check_version(_one(given, "format_version", int) or FORMAT_VERSION, file)
     sources = tuple(_source(name, value, file.parent) for name, value in _table(given, "sources").items())
     names = [source.name for source in sources]
     readers = tuple(_reader(name, value, names) for name, value in _table(given, "readers").items())
@@ -106,7 +107,7 @@ def _reader(name: str, value: Any, sources: list[str]) -> Reader:
 
 def _category(name: str, definition: Any) -> Category:
     if definition is None:
-        return replace(next((one for one in DEFAULT_CATEGORIES if one.name == name), Category("")), name=name)
+        return Category(name, next((one.definition for one in DEFAULT_CATEGORIES if one.name == name.casefold()), ""))
     return Category(name, _checked(f"categories.{name}", definition, str))
 
 
@@ -137,13 +138,23 @@ def _table(given: dict[str, Any], key: str) -> dict[str, Any]:
         entries = [(name.strip(), value) for name, value in (_one(given, key, dict) or {}).items()]
     table: dict[str, Any] = {}
     for name, value in entries:
-        is_entry = value is None or isinstance(value, dict) or (_key(name) == "consensus" and isinstance(value, str))
-        if _key(name) in _KEYS and not is_entry:
+        if _is_stray_setting(_key(name), value, key, [other for other, _ in entries]):
             raise TumSamError(f"The setting {name!r} stands below [{key}]. Move it above the first heading.")
         if name in table:
             raise TumSamError(f"{key!r} holds {name!r} twice. Keep one.")
         table[name] = value
     return table
+
+
+def _is_stray_setting(key: str, value: Any, table: str, names: list[str]) -> bool:
+    """TOML puts a line below a heading into its table. But "Simulated" may be a source, and "agree" a category."""
+    if key not in _KEYS or value is None or isinstance(value, dict):
+        return False
+    if table == "readers" or not isinstance(value, str):
+        return True
+    if key == "agree":
+        return table != "categories" or value.casefold() in {name.casefold() for name in names} - {key}
+    return key in _TEXT_SETTINGS
 
 
 def _checked(key: str, value: Any, kind: type) -> Any:
