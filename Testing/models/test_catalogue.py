@@ -1,7 +1,9 @@
 import shutil
 
 import pytest
+import SimpleITK as sitk
 
+from support.small_brain import STRIPPED, small_brain
 from support.tiny_models import edit_json, save_sam
 from tumsam import TumSamError
 from tumsam.models import catalogue
@@ -27,12 +29,14 @@ def test_the_starter_says_what_it_is_not_and_stays_small(command):
 
 def test_a_model_in_the_users_folder_goes_by_its_folders_name(copy):
     shutil.copytree(copy, catalogue.user_folder("detector") / "Ours")
-    assert [entry.name for entry in catalogue.entries("detector")] == ["starter", "Ours"]
-    assert catalogue.find("detector", "ours").folder.name == "Ours"
+    assert [entry.name for entry in catalogue.entries("detector")] == ["starter", "Ours", "ucsf-bmsr", "aurora"]
+    folder = catalogue.find("detector", "ours").folder
+    edit_json(folder / "model.json", lambda entry: entry.update(preference=50))
+    assert catalogue.default("detector").name == "Ours"
 
 
 def test_a_wrong_name_or_kind_is_explained(copy):
-    with pytest.raises(TumSamError, match=r"no refiner named smam.*starter, medsam, sam"):
+    with pytest.raises(TumSamError, match=r"no refiner named smam.*starter, sam, medsam"):
         catalogue.find("refiner", "smam")
     with pytest.raises(TumSamError, match="holds a detector, not a refiner"):
         catalogue.find("refiner", copy)
@@ -59,6 +63,31 @@ def test_medsams_file_gets_medsams_preprocessing_under_any_name(tmp_path):
         ("sam", "crops"),
         ("medsam", "whole-slice"),
     ]
+    assert found[2].title == "renamed.pth, prompted as MedSAM"  # nothing shows that it is MedSAM itself
+
+
+@pytest.mark.parametrize("slip", [{"orientation": "lps"}, {"input_grid": "Working"}, {"network": "unet"}])
+def test_a_slip_in_a_models_entry_is_named(copy, slip):
+    edit_json(copy / "model.json", lambda entry: entry.update(slip))
+    with pytest.raises(TumSamError, match=f"model.json is not a valid model entry .{next(iter(slip))} is"):
+        catalogue.find("detector", copy)
+
+
+def test_a_result_never_replaces_its_own_input(command, tmp_path):
+    sitk.WriteImage((images := small_brain(spacing=(3.0, 3.0, 3.0)))[0], scan := tmp_path / "scan.mha")
+    (out := tmp_path / "out").mkdir()
+    sitk.WriteImage(images[1], edited := out / "lesions.seg.nrrd")
+    done = command("segment", scan, "-o", out, "--from-mask", edited, "--overwrite", "--refiner=none", *STRIPPED)
+    assert ("is an input" in done.err, list(out.iterdir())) == (True, [edited])
+
+
+def test_a_cohort_does_not_resume_with_a_models_settings_changed(command, copy, tmp_path):
+    (scans := tmp_path / "scans").mkdir()
+    sitk.WriteImage(small_brain(lesions=(), spacing=(3.0, 3.0, 3.0))[0], scans / "a.mha")
+    arguments = ("segment", scans, "-o", tmp_path / "out", "--detector", copy, "--refiner=none", *STRIPPED)
+    assert command(*arguments).status == 0
+    edit_json(copy / "model.json", lambda entry: entry.update(least_peak=0.6))
+    assert "--overwrite" in command(*arguments).err
 
 
 def test_missing_weights_say_where_a_hand_copied_file_goes(monkeypatch):
@@ -67,15 +96,13 @@ def test_missing_weights_say_where_a_hand_copied_file_goes(monkeypatch):
 
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
-    for name in ("sam", "medsam"):
-        entry = catalogue.find("refiner", name)
-        place = catalogue.user_folder("refiner") / name / next(iter(entry.files))
-        with pytest.raises(TumSamError, match="are missing") as failure:
-            weights_file(entry, silent)
-        assert str(place) in str(failure.value)
-        place.parent.mkdir(parents=True)
-        save_sam(place)
-        assert weights_file(entry, silent) == place
+    entry, place = catalogue.find("refiner", "sam"), catalogue.user_folder("refiner") / "sam" / "model.safetensors"
+    with pytest.raises(TumSamError, match="are missing") as failure:
+        weights_file(entry, silent)
+    assert str(place) in str(failure.value)
+    place.parent.mkdir(parents=True)
+    save_sam(place)
+    assert weights_file(entry, silent) == place
 
 
 @pytest.mark.parametrize("content", [b"", b"not weights", b"PK\x03\x04 cut short"])

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -110,6 +111,13 @@ def test_plans_in_the_older_format_give_the_same_result(tmp_path, brain):
 
 def load(folder, **options):
     return load_nnunet(catalogue.find("detector", folder), **options)
+
+
+def test_the_fold_or_checkpoint_that_is_given_is_the_one_that_runs(tmp_path):
+    folder = save_nnunet(tmp_path, folds=("0", "3"))
+    shutil.copy(folder / "fold_0/checkpoint_final.pth", folder / "fold_0/checkpoint_best.pth")
+    for given, read in (("fold_3", "fold_3/checkpoint_final.pth"), ("fold_0/checkpoint_best.pth",) * 2):
+        assert set(load(folder / given)[1]) == {"plans.json", "dataset.json", read}
 
 
 def test_a_checkpoint_that_would_run_code_is_refused(tmp_path):

@@ -1,6 +1,6 @@
 """`tumsam segment` as a library call: a scan's file in, a folder of results out."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from tumsam import __version__
 from tumsam.batch import BatchOptions, BatchResult, Task, Work, find_cases, run_batch, scan_tasks
+from tumsam.errors import TumSamError
 from tumsam.imaging import check_dicom_export, read_image, read_mask, write_dicom_seg, write_rtstruct
-from tumsam.models import catalogue
+from tumsam.models.entry import Entry
 from tumsam.output import fresh_folder, write_json
 from tumsam.progress import Progress, silent, timed
 from tumsam.report.lesion_files import segments_of, write_lesion_files
 from tumsam.report.overview import write_overview
+from tumsam.segmentation.choice import choose_models
 from tumsam.segmentation.result import Segmentation, SegmentOptions
 
 if TYPE_CHECKING:
@@ -46,8 +48,13 @@ def contour(
     progress: Progress = silent,
 ) -> Segmentation:
     """With `mask`, its contours are refined and nothing is detected."""
+    job = job or ContourJob()
+    choose_models(job.options, mask is None)
+    for given in filter(None, (scan, mask)):
+        if given.resolve().is_relative_to(output.resolve()):
+            raise TumSamError(f"{given} is an input, and the result would replace it. Choose another folder with -o.")
     with fresh_folder(output, overwrite=overwrite, owned=_FILES) as folder:
-        return _contour_into(folder, scan, mask, job or ContourJob(), progress)
+        return _contour_into(folder, scan, mask, job, progress)
 
 
 def contour_cohort(
@@ -68,17 +75,21 @@ def contour_cohort(
             else replace(task, problem=task.problem or f"{masks} has no mask for this case.")
             for task in tasks
         ]
-    return run_batch(_CohortJob(job, not masks, _weights(job.options, not masks)), tasks, output, options, progress)
+    entries = choose_models(job.options, not masks).entries()
+    # By name, so that every case gets the same models, though a worker's machine or a later install has other defaults.
+    names: dict[str, Any] = {entry.kind: getattr(job.options, entry.kind) or entry.name for entry in entries}
+    cohort = _CohortJob(replace(job, options=replace(job.options, **names)), not masks, tuple(map(_identity, entries)))
+    return run_batch(cohort, tasks, output, options, progress)
 
 
 @dataclass(frozen=True)
 class _CohortJob:
     job: ContourJob
     detect: bool
-    weights: tuple[Any, ...]  # so that results from other weights under the same name are out of date
+    models: tuple[Any, ...]  # so that results from other weights under the same name are out of date
 
     def start(self) -> Work:
-        _segmenter(self.job.options, self.job.options.device).load(self.detect)
+        _segmenter(self.job.options, self.job.options.device).load(choose_models(self.job.options, self.detect))
 
         def work(task: Task, folder: Path, progress: Progress) -> str:
             return _contour_into(folder, task.inputs["scan"], task.inputs.get("mask"), self.job, progress).summary()
@@ -86,13 +97,11 @@ class _CohortJob:
         return work
 
 
-def _weights(options: SegmentOptions, detect: bool) -> tuple[Any, ...]:
-    """Each file's checksum, or else its path, whose content a batch reads."""
-    entries = [catalogue.find("detector", options.detector)] if detect else []
-    entries += [catalogue.find("refiner", options.refiner)] if options.refiner != "none" else []
-    return tuple(
-        [known or entry.folder / name for name, known in entry.files.items()] or entry.folder for entry in entries
-    )
+def _identity(entry: Entry) -> tuple[Any, ...]:
+    """Its settings and checksums. For a file without one, its path, whose content a batch reads."""
+    unlisted = [] if entry.files else [entry.folder]
+    settings = {key: value for key, value in asdict(entry).items() if key != "folder"}
+    return settings, unlisted + [entry.folder / name for name, known in entry.files.items() if not known]
 
 
 @lru_cache(maxsize=1)
@@ -121,7 +130,7 @@ def _contour_into(folder: Path, scan: Path, mask: Path | None, job: ContourJob, 
         write_overview(result, folder / "overview.png")
     run = {
         "format_version": FORMAT_VERSION,
-        "tumsam": __version__,
+        "tumsam_version": __version__,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "status": "Automatic draft for a physician's review. Research software, not a medical device.",
         "scan": scan.resolve(),

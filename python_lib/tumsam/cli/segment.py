@@ -30,6 +30,7 @@ def register(commands: Commands) -> None:
     models = parser.add_argument_group("models (see `tumsam models list`)")
     models.add_argument("--detector", metavar="NAME|PATH", help="a name, or an nnU-Net v2 results folder")
     models.add_argument("--refiner", metavar="NAME|PATH|none", help="a name, a trained folder or SAM weights")
+    models.add_argument("--stripper", metavar="NAME|PATH", help="for the skull: a name, or an nnU-Net v2 folder")
     models.add_argument("--mode", choices=("crops", "whole-slice"), help="what the refiner sees (default: its own)")
     models.add_argument("--detector-labels", type=label_values, default=(), metavar="1,3", help="those that are lesion")
     models.add_argument("--plain-trainer", action="store_true", help="its custom trainer left the network unchanged")
@@ -56,6 +57,7 @@ def register(commands: Commands) -> None:
 def _run(arguments: argparse.Namespace, console: Console) -> int:
     from tumsam.batch import is_batch
     from tumsam.contouring import ContourJob, contour, contour_cohort
+    from tumsam.segmentation.choice import choose_models
     from tumsam.segmentation.result import SegmentOptions
 
     scan, output, mask = arguments.scan, arguments.output, arguments.from_mask
@@ -63,6 +65,8 @@ def _run(arguments: argparse.Namespace, console: Console) -> int:
         raise TumSamError("--from-mask takes the detector's place. Leave out --detector, or --from-mask.")
     if not mask and (arguments.segment or arguments.labels):
         raise TumSamError("--segment and --labels choose from a mask. Add --from-mask, or use --detector-labels.")
+    if arguments.stripper and arguments.strip == "never":
+        raise TumSamError("--strip never uses no stripper. Leave out --stripper, or --strip.")
     job = ContourJob(
         options=SegmentOptions(**{option.name: getattr(arguments, option.name) for option in fields(SegmentOptions)}),
         series=arguments.series,
@@ -71,6 +75,8 @@ def _run(arguments: argparse.Namespace, console: Console) -> int:
         mask_labels=arguments.labels,
     )
     if is_batch(scan):
+        for entry in choose_models(job.options, not mask).entries():
+            console.say(f"{entry.kind.capitalize()}: {entry.title}. {entry.validated_on}")
         return finish_batch(
             contour_cohort(scan, output, job, mask, batch_options(arguments), console.progress), console
         )
@@ -80,8 +86,11 @@ def _run(arguments: argparse.Namespace, console: Console) -> int:
 
 def describe(result: "Segmentation", folder: Path, console: Console) -> None:
     lines = [result.summary(), *(f"  {result.found.caption_of(lesion)}" for lesion in result.found.lesions)]
+    lines.append(result.models_used())
     if model := result.record["detector"] or result.record["refiner"]:
         lines.append(f"{model['title']}: {model['validated_on']}")
+    if result.record["detector"] and result.record["detector"]["name"] == "starter":
+        lines.append("`tumsam models list` shows detectors that were trained on metastases.")
     lines += result.record["notes"]
     console.say("\n".join([*lines, f"This is a draft for a physician's review. Look at {folder / 'overview.png'}"]))
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tumsam.errors import TumSamError
-from tumsam.models.entry import ENTRY_FILE, KINDS, DetectorEntry, Entry, RefinerEntry, read_entry
+from tumsam.models.entry import ENTRY_FILE, KINDS, DetectorEntry, Entry, RefinerEntry, StripperEntry, read_entry
 
 BUNDLED = Path(__file__).parent / "bundled"
 _DEFAULT = "starter"
@@ -18,14 +18,58 @@ def user_folder(kind: str) -> Path:
 
 def entries(kind: str) -> list[Entry]:
     """The default first. A model in the user's folder goes by its folder's name."""
-    found = {path.parent.name: read_entry(path.parent) for path in sorted(BUNDLED.glob(f"{kind}s/*/{ENTRY_FILE}"))}
+    found = {entry.name: entry for entry in _bundled(kind)}
     for path in sorted(user_folder(kind).glob(f"*/{ENTRY_FILE}")):
-        found.setdefault(path.parent.name, replace(read_entry(path.parent), name=path.parent.name))
-    return sorted((entry for entry in found.values() if entry.kind == kind), key=lambda entry: entry.name != _DEFAULT)
+        if (name := path.parent.name) not in found or found[name].published_file:
+            found[name] = replace(read_entry(path.parent), name=name)
+    return sorted(
+        (entry for entry in found.values() if entry.kind == kind),
+        key=lambda entry: (not entry.installed, -entry.preference, entry.name != _DEFAULT),
+    )
 
 
 def default(kind: str) -> Entry:
-    return find(kind, _DEFAULT)
+    return find(kind, default_name(kind))
+
+
+def default_name(kind: str) -> str:
+    return next((entry.name for entry in entries(kind) if entry.installed and entry.preference > 0), _DEFAULT)
+
+
+def published() -> list[Entry]:
+    """The models that `tumsam models install` knows, as they now are on this machine. The best detector is first."""
+    found = [entry for kind in KINDS for entry in _bundled(kind)]
+    return [find(entry.kind, entry.name) for entry in found if entry.published_file]
+
+
+def find_published(name: str) -> Entry:
+    """As the catalogue describes it, whatever is installed."""
+    known = {entry.name: entry for kind in KINDS for entry in _bundled(kind) if entry.published_file}
+    if name.casefold() not in known:
+        raise TumSamError(f"There is no model named {name} to install. Give one of: {', '.join(known)}.")
+    return known[name.casefold()]
+
+
+def install_notice(entry: Entry) -> str:
+    """What to show before asking whether to install a published model."""
+    size = f" ({entry.size_bytes / 1e6:.0f} MB)" if entry.size_bytes else ""
+    lines = [
+        f"{entry.title}, a {entry.kind}",
+        f"Terms: {entry.terms}",
+        f"Trained on: {entry.trained_on}",
+        f"Validated on: {entry.validated_on}",
+        f"Source: {entry.published_file}{size}, from {entry.url or entry.page}",
+    ]
+    if not entry.checksum:
+        lines.append("No checksum of this file is known, so it cannot be verified. One is recorded as it is installed.")
+    if entry.preference > max((other.preference for other in entries(entry.kind) if other.installed), default=0):
+        lines.append(f"It will become the default {entry.kind}.")
+    return "\n".join(lines)
+
+
+def check_installed(entry: Entry) -> None:
+    if not entry.installed:
+        raise TumSamError(f"The weights of {entry.name} are missing. Run: tumsam models install {entry.name}")
 
 
 def find(kind: str, name_or_path: str | os.PathLike[str] | None) -> Entry:
@@ -44,25 +88,34 @@ def find(kind: str, name_or_path: str | os.PathLike[str] | None) -> Entry:
     folder = path if path.is_dir() else path.parent
     if (folder / ENTRY_FILE).is_file():
         entry = read_entry(folder)
-        if not isinstance(entry, KINDS[kind]):
+        if entry.kind != kind:
             raise TumSamError(f"{folder} holds a {entry.kind}, not a {kind}. Give it with --{entry.kind}.")
         if path.is_dir() or path.name in (ENTRY_FILE, *entry.files):
             return entry
     if (path / "work" / "job.json").exists():
         raise TumSamError(f"The training in {path} is not finished. Repeat its command to resume it.")
-    if kind == "detector":
-        return DetectorEntry(name=path.name, title=f"{path.name} (nnU-Net v2)", folder=path)
-    return _refiner_in_file(path, known)
+    if kind == "refiner":
+        return _refiner_in_file(path)
+    if path.suffix in (".zip", ".tar"):
+        raise TumSamError(f"{path} is packed. Unpack it or, for a published model, see `tumsam models install --help`.")
+    unlisted = DetectorEntry if kind == "detector" else StripperEntry
+    return unlisted(name=path.name, title=f"{path.name} (nnU-Net v2)", folder=path)
 
 
-def _refiner_in_file(path: Path, known: list[Entry]) -> RefinerEntry:
+def _bundled(kind: str) -> list[Entry]:
+    found = (read_entry(path.parent) for path in BUNDLED.glob(f"{kind}s/*/{ENTRY_FILE}"))
+    return sorted(found, key=lambda entry: (-entry.preference, entry.name))
+
+
+def _refiner_in_file(path: Path) -> RefinerEntry:
     if path.is_dir():
         raise TumSamError(f"{path} has no {ENTRY_FILE}. Give a folder from `tumsam train refiner`, or a weights file.")
-    # MedSAM's weights have SAM's layout, but expect other intensities.
-    for entry in known:
-        if isinstance(entry, RefinerEntry) and entry.url:
-            ((name, checksum),) = entry.files.items()
-            if path.name == name or path.stat().st_size == entry.size_bytes:
-                return replace(entry, folder=path.parent, files={path.name: checksum})
     title = f"{path.name}, prompted as stock SAM"
-    return RefinerEntry(name=path.stem, title=title, folder=path.parent, files={path.name: ""})
+    own = RefinerEntry(name=path.stem, title=title, folder=path.parent, files={path.name: ""})
+    # MedSAM's weights have SAM's layout, but expect other intensities. So do weights that were tuned from them.
+    for entry in _bundled("refiner"):
+        alike = path.name == entry.published_file or path.stat().st_size == entry.size_bytes
+        if isinstance(entry, RefinerEntry) and entry.url and alike:
+            title = f"{path.name}, prompted as {entry.title}"
+            return replace(own, title=title, mode=entry.mode, normalisation=entry.normalisation)
+    return own

@@ -1,22 +1,58 @@
-"""Find a refiner's weights on this machine, fetching them once if they are published on Hugging Face."""
+"""Fetch published weights: from a URL when asked to, and from Hugging Face on first use."""
 
 from pathlib import Path
 
 from tumsam.errors import TumSamError
-from tumsam.models.catalogue import user_folder
-from tumsam.models.entry import RefinerEntry
+from tumsam.models.catalogue import check_installed, user_folder
+from tumsam.models.entry import Entry, RefinerEntry
 from tumsam.progress import Progress
+
+_MEGABYTE = 1_000_000
+_TIMEOUT_SECONDS = 60
+
+
+def download(entry: Entry, target: Path, progress: Progress) -> None:
+    import pooch
+    import requests
+
+    bar = _Bar(f"Downloading {entry.title} (MB)", progress)
+    progress(bar.stage)
+    try:
+        pooch.HTTPDownloader(bar, _MEGABYTE, timeout=_TIMEOUT_SECONDS)(entry.url, target, None)
+    except requests.RequestException as error:
+        cause = type(error).__name__ if error.response is None else f"HTTP {error.response.status_code}"
+        raise TumSamError(
+            f"{entry.url} could not be downloaded ({cause}). Try again, or get the file elsewhere and run: "
+            f"tumsam models install {entry.name} --from FILE"
+        ) from error
+
+
+class _Bar:
+    """What pooch takes for a progress bar."""
+
+    def __init__(self, stage: str, progress: Progress) -> None:
+        self.stage, self._progress = stage, progress
+        self.total = self._done = 0
+
+    def update(self, count: int) -> None:
+        self._done = min(self._done + count, self.total)
+        self._progress(self.stage, -(-self._done // _MEGABYTE), -(-self.total // _MEGABYTE))
+
+    def reset(self) -> None:
+        self._done = 0
+
+    def close(self) -> None:
+        pass
 
 
 def weights_file(entry: RefinerEntry, progress: Progress) -> Path:
+    check_installed(entry)
     (name,) = entry.files
     by_hand = user_folder(entry.kind) / entry.name / name
-    if (entry.folder / name).exists() or not (entry.repository or entry.url):
+    if (entry.folder / name).exists() or not entry.repository:
         return entry.folder / name
     if by_hand.exists():
         return by_hand
-    if entry.url:
-        raise TumSamError(f"The weights of {entry.name} are missing. Download {entry.url} and save it as {by_hand}.")
 
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import ClassVar
@@ -25,14 +26,35 @@ class Entry:
     validated_on: str = UNKNOWN
     files: dict[str, str] = field(default_factory=dict)  # path within the folder: SHA-256, or "" if none is known
     folder: Path = Path()
+    preference: int = 0  # the installed model with the highest is the default; `starter` if none is above 0
+
+    # For a model that others publish.
+    published_file: str = ""
+    page: str = ""  # its owners', for people
+    url: str = ""  # of the file, if a program can download it
+    repository: str = ""  # on Hugging Face, for weights that are fetched on first use
+    size_bytes: int = 0
+    checksum: str = ""  # of the published file, as "md5:..." or "sha256:...", if one is known
+    published_sha256: str = ""  # of the file that it was installed from
+
+    @property
+    def installed(self) -> bool:
+        """Whether it can be used without `tumsam models install`."""
+        return bool(self.published_sha256 or self.repository or not self.published_file)
+
+    def _check_choice(self, name: str, *choices: str) -> None:
+        if getattr(self, name) not in choices:
+            raise TumSamError(f"{name} is {getattr(self, name)!r}, not one of: {', '.join(choices)}")
 
 
 @dataclass(frozen=True, kw_only=True)
 class DetectorEntry(Entry):
-    """An nnU-Net v2 results folder. Normalisation and tiling are in its own plans."""
+    """Mostly an nnU-Net v2 results folder, with normalisation and tiling in its own plans."""
 
     kind = "detector"
+    networks: ClassVar[tuple[str, ...]] = ("nnunet", "nnunet-v1", "basic-unet")
 
+    network: str = "nnunet"
     orientation: str | None = None  # of the training scans; None follows the plans' reader
     input_grid: str = "native"  # or "working": trained on scans that TumSam had resampled to 1 x 1 x 1.5 mm
     labels: tuple[int, ...] = ()  # those that are lesion; none follows the names in dataset.json
@@ -40,6 +62,23 @@ class DetectorEntry(Entry):
     # Only a network that does not normalise each tile by its own content may be given larger tiles than it knows.
     largest_tile: tuple[int, ...] = ()
     mirror_axes: tuple[int, ...] | None = None  # None mirrors along every axis that training did
+    # For "basic-unet", across axial slices first: the 1 mm volume that its training scans filled, and its window.
+    frame_voxels: tuple[int, ...] = ()
+    window_voxels: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        self._check_choice("network", *self.networks)
+        self._check_choice("input_grid", "native", "working")
+        if self.orientation and not re.fullmatch("(?=.*[LR])(?=.*[AP])(?=.*[SI])...", self.orientation):
+            raise TumSamError(f"orientation is {self.orientation!r}, not three capitals such as LPS")
+
+
+@dataclass(frozen=True, kw_only=True)
+class StripperEntry(DetectorEntry):
+    """A detector of the brain."""
+
+    kind = "stripper"
+    networks = ("nnunet", "deepbet")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,9 +88,6 @@ class RefinerEntry(Entry):
     kind = "refiner"
 
     base: dict[str, str] | None = None  # for an adapter: the refiner it is added to, as `source` and `sha256`
-    repository: str = ""  # on Hugging Face, for weights that are fetched on first use
-    url: str = ""  # for weights that the user fetches
-    size_bytes: int = 0  # recognises a published file under another name
     mode: str = "crops"  # or "whole-slice"
     margin_px: int = 2
     extra_slices: int = 0  # prompted beyond each end, for weights that can answer "nothing here"
@@ -60,8 +96,12 @@ class RefinerEntry(Entry):
     neighbours: bool = False  # whether the slices below and above fill the outer colour channels
     weight: float = 1.0  # its share in the final probability; the rest is the detector's
 
+    def __post_init__(self) -> None:
+        self._check_choice("mode", "crops", "whole-slice")
+        self._check_choice("normalisation", "sam", "medsam", "z-score")
 
-KINDS: dict[str, type[Entry]] = {kind.kind: kind for kind in (DetectorEntry, RefinerEntry)}
+
+KINDS: dict[str, type[Entry]] = {kind.kind: kind for kind in (DetectorEntry, RefinerEntry, StripperEntry)}
 
 
 def read_entry(folder: Path) -> Entry:
@@ -73,7 +113,7 @@ def read_entry(folder: Path) -> Entry:
             fields = {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
             return KINDS[kind](**fields, folder=folder)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise TumSamError(f"{path} is not a valid model entry ({error}). Copy the model's folder again.") from error
+        raise TumSamError(f"{path} is not a valid model entry ({error}). Correct it, or copy it again.") from error
     raise TumSamError(f"{path} was written by a newer TumSam (format {version}). Update TumSam to use this model.")
 
 

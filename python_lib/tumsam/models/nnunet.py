@@ -17,6 +17,7 @@ from tumsam.errors import TumSamError
 from tumsam.models.entry import DetectorEntry, verify
 from tumsam.models.weights import read_weights
 
+VERSION_KEY = "nnunet_version"  # 1 in the plans of a converted model, whose network and preprocessing differ a little
 _NETWORK = r"dynamic_network_architectures\.architectures\.(unet|residual_unet)\.(PlainConv|Residual(Encoder)?)UNet"
 _LAYER = (
     r"torch\.nn\.(modules\.[a-z]+\.)?(Conv\dd|(Instance|Batch)Norm\dd|Dropout\dd|(Leaky|P)?ReLU|[GS]?ELU|SiLU|Mish)"
@@ -35,13 +36,17 @@ class Stage:
     networks: list[torch.nn.Module]
     mirror_axes: tuple[int, ...]
 
+    @property
+    def is_v1(self) -> bool:
+        return self.plans.plans.get(VERSION_KEY) == 1
+
 
 def load_nnunet(entry: DetectorEntry, plain_trainer: bool = False) -> tuple[list[Stage], dict[str, str]]:
     """The stages in the order that they run, and the checksum of each file that was read."""
     checksums = {name: verify(entry.folder / name, expected) for name, expected in entry.files.items()}
     folder, stages = _results_folder(entry.folder), list[Stage]()
     while True:
-        checkpoints = _checkpoints(folder)
+        checkpoints = _checkpoints(folder, entry.folder)
         for path in (folder / "plans.json", folder / "dataset.json", *checkpoints):
             name = path.relative_to(folder.parent if stages else folder).as_posix()
             checksums[name] = checksums.get(name) or verify(path, None)
@@ -69,12 +74,15 @@ def _results_folder(folder: Path) -> Path:
         return found[0]
     if found:
         raise TumSamError(f"{folder} holds several models. Give one of: {', '.join(map(str, found))}.")
-    old = " It is an nnU-Net v1 model, which TumSam cannot read." if any(folder.glob("plans.pkl")) else ""
+    old = " It is an nnU-Net v1 model, and only ucsf-bmsr can be converted." if any(folder.glob("plans.pkl")) else ""
     raise TumSamError(f"{folder} has no plans.json.{old} Give the folder with plans.json, dataset.json and fold_*.")
 
 
-def _checkpoints(folder: Path) -> list[Path]:
-    folds = sorted(folder.glob("fold_[0-9]*")) or [folder / "fold_all"]
+def _checkpoints(folder: Path, given: Path) -> list[Path]:
+    """Those of all folds, unless the user gave one fold or one checkpoint."""
+    if given.is_file() and given.parent.parent == folder:
+        return [given]
+    folds = [given] if given.parent == folder else sorted(folder.glob("fold_[0-9]*")) or [folder / "fold_all"]
     for name in ("checkpoint_final.pth", "checkpoint_best.pth"):
         if found := [fold / name for fold in folds if (fold / name).is_file()]:
             return found
@@ -91,27 +99,40 @@ def _load_stage(folder: Path, paths: list[Path], plain_trainer: bool) -> Stage:
             configuration = plans.get_configuration(checkpoint["init_args"]["configuration"])
         _check_input(folder, dataset, configuration)
         _check_names(folder, plans, configuration)
-        trainer, options = checkpoint["trainer_name"], dict(configuration.network_arch_init_kwargs)
+        trainer = checkpoint["trainer_name"]
         if not plain_trainer:
             _check_trainer(folder, trainer)
-        if trainer == "nnUNetTrainerBN":
-            options["norm_op"] = f"torch.nn.BatchNorm{len(configuration.patch_size)}d"
-        labels = plans.get_label_manager(dataset)
-        network = get_network_from_plans(
-            configuration.network_arch_class_name,
-            options,
-            configuration.network_arch_init_kwargs_req_import,
-            determine_num_input_channels(plans, configuration, dataset),
-            labels.num_segmentation_heads,
-            allow_init=False,
-            deep_supervision=False,
-        )
+        network = build_network(plans, configuration, dataset, batch_norm=trainer == "nnUNetTrainerBN")
         weights = checkpoint["network_weights"].items()
         network.load_state_dict({re.sub(r"^(module\.|_orig_mod\.)+", "", key): value for key, value in weights})
         networks.append(network.eval().requires_grad_(False))
-    return Stage(
-        plans, configuration, labels, networks, tuple(checkpoint.get("inference_allowed_mirroring_axes") or ())
+    mirror_axes = tuple(checkpoint.get("inference_allowed_mirroring_axes") or ())
+    return Stage(plans, configuration, plans.get_label_manager(dataset), networks, mirror_axes)
+
+
+def build_network(
+    plans: PlansManager, configuration: ConfigurationManager, dataset: dict[str, Any], batch_norm: bool = False
+) -> Any:
+    """Imports the classes that the plans name, so check those first."""
+    options = dict(configuration.network_arch_init_kwargs)
+    if batch_norm:
+        options["norm_op"] = f"torch.nn.BatchNorm{len(configuration.patch_size)}d"
+    outputs = plans.get_label_manager(dataset).num_segmentation_heads
+    network = get_network_from_plans(
+        configuration.network_arch_class_name,
+        options,
+        configuration.network_arch_init_kwargs_req_import,
+        determine_num_input_channels(plans, configuration, dataset),
+        outputs,
+        allow_init=False,
+        deep_supervision=False,
     )
+    if plans.plans.get(VERSION_KEY) == 1:
+        # On the way up, v1 gives each level the kernel of the level below it.
+        kernels = network.encoder.kernel_sizes
+        network.encoder.kernel_sizes = [*kernels[1:], kernels[-1]]
+        network.decoder = type(network.decoder)(network.encoder, outputs, options["n_conv_per_stage_decoder"], False)
+    return network
 
 
 def _check_input(folder: Path, dataset: dict[str, Any], configuration: ConfigurationManager) -> None:

@@ -15,12 +15,16 @@ from tumsam.errors import TumSamError
 
 # nnU-Net's checkpoints keep their training log as numpy numbers, under either numpy's old module name or its new one.
 _SCALAR, _ARRAY = np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]
+NUMPY_BUILDERS: dict[str, Any] = {
+    f"numpy.{core}.multiarray.{name}": builder
+    for core in ("core", "_core")
+    for name, builder in (("scalar", _SCALAR), ("_reconstruct", _ARRAY))
+}
 _PLAIN_DATA: list[Any] = [
     np.dtype,
     np.ndarray,
     *{type(np.dtype(code)) for code in "?bBhHiIlLqQefd"},
-    *((_SCALAR, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
-    *((_ARRAY, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")),
+    *((builder, name) for name, builder in NUMPY_BUILDERS.items()),
 ]
 
 
@@ -32,11 +36,15 @@ def read_weights(path: Path) -> dict[str, Any]:
             content = torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, SafetensorError, OSError) as error:
         if needed := re.search(r"GLOBAL (\S+)", str(error)):
-            raise TumSamError(
-                f"{path} can be loaded only by running code ({needed[1]}), which TumSam never does. "
-                "Ask its authors for a file that holds the weights alone."
-            ) from error
+            raise needs_code(path, needed[1]) from error
         raise TumSamError(f"{path} is not a readable weights file. Copy or download it again.") from error
     if not isinstance(content, dict):
         raise TumSamError(f"{path} does not hold a model's weights. Check that it is the right file.")
     return content
+
+
+def needs_code(file: Path | str, name: str) -> TumSamError:
+    return TumSamError(
+        f"{file} can be loaded only by running code ({name}), which TumSam never does. "
+        "Ask its authors for a file that holds the weights alone."
+    )

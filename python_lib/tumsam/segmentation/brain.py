@@ -1,7 +1,7 @@
 """A scan made ready for the networks: checked, turned to one orientation, stripped and cropped."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import SimpleITK as sitk
@@ -10,7 +10,7 @@ import torch
 from tumsam.errors import TumSamError
 from tumsam.imaging import bounding_box, modality_of
 from tumsam.segmentation.grid import Region, Shape, resize, shape_at
-from tumsam.segmentation.strip import find_brain
+from tumsam.segmentation.strip import Stripper, deepbet_mask, find_brain
 
 WORKING_SPACING_MM = (1.5, 1.0, 1.0)  # in array order: across axial slices first
 MAX_EXTENT_MM = 600
@@ -41,6 +41,7 @@ class Brain:
     scan: sitk.Image
     native: Volume  # the scan's own voxels
     region: Region  # where they lie in the turned scan
+    scan_shape: Shape  # of the turned scan
     skull_removed: bool
 
     @cached_property
@@ -69,18 +70,24 @@ class Brain:
 
 
 def prepare_brain(
-    scan: sitk.Image, device: torch.device, strip: str = "auto", contours: sitk.Image | None = None
+    scan: sitk.Image,
+    device: torch.device,
+    strip: str = "auto",
+    contours: sitk.Image | None = None,
+    stripper: Stripper | None = None,
 ) -> Brain:
-    """Stripping spares `contours` and their surroundings, wherever they lie."""
+    """Stripping, by deepbet unless told otherwise, spares `contours` and their surroundings, wherever they lie."""
     _check_geometry(scan)
     turned = sitk.DICOMOrient(scan, ORIENTATION)
     values, spacing_mm = sitk.GetArrayFromImage(turned).astype(np.float32, copy=False), turned.GetSpacing()[::-1]
     _check_intensities(values, modality_of(scan))
-    inside, skull_removed = find_brain(values, spacing_mm, strip, device)
+    inside, skull_removed = find_brain(values, spacing_mm, strip, stripper or partial(deepbet_mask, device=device))
     if contours is not None:
         reach = [round(3 / step) if skull_removed else 0 for step in contours.GetSpacing()]
         inside |= _turned(sitk.BinaryDilate(contours, reach) if skull_removed else contours) > 0
-    region = bounding_box(inside)
+    region, shape = bounding_box(inside), inside.shape
+    # What no signal looks like: a stripped scan's background, and otherwise the darkest of the brain.
+    black = np.inf if skull_removed or inside.all() else values.flat[inside.argmin()]
     values, inside = values[region], inside[region]
     tissue = values[inside]
     if (
@@ -89,9 +96,10 @@ def prepare_brain(
     ):
         raise TumSamError("This image is blank or is a mask, not a scan. Give the contrast-enhanced T1 MRI itself.")
     # One scale for all scanners, and strictly positive, because nnU-Net takes exact zeros for background.
-    signal = values - min(tissue.min(), np.float32(0))
+    signal = values - min(tissue.min(), black)
     signal = signal / np.float32(signal[inside].mean(dtype=np.float64)) + np.float32(1e-3)
-    return Brain(scan, Volume(np.where(inside, signal, np.float32(0)), inside, spacing_mm), region, skull_removed)
+    native = Volume(np.where(inside, signal, np.float32(0)), inside, spacing_mm)
+    return Brain(scan, native, region, shape, skull_removed)
 
 
 def _turned(image: sitk.Image) -> np.ndarray:

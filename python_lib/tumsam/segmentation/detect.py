@@ -20,7 +20,9 @@ class Detector:
     def __init__(self, entry: DetectorEntry, hardware: Hardware, plain_trainer: bool = False) -> None:
         self.entry, self._hardware = entry, hardware
         self._stages, self.checksums = load_nnunet(entry, plain_trainer)
-        self._channels = lesion_channels(self._stages[-1].labels, entry.labels, entry.name)
+        labels = self._stages[-1].labels
+        wanted = labels.foreground_labels if entry.kind == "stripper" else entry.labels
+        self._channels = lesion_channels(labels, wanted, entry.name)
         # Most of nnU-Net's readers keep a file's axis order, and most training data is stored as LPS.
         reader = self._stages[-1].plans.plans.get("image_reader_writer", "")
         self.orientation = entry.orientation or ("RAS" if reader.endswith("WithReorient") else "LPS")
@@ -31,17 +33,33 @@ class Detector:
     def probability(self, brain: Brain, progress: Progress) -> np.ndarray:
         """On the model's own spacing, over the same box in space as the brain's arrays."""
         source = brain.working if self.entry.input_grid == "working" else brain.native
+        return self._turned_back(self._of_lesion(self._logits(self._turned(source), progress)))
+
+    def mask(self, source: Volume, progress: Progress) -> np.ndarray:
+        """On the source's own grid, as nnU-Net exports it."""
+        volume, stage = self._turned(source), self._stages[-1]
+        logits = stage.configuration.resampling_fn_probabilities(
+            self._logits(volume, progress), volume.shape, _grid(volume, stage)[1], volume.spacing_mm
+        )
+        return self._turned_back(self._of_lesion(torch.as_tensor(logits))) > 0.5
+
+    def _turned(self, source: Volume) -> Volume:
         values, spacing_mm = _reorient(source.values, source.spacing_mm, ORIENTATION, self.orientation)
+        inside = _reorient(source.inside.view(np.uint8), spacing_mm, ORIENTATION, self.orientation)[0].view(bool)
         axes = self._stages[-1].plans.transpose_forward
-        values = values.transpose(axes)
-        volume = Volume(values, values != 0, tuple(spacing_mm[axis] for axis in axes))
+        return Volume(values.transpose(axes), inside.transpose(axes), tuple(spacing_mm[axis] for axis in axes))
+
+    def _turned_back(self, probability: torch.Tensor) -> np.ndarray:
+        values = probability.numpy().transpose(np.argsort(self._stages[-1].plans.transpose_forward))
+        return _reorient(values, (1, 1, 1), self.orientation, ORIENTATION)[0]
+
+    def _logits(self, volume: Volume, progress: Progress) -> torch.Tensor:
         earlier = None
         for stage in self._stages:
             image, tiling = _network_input(volume, stage, earlier), self._tiling(stage, volume)
             logits = tiled_logits(stage.networks, image, tiling, self._hardware, progress)
             earlier = stage, logits
-        probability = self._of_lesion(torch.from_numpy(logits)).numpy().transpose(np.argsort(axes))
-        return _reorient(probability, (1, 1, 1), self.orientation, ORIENTATION)[0]
+        return torch.from_numpy(logits)
 
     def _of_lesion(self, logits: torch.Tensor) -> torch.Tensor:
         if self._stages[-1].labels.has_regions:
@@ -58,7 +76,7 @@ class Detector:
             whole = np.ceil(np.divide(_grid(volume, stage)[0], unit)).astype(int) * unit
             size, step = tuple(np.clip(whole, size, self.entry.largest_tile).tolist()), 0.75
         mirror_axes = stage.mirror_axes if self.entry.mirror_axes is None else self.entry.mirror_axes
-        return Tiling(size, step, mirror_axes, has_finding)
+        return Tiling(size, step, mirror_axes, has_finding, average_probabilities=stage.is_v1)
 
 
 def _grid(volume: Volume, stage: Stage) -> tuple[tuple[int, ...], tuple[float, ...]]:
@@ -68,12 +86,16 @@ def _grid(volume: Volume, stage: Stage) -> tuple[tuple[int, ...], tuple[float, .
 
 
 def _network_input(volume: Volume, stage: Stage, earlier: tuple[Stage, np.ndarray] | None) -> np.ndarray:
-    configuration, values = stage.configuration, volume.values
+    configuration, (shape, spacing_mm) = stage.configuration, _grid(volume, stage)
+    if stage.is_v1 and shape != volume.shape:  # it resamples first, and normalises afterwards
+        grids = shape, volume.spacing_mm, spacing_mm
+        inside = configuration.resampling_fn_seg(volume.inside[None].astype(np.int8) - 1, *grids)[0] >= 0
+        volume = Volume(configuration.resampling_fn_data(volume.values[None], *grids)[0], inside, spacing_mm)
+    values = volume.values
     if configuration.normalization_schemes[0] == "RescaleTo01Normalization":
-        image = values / values.max()
+        image = (values - values.min()) / np.ptp(values)
     else:
         image = volume.z_scores() if configuration.use_mask_for_norm[0] else (values - values.mean()) / values.std()
-    shape, spacing_mm = _grid(volume, stage)
     channels = image[None]
     if shape != volume.shape:
         channels = configuration.resampling_fn_data(channels, shape, volume.spacing_mm, spacing_mm)

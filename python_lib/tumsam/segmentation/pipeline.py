@@ -1,52 +1,60 @@
 """From a scan to its lesions."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import SimpleITK as sitk
 
 from tumsam.errors import TumSamError
-from tumsam.models import catalogue
-from tumsam.models.entry import DetectorEntry, RefinerEntry
+from tumsam.models.entry import DetectorEntry, Entry, StripperEntry
 from tumsam.progress import Progress, silent, timed
 from tumsam.segmentation.assemble import assemble, check_count
 from tumsam.segmentation.brain import Brain, prepare_brain
 from tumsam.segmentation.candidates import Candidate, find_candidates, with_filled_core
+from tumsam.segmentation.choice import Choice, choose_models
 from tumsam.segmentation.combine import combine
 from tumsam.segmentation.device import choose_hardware, is_out_of_memory
 from tumsam.segmentation.grid import resize
 from tumsam.segmentation.result import Segmentation, SegmentOptions
+from tumsam.segmentation.strip import deepbet_checksums, deepbet_mask
 
 if TYPE_CHECKING:
+    from tumsam.segmentation.atlas_detect import AtlasDetector
     from tumsam.segmentation.detect import Detector
     from tumsam.segmentation.refine import Refiner
 
 
 class Segmenter:
-    """Loads each model when it is first needed, and keeps it for the next scan."""
+    """Loads each model when it is first needed, and keeps it for as long as the options stand for that model."""
 
     def __init__(self, options: SegmentOptions | None = None) -> None:
         self.options = options or SegmentOptions()
         self._hardware = choose_hardware(self.options.device, self.options.full_precision)
-        self._detector: Detector | None = None
+        self._stripper: Detector | None = None
+        self._detector: Detector | AtlasDetector | None = None
         self._refiner: Refiner | None = None
 
-    def load(self, detect: bool = True, progress: Progress = silent) -> None:
-        options = self.options
-        if detect and not self._detector:
-            from tumsam.segmentation.detect import Detector
-
-            entry = catalogue.find("detector", options.detector)
-            assert isinstance(entry, DetectorEntry)
-            entry = replace(entry, labels=options.detector_labels or entry.labels)
-            self._detector = Detector(entry, self._hardware, options.plain_trainer)
-        if options.refiner != "none" and not self._refiner:
+    def load(self, choice: Choice, progress: Progress = silent) -> None:
+        if choice.detector and (not self._detector or self._detector.entry != choice.detector):
+            self._detector = None  # frees its memory first
+            self._detector = self._load_detector(choice.detector)
+        if choice.refiner and (not self._refiner or self._refiner.entry != choice.refiner):
             from tumsam.segmentation.refine import Refiner
 
-            entry = catalogue.find("refiner", options.refiner)
-            assert isinstance(entry, RefinerEntry)
-            self._refiner = Refiner(replace(entry, mode=options.mode or entry.mode), self._hardware, progress)
+            self._refiner = None
+            self._refiner = Refiner(choice.refiner, self._hardware, progress)
+
+    def _load_detector(self, entry: DetectorEntry) -> "Detector | AtlasDetector":
+        if entry.network == "basic-unet":
+            from tumsam.segmentation.atlas_detect import AtlasDetector
+
+            return AtlasDetector(entry, self._hardware)
+        from tumsam.segmentation.detect import Detector
+
+        return Detector(entry, self._hardware, self.options.plain_trainer)
 
     def segment(
         self, scan: sitk.Image, contours: sitk.Image | None = None, progress: Progress = silent
@@ -68,10 +76,12 @@ class Segmenter:
 
     def _segment(self, scan: sitk.Image, contours: sitk.Image | None, progress: Progress) -> Segmentation:
         options, seconds = self.options, dict[str, float]()
+        choice = choose_models(options, contours is None)
         with timed(seconds, "strip", "Finding the brain", progress):
-            brain = prepare_brain(scan, self._hardware.device, options.strip, contours)
+            stripper = choice.stripper and partial(self._brain_mask, choice.stripper, progress)
+            brain = prepare_brain(scan, self._hardware.device, options.strip, contours, stripper)
         with timed(seconds, "load_models", "Loading the models", progress):
-            self.load(contours is None, progress)
+            self.load(choice, progress)
         with timed(seconds, "detect", "Detecting lesions" if contours is None else "Reading the contours", progress):
             candidates = self._filled(self._first_contours(brain, contours, progress))
         if self._refiner and candidates:
@@ -79,9 +89,11 @@ class Segmenter:
                 candidates = self._refined(brain, candidates, progress)
         with timed(seconds, "assemble", "Measuring lesions", progress):
             found, small = assemble(brain, candidates, options.min_diameter_mm)
+        detector, refiner = choice.detector and self._detector, self._refiner
         record = {
-            "detector": _described(self._detector) if contours is None else None,
-            "refiner": _described(self._refiner),
+            "detector": detector and _described(detector.entry, detector.checksums),
+            "refiner": refiner and _described(refiner.entry, refiner.checksums),
+            "stripper": self._stripper_record(choice.stripper) if choice.stripper and brain.skull_removed else None,
             "settings": asdict(options),
             "device": self._hardware.name,
             "precision": str(self._hardware.dtype).removeprefix("torch."),
@@ -90,6 +102,22 @@ class Segmenter:
             "notes": list(dict.fromkeys(self._hardware.notes)),
         }
         return Segmentation(scan, found, small, record)
+
+    def _brain_mask(
+        self, entry: StripperEntry, progress: Progress, scan: np.ndarray, spacing_mm: Sequence[float]
+    ) -> np.ndarray:
+        if entry.network == "deepbet":
+            return deepbet_mask(scan, spacing_mm, self._hardware.device)
+        from tumsam.segmentation.detect import Detector
+        from tumsam.segmentation.nnunet_strip import brain_mask, with_margin
+
+        if not self._stripper or self._stripper.entry != entry:
+            self._stripper = Detector(entry, self._hardware, self.options.plain_trainer)
+        return with_margin(brain_mask(self._stripper, scan, spacing_mm, progress), spacing_mm)
+
+    def _stripper_record(self, entry: StripperEntry) -> dict[str, Any]:
+        own = self._stripper and self._stripper.entry == entry and self._stripper.checksums
+        return _described(entry, own or deepbet_checksums())
 
     def _first_contours(self, brain: Brain, contours: sitk.Image | None, progress: Progress) -> list[Candidate]:
         if contours is not None:
@@ -121,7 +149,5 @@ class Segmenter:
         return [replace(candidate, probability=with_filled_core(candidate.probability)) for candidate in candidates]
 
 
-def _described(model: "Detector | Refiner | None") -> dict[str, Any] | None:
-    if model is None:
-        return None
-    return {key: value for key, value in asdict(model.entry).items() if key != "folder"} | {"files": model.checksums}
+def _described(entry: Entry, checksums: dict[str, str]) -> dict[str, Any]:
+    return {key: value for key, value in asdict(entry).items() if key != "folder"} | {"files": checksums}

@@ -12,6 +12,7 @@ from tumsam.imaging import LesionShape
 class SegmentOptions:
     detector: str | None = None  # a name or a path; None takes the default
     refiner: str | None = None  # likewise, or "none"
+    stripper: str | None = None
     mode: str | None = None  # "crops" or "whole-slice"; None takes the refiner's own
     device: str = field(default="auto", compare=False)  # a batch may resume on another
     full_precision: bool = False
@@ -50,6 +51,11 @@ class Segmentation:
     found: LesionGroup
     small: LesionGroup  # candidates under the least diameter
     record: dict[str, Any]  # the models, settings, device and seconds
+
+    def models_used(self) -> str:
+        models = {kind: self.record[kind] for kind in ("detector", "refiner", "stripper")}
+        used = [f"{kind.capitalize()}: {model['title']}." for kind, model in models.items() if model]
+        return " ".join(used) or "No model was used."
 
     def summary(self) -> str:
         lesions, small = len(self.found.lesions), len(self.small.lesions)

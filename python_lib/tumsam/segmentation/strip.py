@@ -1,8 +1,9 @@
 """Find the brain in a scan, which may have been stripped already. Arrays run (inferior-superior, A-P, right-left)."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,10 @@ from scipy import ndimage
 
 from tumsam.errors import TumSamError
 from tumsam.imaging import bounding_box
+from tumsam.models.entry import sha256
 from tumsam.segmentation.grid import resize, shape_at
+
+Stripper = Callable[[np.ndarray, Sequence[float]], np.ndarray]  # from a scan and its spacing to a mask with a margin
 
 # A tight mask would cut off lesions that lie against the dura.
 MARGIN_MM = 2.0
@@ -21,18 +25,18 @@ _NO_BRAIN = "No brain was found in this scan. Give a contrast-enhanced T1-weight
 
 
 def find_brain(
-    scan: np.ndarray, spacing_mm: Sequence[float], strip: str, device: torch.device
+    scan: np.ndarray, spacing_mm: Sequence[float], strip: str, stripper: Stripper
 ) -> tuple[np.ndarray, bool]:
     """The brain's mask, and whether a skull had to be removed. `strip` is auto, always or never."""
     background = _background(scan)
     tissue = scan != background
     if strip == "never" or (strip == "auto" and _is_plainly_stripped(scan, tissue, background, spacing_mm)):
-        return _without_holes(tissue), False
-    brain = _deepbet_mask(scan, spacing_mm, device)
+        return without_holes(tissue), False
+    brain = stripper(scan, spacing_mm)
     if brain.sum() * np.prod(spacing_mm) < 1000 * _SMALLEST_BRAIN_ML:
         raise TumSamError(_NO_BRAIN)
     if strip == "auto" and np.count_nonzero(brain & tissue) > 0.85 * np.count_nonzero(tissue):
-        return _without_holes(tissue), False
+        return without_holes(tissue), False
     return brain, True
 
 
@@ -47,7 +51,7 @@ def _is_plainly_stripped(scan: np.ndarray, tissue: np.ndarray, background: float
     strides = [max(1, round(2.5 / step)) for step in spacing_mm]
     coarse = tuple(slice(None, None, stride) for stride in strides)
     spacing = np.multiply(spacing_mm, strides)
-    inside = _without_holes(tissue[coarse])
+    inside = without_holes(tissue[coarse])
     if inside.mean() > 0.9 or inside.sum() * spacing.prod() > 1000 * _LARGEST_BRAIN_ML:
         return False
     depth_mm = ndimage.distance_transform_edt(inside, sampling=spacing)
@@ -56,12 +60,12 @@ def _is_plainly_stripped(scan: np.ndarray, tissue: np.ndarray, background: float
     return deep.size > 0 and shallow.size > 0 and bool(np.mean(shallow < 0.5 * np.median(deep)) < 0.12)
 
 
-def _without_holes(mask: np.ndarray) -> np.ndarray:
+def without_holes(mask: np.ndarray) -> np.ndarray:
     outside, _ = ndimage.label(np.pad(~mask, 1, constant_values=True))
     return (outside != outside[0, 0, 0])[1:-1, 1:-1, 1:-1]
 
 
-def _deepbet_mask(scan: np.ndarray, spacing_mm: Sequence[float], device: torch.device) -> np.ndarray:
+def deepbet_mask(scan: np.ndarray, spacing_mm: Sequence[float], device: torch.device) -> np.ndarray:
     # deepbet samples nearest neighbours, so it gets an even 1 mm grid. Its axes run right, anterior, superior.
     even = resize(scan, shape_at(scan.shape, spacing_mm, (1, 1, 1)))
     extraction = _extraction(device)
@@ -75,6 +79,13 @@ def _deepbet_mask(scan: np.ndarray, spacing_mm: Sequence[float], device: torch.d
     box = bounding_box(brain, margin=int(MARGIN_MM) + 1)
     brain[box] = ndimage.binary_dilation(brain[box], _ball(MARGIN_MM))
     return resize(brain, scan.shape) > 0.5
+
+
+@cache
+def deepbet_checksums() -> dict[str, str]:
+    from deepbet.utils import DATA_PATH
+
+    return {name: sha256(Path(DATA_PATH) / "models" / name) for name in ("model.pt", "bbox_model.pt")}
 
 
 def _ball(radius: float) -> np.ndarray:

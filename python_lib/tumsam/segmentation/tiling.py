@@ -22,6 +22,7 @@ class Tiling:
     step: float
     mirror_axes: tuple[int, ...]
     has_finding: Callable[[torch.Tensor], bool]  # only such a tile's logits are averaged with its mirror images'
+    average_probabilities: bool = False  # as nnU-Net v1 does; v2 averages logits
 
 
 @torch.inference_mode()
@@ -47,13 +48,17 @@ def tiled_logits(
     def predict(inputs: torch.Tensor) -> torch.Tensor:
         inputs = inputs.contiguous(memory_format=torch.contiguous_format if inputs.is_mps else layout)
         with hardware.autocast():
-            return torch.stack([network(inputs).float() for network in networks]).mean(0)
+            logits = torch.stack([network(inputs).float() for network in networks])
+        return (logits.softmax(2) if tiling.average_probabilities else logits).mean(0)
+
+    def as_logits(mean: torch.Tensor) -> torch.Tensor:
+        return mean.log() if tiling.average_probabilities else mean
 
     def run(batch: Sequence[Region]) -> list[torch.Tensor]:
         inputs = torch.stack([volume[:, *tile] for tile in batch]).to(hardware.device)
         inputs = inputs[:, :, 0] if flat else inputs
         logits = predict(inputs)
-        if found := [place for place, tile in enumerate(logits) if tiling.has_finding(tile)]:
+        if found := [place for place, tile in enumerate(logits) if tiling.has_finding(as_logits(tile))]:
             for axes in flips:
                 logits[found] += predict(inputs[found].flip(axes)).flip(axes)
             logits[found] /= len(flips) + 1
@@ -69,7 +74,7 @@ def tiled_logits(
         progress("Detecting lesions", done, len(tiles))
     assert total is not None
     unpadded = (slice(extra // 2, extra // 2 + length) for extra, length in zip(lacking, image.shape[1:], strict=True))
-    return total.div_(weights)[:, *unpadded].numpy()
+    return as_logits(total.div_(weights))[:, *unpadded].numpy()
 
 
 def _gaussian(size: Sequence[int]) -> torch.Tensor:
