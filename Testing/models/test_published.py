@@ -111,11 +111,11 @@ def test_aurora_gives_its_own_packages_probabilities(publisher, tmp_path, monkey
     config = model.AuroraInfererConfig(tta=False)
     assert config.crop_size == (192, 192, 32)
     config = replace(config, crop_size=SMALL_FRAME["window_voxels"][::-1])
-    sitk.WriteImage(scan, tmp_path / "scan.nii.gz")
+    sitk.WriteImage(sitk.DICOMOrient(scan, "RAS"), tmp_path / "scan.nii.gz")  # as its authors' example is stored
     images, handler = data.DataHandler(config), model.ModelHandler(config, CPU.device)
     files = images.validate_images(t1c=str(tmp_path / "scan.nii.gz"))
     handler.load_model(images.determine_inference_mode(files), 1)
-    expected = handler.infer(images.get_data_loader(files))[1].sigmoid().numpy().T[brain.region]
+    expected = handler.infer(images.get_data_loader(files))[1].sigmoid().numpy().T[:, ::-1, ::-1][brain.region]
     assert expected.std() > 0.02
     assert np.abs(found - expected).max() < 2e-3
 

@@ -1,6 +1,5 @@
 """Load MONAI's BasicUNet from a checkpoint as AURORA saves it."""
 
-import torch
 from monai.networks.nets import BasicUNet
 
 from tumsam.errors import TumSamError
@@ -10,7 +9,7 @@ from tumsam.models.weights import read_weights
 _LEVELS = ("conv_0", *(f"down_{level}.convs" for level in range(1, 5)), "upcat_1.convs")
 
 
-def load_basic_unet(entry: DetectorEntry) -> tuple[torch.nn.Module, dict[str, str]]:
+def load_basic_unet(entry: DetectorEntry) -> tuple[BasicUNet, dict[str, str]]:
     """The network on the CPU, and the checksum of its file."""
     ((name, expected),) = entry.files.items()
     checksums = {name: verify(entry.folder / name, expected)}

@@ -33,7 +33,7 @@ def install(name: str, source: Path | None = None, overwrite: bool = False, prog
         _try_loading(entry)
         write_entry(entry)
         if (by_hand := target / entry.published_file).is_file() and not (folder / by_hand.name).exists():
-            shutil.copy(by_hand, folder)  # it may be the user's only copy
+            shutil.copyfile(by_hand, folder / by_hand.name)  # it may be the user's only copy
     return replace(entry, folder=target.resolve())
 
 

@@ -10,7 +10,7 @@ from tumsam.errors import TumSamError
 from tumsam.models.basic_unet import load_basic_unet
 from tumsam.models.entry import DetectorEntry
 from tumsam.progress import Progress
-from tumsam.segmentation.brain import Brain
+from tumsam.segmentation.brain import ORIENTATION, Brain, reorient
 from tumsam.segmentation.device import Hardware
 from tumsam.segmentation.grid import Patch, resize, shape_at
 
@@ -35,9 +35,11 @@ class AtlasDetector:
         black, white = np.percentile(image, _PERCENTILES).tolist()
         if white <= black:
             raise TumSamError(f"This scan holds too little of a brain for {self.entry.name}. Give the whole head.")
-        image = ((image - black) / (white - black)).clip(0, 1)
+        orientation = self.entry.orientation or ORIENTATION
+        image, _ = reorient(((image - black) / (white - black)).clip(0, 1), _SPACING_MM, ORIENTATION, orientation)
         logits = self._logits(torch.from_numpy(image.T.copy()), progress)  # it learnt NIfTI's order of axes
-        return logits[list(self.entry.labels)].amax(0).sigmoid().numpy().T[placed.region]
+        probability = logits[list(self.entry.labels)].amax(0).sigmoid().numpy().T
+        return reorient(probability, _SPACING_MM, orientation, ORIENTATION)[0][placed.region]
 
     def _in_frame(self, brain: Brain) -> Patch:
         """A scan that is in the frame already stays where it is. Any other brain is centred."""

@@ -102,6 +102,18 @@ def prepare_brain(
     return Brain(scan, native, region, shape, skull_removed)
 
 
+def reorient(
+    values: np.ndarray, spacing_mm: tuple[float, ...], old: str, new: str
+) -> tuple[np.ndarray, tuple[float, ...]]:
+    if old == new:
+        return values, spacing_mm
+    image = sitk.GetImageFromArray(values)
+    image.SetSpacing(spacing_mm[::-1])
+    image.SetDirection(sitk.DICOMOrientImageFilter.GetDirectionCosinesFromOrientation(old))
+    image = sitk.DICOMOrient(image, new)
+    return sitk.GetArrayFromImage(image), image.GetSpacing()[::-1]
+
+
 def _turned(image: sitk.Image) -> np.ndarray:
     return sitk.GetArrayFromImage(sitk.DICOMOrient(image, ORIENTATION))
 

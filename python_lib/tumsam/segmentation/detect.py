@@ -1,13 +1,12 @@
 """The probability of lesion in each voxel, by an nnU-Net v2 model."""
 
 import numpy as np
-import SimpleITK as sitk
 import torch
 
 from tumsam.models.entry import DetectorEntry
 from tumsam.models.nnunet import Stage, load_nnunet
 from tumsam.progress import Progress
-from tumsam.segmentation.brain import ORIENTATION, Brain, Volume
+from tumsam.segmentation.brain import ORIENTATION, Brain, Volume, reorient
 from tumsam.segmentation.device import Hardware
 from tumsam.segmentation.grid import shape_at
 from tumsam.segmentation.lesion_labels import lesion_channels
@@ -44,14 +43,14 @@ class Detector:
         return self._turned_back(self._of_lesion(torch.as_tensor(logits))) > 0.5
 
     def _turned(self, source: Volume) -> Volume:
-        values, spacing_mm = _reorient(source.values, source.spacing_mm, ORIENTATION, self.orientation)
-        inside = _reorient(source.inside.view(np.uint8), spacing_mm, ORIENTATION, self.orientation)[0].view(bool)
+        values, spacing_mm = reorient(source.values, source.spacing_mm, ORIENTATION, self.orientation)
+        inside = reorient(source.inside.view(np.uint8), spacing_mm, ORIENTATION, self.orientation)[0].view(bool)
         axes = self._stages[-1].plans.transpose_forward
         return Volume(values.transpose(axes), inside.transpose(axes), tuple(spacing_mm[axis] for axis in axes))
 
     def _turned_back(self, probability: torch.Tensor) -> np.ndarray:
         values = probability.numpy().transpose(np.argsort(self._stages[-1].plans.transpose_forward))
-        return _reorient(values, (1, 1, 1), self.orientation, ORIENTATION)[0]
+        return reorient(values, (1, 1, 1), self.orientation, ORIENTATION)[0]
 
     def _logits(self, volume: Volume, progress: Progress) -> torch.Tensor:
         earlier = None
@@ -105,15 +104,3 @@ def _network_input(volume: Volume, stage: Stage, earlier: tuple[Stage, np.ndarra
         labels = np.asarray(first.labels.convert_logits_to_segmentation(logits))
         channels = np.concatenate([channels, [labels == label for label in stage.labels.foreground_labels]])
     return np.ascontiguousarray(channels, np.float32)
-
-
-def _reorient(
-    values: np.ndarray, spacing_mm: tuple[float, ...], old: str, new: str
-) -> tuple[np.ndarray, tuple[float, ...]]:
-    if old == new:
-        return values, spacing_mm
-    image = sitk.GetImageFromArray(values)
-    image.SetSpacing(spacing_mm[::-1])
-    image.SetDirection(sitk.DICOMOrientImageFilter.GetDirectionCosinesFromOrientation(old))
-    image = sitk.DICOMOrient(image, new)
-    return sitk.GetArrayFromImage(image), image.GetSpacing()[::-1]

@@ -78,7 +78,7 @@ class Segmenter:
         options, seconds = self.options, dict[str, float]()
         choice = choose_models(options, contours is None)
         with timed(seconds, "strip", "Finding the brain", progress):
-            stripper = choice.stripper and partial(self._brain_mask, choice.stripper, progress)
+            stripper = partial(self._brain_mask, choice.stripper, progress) if choice.stripper else None
             brain = prepare_brain(scan, self._hardware.device, options.strip, contours, stripper)
         with timed(seconds, "load_models", "Loading the models", progress):
             self.load(choice, progress)
