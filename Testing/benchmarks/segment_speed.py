@@ -32,7 +32,7 @@ def literal_recipe(scan_path, output, device):
     brain = prepare_brain(read_image(scan_path), device)
     volume = brain.working
     detector = nnUNetPredictor(device=device)
-    detector.initialize_from_trained_model_folder(str(catalogue.default("detector").folder), None)
+    detector.initialize_from_trained_model_folder(str(catalogue.find("detector", "starter").folder), None)
     labels, _ = label_lesions(detector.predict_single_npy_array(volume.values[None], {"spacing": volume.spacing_mm}))
     for label, box in label_boxes(labels).items():
         if longest_diameter_mm(labels[box] == label, volume.spacing_mm) < 5:
@@ -40,7 +40,7 @@ def literal_recipe(scan_path, output, device):
     detected = time.perf_counter()
 
     sam = sam_model_registry["vit_b"]()
-    sam.load_state_dict(load_sam(catalogue.default("refiner"))[0].state_dict())
+    sam.load_state_dict(load_sam(catalogue.find("refiner", "starter"))[0].state_dict())
     refiner, mask = SamPredictor(sam.to(device)), np.zeros(labels.shape, bool)
     grey = (255 * (volume.values / np.percentile(volume.values[volume.inside], 99.5)).clip(0, 1)).astype(np.uint8)
     slices = np.flatnonzero(labels.any(axis=(1, 2)))
@@ -76,8 +76,9 @@ def main():
         return literal_recipe(options.scan, options.literal_into, options.device)
     with tempfile.TemporaryDirectory() as name:
         folder, device = Path(name), f"--device={options.device}"
-        ours = [measure("-m", "tumsam", "segment", options.scan, "-o", folder / str(run), device) for run in range(3)]
-        ours = sorted(ours)[1]
+        os.environ["TUMSAM_MODELS"] = name  # so that the defaults are the bundled ones
+        runs = [measure("-m", "tumsam", "segment", options.scan, "-o", folder / str(run), device) for run in range(3)]
+        ours = sorted(runs)[1]
         print("TumSam, median of 3: {:.1f} s, {:.1f} s of processor time, {:.2f} GB".format(*ours))
         run = json.loads((folder / "2/run.json").read_text())
         print(run["device"], run["precision"], run["seconds"], flush=True)

@@ -21,11 +21,12 @@ from tumsam.segmentation.brain import WORKING_SPACING_MM, prepare_brain
 from tumsam.segmentation.grid import resize
 from tumsam.training.generated import LesionGenerator, free_site
 
+STARTER = ("--detector=starter", "--strip=never", "--overwrite")
 ADDED_DIAMETERS_MM = (6, 7, 8, 10, 12)
 
 
 def write_cases(gliomas, output):
-    patients = json.loads((catalogue.default("detector").folder / "split.json").read_text())["validation"]
+    patients = json.loads((catalogue.find("detector", "starter").folder / "split.json").read_text())["validation"]
     cases = {}
     for patient in patients:
         scan = tumsam.read_image(gliomas / patient / "t1c.nii.gz")
@@ -54,12 +55,12 @@ def main(gliomas, output, *refiners):
     if not (output / "scans").exists():
         write_cases(Path(gliomas), output)
     for refiner in refiners:
-        assert not command(
-            ["segment", f"{output}/scans", "-o", f"{output}/{refiner}", "--refiner", refiner, "--overwrite"]
-        )
+        assert not command(["segment", f"{output}/scans", "-o", f"{output}/{refiner}", "--refiner", refiner, *STARTER])
     candidates = [f"--candidate=Refiner {refiner}={output / refiner}" for refiner in refiners]
     sources = [f"--reference={output}/reference", f"--scans={output}/scans", *candidates]
-    return command(["evaluate", *sources, "--diameters=5,15", "-o", f"{output}/evaluation", "--overwrite"])
+    return command(
+        ["evaluate", *sources, "--min-diameter=5", "--diameters=18", "-o", f"{output}/evaluation", "--overwrite"]
+    )
 
 
 if __name__ == "__main__":

@@ -9,9 +9,8 @@ from typing import Any
 from tumsam.errors import TumSamError
 
 _EXTRA_OF_PACKAGE = {
-    **dict.fromkeys(
-        ("torch", "torchvision", "nnunetv2", "segment_anything", "deepbet", "safetensors", "huggingface_hub"), "segment"
-    ),
+    **dict.fromkeys(("torch", "torchvision", "nnunetv2", "segment_anything", "deepbet", "monai"), "segment"),
+    **dict.fromkeys(("safetensors", "huggingface_hub", "pooch", "requests"), "segment"),
     **dict.fromkeys(("dask", "distributed"), "cluster"),
 }
 _SECONDS_BETWEEN_LOG_LINES = 10

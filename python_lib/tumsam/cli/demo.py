@@ -22,7 +22,7 @@ def _run(arguments: argparse.Namespace, console: Console) -> None:
     from tumsam.demo import run_demo
     from tumsam.segmentation.result import SegmentOptions
 
-    options = SegmentOptions(refiner=arguments.refiner, device=arguments.device)
+    options = SegmentOptions(detector="starter", stripper="deepbet", refiner=arguments.refiner, device=arguments.device)
     demo = run_demo(arguments.output, options, arguments.overwrite, console.progress)
     console.say(f"A generated head with 3 lesions is in {demo.scan}")
     describe(demo.segmentation, demo.contours, console)

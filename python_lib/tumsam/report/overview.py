@@ -16,7 +16,7 @@ from tumsam.segmentation.result import Lesion, LesionGroup, Segmentation
 
 SMALL_COLOUR = (0.65, 0.85, 1.0)
 _SMALL_SHOWN = 12
-_PANEL_IN, _CAPTION_IN, _HEADER_IN, _GAP_IN = 2.0, 0.34, 0.95, 0.04
+_PANEL_IN, _CAPTION_IN, _HEADER_IN, _GAP_IN = 2.0, 0.34, 0.8, 0.04
 _ROW_IN, _COLUMN_IN = _PANEL_IN + _CAPTION_IN, 4 * _PANEL_IN + 0.2
 _MARGIN_MM = 12
 
@@ -41,10 +41,10 @@ def write_overview(result: Segmentation, path: Path) -> None:
 def _write_header(figure: Figure, result: Segmentation) -> None:
     _text(figure, 0.1, 0.08, f"{result.summary()} Draft for a physician's review.", 11)
     model = result.record["detector"] or result.record["refiner"]
-    small_print = f"{model['title']}. {model['validated_on']}" if model else ""
+    small_print = f"{result.models_used()} {model['validated_on']}" if model else ""
     if len(result.small.lesions) > _SMALL_SHOWN:
         small_print = f"The {_SMALL_SHOWN} largest small candidates are shown. {small_print}"
-    _text(figure, 0.1, 0.36, textwrap.fill(small_print, 150, max_lines=4), 7.5, "#B0B7C3")
+    _text(figure, 0.1, 0.36, textwrap.fill(small_print, 150, max_lines=3), 7.5, "#B0B7C3")
 
 
 def _draw_lesion(
