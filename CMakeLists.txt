@@ -11,7 +11,7 @@ set(EXTENSION_CATEGORY "Segmentation")
 set(EXTENSION_CONTRIBUTORS "The TumSam contributors")
 set(EXTENSION_DESCRIPTION "Draft contours of brain metastases on contrast-enhanced T1 MRI, and blinded reader studies that compare contours. Research software, not a medical device.")
 set(EXTENSION_ICONURL "${pictures}/TumSam.png")
-set(EXTENSION_SCREENSHOTURLS "${pictures}/Screenshots/contouring.png ${pictures}/Screenshots/reading.png")
+set(EXTENSION_SCREENSHOTURLS "${pictures}/Screenshots/TumSamSlicer.png ${pictures}/Screenshots/BlindCompare.png")
 set(EXTENSION_LICENSE_FILE "${CMAKE_CURRENT_SOURCE_DIR}/LICENSE")
 set(EXTENSION_README_FILE "${CMAKE_CURRENT_SOURCE_DIR}/README.md")
 # A dependency such as PyTorch would be installed for readers too, who need none.

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from support.extension import MODULES, ROOT, installed_layout
-from support.simulated_studies import make_study, simulate_choices
+from support.simulated_studies import make_study, simulate_choices, write_cases
 from tumsam.imaging import write_image
 from tumsam.phantom import generate_head
 
@@ -51,7 +51,9 @@ def test_headless_scripts_segment_and_evaluate_a_cohort(application, tmp_path):
 
 
 def test_a_headless_script_analyses_a_study_or_fails_with_one_message(application, tmp_path):
-    simulate_choices(study := make_study(tmp_path / "inputs"))
+    write_cases(tmp_path / "inputs")
+    study, _ = make_study(tmp_path / "inputs")
+    simulate_choices(study)
     script, output = SCRIPTS / "analyse_study.py", tmp_path / "analysis"
     assert application(script, study, "--output", output, window=False).returncode == 0
     assert (output / "report.html").is_file()

@@ -19,7 +19,7 @@ from tumsam.runtime.jobs import Worker
 from tumsam.scene import add_segments, image_to_volume, new_segmentation
 from tumsam.scene.voxels import voxels_of
 from TumSamSlicerLib.logic import TumSamSlicerLogic
-from TumSamSlicerLib.models import cards, offers
+from TumSamSlicerLib.models import cards, offers, published
 from TumSamSlicerLib.parameters import Options
 from TumSamSlicerLib.presenter import Presenter
 from TumSamSlicerLib.segments import Voxels, labelmap_of, tags_of
@@ -236,3 +236,15 @@ def test_the_models_terms_are_in_view_and_an_unknown_model_is_explained():
     assert "no detector named gone" in missing.facts[0][1]
     assert "Apache" in dict(refiner.facts)["Terms"]
     assert offers("detector", "gone")[-1].value == "gone"
+
+
+def test_a_model_is_installed_only_after_its_terms_are_accepted(scene):
+    questions = []
+    presenter = Presenter(TumSamSlicerLogic(scene, pytest.fail), ask=questions.append)
+    presenter.install_model("ucsf-bmsr")
+    assert "then press From file" in presenter.desk.notice
+    presenter.install_model("medsam")
+    assert "CC BY" in questions[0]
+    assert not presenter.desk.busy
+    assert "medsam" in dict(published())
+    assert "medsam" not in dict(offers("refiner", ""))

@@ -8,7 +8,7 @@ import qt
 
 from tumsam.runtime import application
 from tumsam.runtime.graphics import TORCH_BUILDS
-from TumSamSlicerLib.models import cards, offers
+from TumSamSlicerLib.models import cards, offers, published
 from TumSamSlicerLib.parameters import Options
 from TumSamSlicerLib.presenter import Presenter
 
@@ -18,7 +18,7 @@ _DEVICES = {"auto": "Automatic", "cuda": "NVIDIA graphics card", "mps": "Apple g
 class AdvancedPanel:
     def __init__(self, ui: Any, presenter: Presenter) -> None:
         self._ui, self._presenter = ui, presenter
-        self._shown: Options | None = None
+        self._shown: tuple[Options, int] | None = None
         self._boxes = {"detector": ui.detectorBox, "refiner": ui.refinerBox, "device": ui.deviceBox}
         for value, title in _DEVICES.items():
             ui.deviceBox.addItem(title, value)
@@ -33,6 +33,8 @@ class AdvancedPanel:
         ui.pythonEdit.text = application.chosen_executable()
         ui.pythonEdit.connect("textEdited(QString)", lambda text: application.choose_executable(text.strip(' "')))
         ui.pythonButton.connect("clicked()", self._browse_python)
+        ui.downloadButton.connect("clicked()", lambda: presenter.install_model(ui.publishedBox.currentData))
+        ui.fromFileButton.connect("clicked()", self._install_from_file)
         ui.checkButton.connect("clicked()", presenter.check)
         ui.installButton.connect("clicked()", presenter.install)
         ui.diagnosisText.font = qt.QFontDatabase.systemFont(qt.QFontDatabase.FixedFont)
@@ -42,14 +44,19 @@ class AdvancedPanel:
 
     def render(self) -> None:
         ui, presenter = self._ui, self._presenter
-        ui.advancedContent.enabled = not presenter.desk.busy
+        ui.advancedContent.enabled = ui.publishedContent.enabled = not presenter.desk.busy
         ui.diagnosisText.visible = bool(presenter.diagnosis)
         if ui.diagnosisText.plainText != presenter.diagnosis:
             ui.diagnosisText.plainText = presenter.diagnosis
             ui.diagnosisText.moveCursor(qt.QTextCursor.End)
-        if self._shown == (options := presenter.logic.parameters.options):
+        options = presenter.logic.parameters.options
+        if self._shown == (options, presenter.models_installed):
             return
-        self._shown = options
+        self._shown = (options, presenter.models_installed)
+        ui.publishedBox.clear()
+        for offer in published():
+            ui.publishedBox.addItem(offer.title, offer.value)
+        ui.publishedContent.visible = ui.publishedBox.count > 0
         for name, box in self._boxes.items():
             if name != "device":
                 box.clear()
@@ -72,6 +79,10 @@ class AdvancedPanel:
     def _browse(self, kind: str) -> None:
         if folder := qt.QFileDialog.getExistingDirectory(self._ui.advancedContent, f"Folder of a trained {kind}"):
             self._presenter.choose(**{kind: folder})
+
+    def _install_from_file(self) -> None:
+        if file := qt.QFileDialog.getOpenFileName(self._ui.advancedContent, "The model's file, as published"):
+            self._presenter.install_model(self._ui.publishedBox.currentData, file)
 
     def _browse_python(self) -> None:
         # A virtual environment's Python is a link, and what it points to lacks the environment's packages.

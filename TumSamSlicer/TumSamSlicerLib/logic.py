@@ -102,6 +102,13 @@ class TumSamSlicerLogic:
             yield self.worker.submit(self.python(), ["segment", scan_file, "-o", result, *arguments])
             return self._load(result, scan, "refined")
 
+    def installing_model(self, name: str, file: str | None = None) -> Steps[str]:
+        """The caller has had the model's terms accepted."""
+        arguments = ["models", "install", name, "--accept-terms", "--overwrite", *(["--from", file] if file else [])]
+        job = self.worker.submit(self.python(), arguments)
+        yield job
+        return "\n".join(job.messages[-1:])
+
     @contextmanager
     def workspace(self, scan: Scan) -> Iterator[tuple[Path, Path]]:
         """The scan as a file and a place for the result. Both are deleted afterwards, whatever happens."""

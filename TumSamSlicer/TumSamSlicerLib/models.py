@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from tumsam.errors import TumSamError
 from tumsam.models import catalogue
+from tumsam.models.entry import Entry
 from TumSamSlicerLib.parameters import Options
 
 NO_REFINER = "none"
@@ -22,7 +23,7 @@ class Card(NamedTuple):
 def offers(kind: str, chosen: str) -> list[Offer]:
     """The default, the catalogue, and whatever else is chosen, such as a folder or a model that a saved scene names."""
     try:
-        known = [Offer(entry.name, entry.title or entry.name) for entry in catalogue.entries(kind)]
+        known = [Offer(entry.name, entry.title or entry.name) for entry in catalogue.entries(kind) if entry.installed]
     except (TumSamError, OSError):
         known = []  # the cards say why
     found = [Offer("", "Default"), *known]
@@ -43,3 +44,18 @@ def cards(options: Options) -> list[Card]:
         except (TumSamError, OSError) as error:
             found.append(Card(kind.capitalize(), (("Cannot be used", str(error)),)))
     return found
+
+
+def published() -> list[Offer]:
+    """The models that can be installed, the best detector first."""
+    try:
+        return [
+            Offer(entry.name, f"{entry.title} ({entry.kind}{', installed' if entry.installed else ''})")
+            for entry in catalogue.published()
+        ]
+    except (TumSamError, OSError):
+        return []
+
+
+def published_entry(name: str) -> Entry:
+    return next(entry for entry in catalogue.published() if entry.name == name)

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from tumsam.errors import TumSamError
+from tumsam.models.catalogue import install_notice
 from tumsam.runtime.activity import Desk, Steps
 from tumsam.runtime.provision import Provisions
 from TumSamSlicerLib.export import lesions_to_export
 from TumSamSlicerLib.logic import Scan, Segmentation, TumSamSlicerLogic, notes_of
+from TumSamSlicerLib.models import published_entry
 from TumSamSlicerLib.review import ACCEPTED, CANDIDATE, DRAFT, REJECTED, Key, Lesion, Review, reviewed_node
 
 DECLINED = "Nothing was installed. To use a Python that already has the packages, choose it under Advanced."
@@ -26,7 +28,8 @@ class Presenter:
         self.torch_build: str | None = None
         self.diagnosis = ""
         self.lesions: list[Lesion] = []
-        self._provisions = Provisions(ask)
+        self.models_installed = 0
+        self._ask, self._provisions = ask, Provisions(ask)
         self._review: Review | None = None
         self._selected: Key | None = None
         self._needed: Scan | None = None
@@ -145,6 +148,19 @@ class Presenter:
 
     def install(self) -> None:
         self.desk.begin(self._installing())
+
+    def install_model(self, name: str, file: str | None = None) -> None:
+        """Download a published model, or take it from a file that the user fetched."""
+        entry = published_entry(name)
+        if not (file or entry.url):
+            self.desk.say(f"Download {entry.published_file} yourself from {entry.page}, then press From file.")
+        elif self._ask(f"{install_notice(entry)}\n\nAccept these terms and install it?"):
+            self.work_on(None, self._installing_model(name, file))
+
+    def _installing_model(self, name: str, file: str | None) -> Steps[str]:
+        outcome = yield from self.logic.installing_model(name, file)
+        self.models_installed += 1
+        return outcome
 
     def _provided(self, steps: Steps[str]) -> Steps[str]:
         if not (yield from self._provisions.ensuring(self.logic.python(), "contouring", self.torch_build)):
