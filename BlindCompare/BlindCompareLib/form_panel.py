@@ -28,8 +28,7 @@ class EditableRows:
         for column in range(self._table.columnCount):
             self._table.setItem(row, column, qt.QTableWidgetItem(texts[column] if column < len(texts) else ""))
         if not texts:
-            self._table.setCurrentCell(row, 0)
-            self._table.editItem(self._table.item(row, 0))
+            self._table.setCurrentCell(row, 0)  # which starts the typing
 
     def rows(self) -> list[list[str]]:
         self._table.setCurrentCell(-1, -1)  # ends the typing in a cell, which some systems' buttons do not
@@ -43,7 +42,7 @@ class EditableRows:
 class FormPanel:
     def __init__(self, ui: Any) -> None:
         self._ui = ui
-        self.sources = EditableRows(ui.sourcesTable, ("Name", "Folder", "Segment or labels"), ui.removeSourceButton)
+        self.sources = EditableRows(ui.sourcesTable, ("Name", "Folder", "Segment"), ui.removeSourceButton)
         self.readers = EditableRows(ui.readersTable, ("Name", "Source that they drew"), ui.removeReaderButton)
         self.categories = EditableRows(ui.categoriesTable, ("Name", "Definition"), ui.removeCategoryButton)
         for box, titles in ((ui.designBox, _DESIGNS), (ui.unitBox, _UNITS)):

@@ -13,10 +13,10 @@ STUDY_NODE = "BlindCompare.Node"
 _NOWHERE = "BlindCompareNoView"
 
 
-def add_study_node(scene: slicer.vtkMRMLScene, node: slicer.vtkMRMLNode) -> slicer.vtkMRMLNode:
-    """Add a node that no list offers and no saved scene holds."""
+def add_study_node(scene: slicer.vtkMRMLScene, node: slicer.vtkMRMLNode, listed: bool = False) -> slicer.vtkMRMLNode:
+    """Add a node that no saved scene holds."""
     node.SetAttribute(STUDY_NODE, "1")
-    node.SetHideFromEditors(True)
+    node.SetHideFromEditors(not listed)
     node.SetSaveWithScene(False)
     return scene.AddNode(node)
 

@@ -53,8 +53,6 @@ class Panel:
         if not (self._entered or self.coordinator.presenter.desk.busy):
             self._timer.stop()
 
-    def _fit_to_tab(self, current: int) -> None:
+    def _fit_to_tab(self, _index: int) -> None:
         """Otherwise the long form would set the height of every tab."""
-        for index in range(self.ui.tabs.count):
-            policy = qt.QSizePolicy.Preferred if index == current else qt.QSizePolicy.Ignored
-            self.ui.tabs.widget(index).setSizePolicy(policy, policy)
+        self.ui.createContent.visible = self.ui.tabs.currentWidget() == self.ui.createTab

@@ -100,9 +100,9 @@ class ReaderPanel:
             self._shortcuts.remove()
         self._shortcuts, self.choice_buttons = None, {}
         grid = ui.choicesContent.layout()
-        while item := grid.takeAt(0):
-            item.widget().hide()
-            item.widget().deleteLater()
+        for widget in ui.choicesContent.findChildren(qt.QWidget):
+            widget.hide()
+            widget.deleteLater()
         if reading is None:
             return
         rating = reading.task.design == "rating"
@@ -136,3 +136,5 @@ class ReaderPanel:
             bar = views.viewWidget(slicer.mrmlScene.GetNodeByID(view.node_id)).controllerWidget()
             bar.pinButton().hide()
             bar.showMaximizeViewButton = False
+            # A new view's slider has queued a jump to offset 0, which would take the linked views off the lesion.
+            qt.QCoreApplication.removePostedEvents(bar, qt.QEvent.MetaCall)

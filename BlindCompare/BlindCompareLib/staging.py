@@ -48,10 +48,10 @@ class StagedTrial:
             if node.GetScene():
                 self._scene.RemoveNode(node)
 
-    def _add(self, node: slicer.vtkMRMLNode, name: str) -> slicer.vtkMRMLNode:
+    def _add(self, node: slicer.vtkMRMLNode, name: str, listed: bool = False) -> slicer.vtkMRMLNode:
         node.SetName(name)
         self._nodes.insert(0, node)  # a display node is added first, and must be removed last
-        return add_study_node(self._scene, node)
+        return add_study_node(self._scene, node, listed)
 
     def _add_volume(self, voxels: np.ndarray, grid: Grid) -> slicer.vtkMRMLScalarVolumeNode:
         display = slicer.vtkMRMLScalarVolumeDisplayNode()
@@ -81,11 +81,12 @@ class StagedTrial:
         displays = [self._add_display(place) for place in ((side, BOTH) if self.pair else (side,))]
         for display in displays:
             node.AddAndObserveDisplayNodeID(display.GetID())
-        self._add(node, _SEGMENT)
+        # Slicer logs an error at each change to a segmentation that is hidden from its subject hierarchy.
+        self._add(node, _SEGMENT, listed=True)
         for overlaid in displays[1:]:
             overlaid.SetSegmentOverrideColor(_SEGMENT, *OVERLAY_COLOURS[side])
             # Where the two coincide their colours mix, so neither hides the other.
-            overlaid.SetOpacity2DOutline(0.75)
+            overlaid.SetOpacity2DOutline(0.65)
             overlaid.SetOpacity3D(0.5)
 
     def _add_display(self, side: str) -> slicer.vtkMRMLSegmentationDisplayNode:

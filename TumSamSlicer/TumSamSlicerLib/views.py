@@ -25,4 +25,6 @@ def look_at(scene: slicer.vtkMRMLScene, point_ras: Sequence[float]) -> None:
 
 
 def nodes_of(scene: slicer.vtkMRMLScene, kind: str) -> list[slicer.vtkMRMLNode]:
-    return [scene.GetNthNodeByClass(number, kind) for number in range(scene.GetNumberOfNodesByClass(kind))]
+    """Without other modules' temporary nodes: a run that ends during a blinded reading must not move its views."""
+    nodes = (scene.GetNthNodeByClass(number, kind) for number in range(scene.GetNumberOfNodesByClass(kind)))
+    return [node for node in nodes if node.GetSaveWithScene()]
