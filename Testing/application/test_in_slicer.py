@@ -21,7 +21,7 @@ def assert_passed(done):
 @pytest.mark.parametrize("module", MODULES)
 def test_the_modules_own_test_passes_from_the_installed_layout(application, tmp_path, module):
     installed = installed_layout(tmp_path / "build")
-    done = application("module_test.py", module, modules=[installed])
+    done = application("own_checks.py", module, modules=[installed])
     assert_passed(done)
     assert f"library: {installed}" in done.stdout
 
