@@ -53,7 +53,7 @@ def train_detector(job: TrainingJob, progress: Progress = silent) -> DetectorEnt
         _export(read_weights(final), plans, dataset, job.output)
         entry = DetectorEntry(name=job.name, folder=job.output, orientation="LPS", input_grid="working", labels=(1,))
         if compact:
-            entry = replace(entry, largest_tile=(128, 192, 192), mirror_axes=(1, 2))
+            entry = replace(entry, largest_tile=(128, 192, 192), mirror_axes=(2,))
         recipe = (
             f"nnU-Net v2, {CONFIGURATION}, {job.preset} preset: {trainer.num_epochs} epochs of "
             f"{trainer.num_iterations_per_epoch} steps, on {hardware.name}."
