@@ -30,7 +30,8 @@ def main() -> None:
         del sys.argv[1:3]
         if private.is_dir():
             own = {"site-packages", "dist-packages"}
-            paths = [str(private), *(path for path in paths if own.isdisjoint(Path(path).parts))]
+            # After the standard library, as site-packages is: one of nnU-Net's dependencies brings an old argparse.
+            paths = [*(path for path in paths if own.isdisjoint(Path(path).parts)), str(private)]
             os.environ[PACKAGES_VARIABLE] = str(private)
     sys.path[:] = [str(here.parents[1]), *paths]
     runpy.run_module("tumsam", run_name="__main__")
