@@ -86,7 +86,7 @@ def test_a_cohort_does_not_resume_with_a_models_settings_changed(command, copy, 
     sitk.WriteImage(small_brain(lesions=(), spacing=(3.0, 3.0, 3.0))[0], scans / "a.mha")
     arguments = ("segment", scans, "-o", tmp_path / "out", "--detector", copy, "--refiner=none", *STRIPPED)
     assert command(*arguments).status == 0
-    edit_json(copy / "model.json", lambda entry: entry.update(least_peak=0.6))
+    edit_json(copy / "model.json", lambda entry: entry.update(mirror_axes=[]))
     assert "--overwrite" in command(*arguments).err
 
 

@@ -79,6 +79,16 @@ def test_a_finding_between_thick_slices_becomes_a_small_candidate():
     assert small.lesions[0].confidence == pytest.approx(0.9)
 
 
+def test_a_crumb_that_breaks_off_in_resampling_is_no_lesion():
+    brain = prepare_brain(small_brain(spacing=(1.0, 1.0, 1.0))[0], torch.device("cpu"), "never")
+    probability = np.zeros(brain.working.shape, np.float32)
+    probability[12:20, 20:32, 10:22] = probability[16, 25, 26:34] = 1
+    probability[16, 25, 22:26] = 0.51
+    found, small = assemble(brain, find_candidates(probability, "detector"), 5)
+    assert (len(found.lesions), len(small.lesions)) == (1, 0)
+    assert found.lesions[0].shape.volume_ml == pytest.approx(1.728, rel=0.1)
+
+
 def test_a_mask_without_a_refiner_comes_back_voxel_for_voxel():
     scan, truth = small_brain(spacing=(2.2, 0.6, 0.7))
     mask = sitk.GetArrayFromImage(truth) > 0

@@ -96,6 +96,14 @@ def test_dicom_in_and_dicom_out(command, tmp_path):
         assert np.array_equal(voxels(tumsam.read_mask(out / name, scan, f"Lesion {label}")), labels == label)
 
 
+def test_one_examination_with_a_folder_for_each_series_is_no_cohort(command, tmp_path):
+    for number, name in enumerate(("t1", "t2"), 1):
+        write_series(small_brain()[0], tmp_path / "export" / name, SeriesNumber=number, SeriesDescription=name)
+    arguments = ("segment", tmp_path / "export", "-o", tmp_path / "out", *QUICK)
+    assert all(words in command(*arguments).err for words in ("t1", "t2", "--series"))
+    assert command(*arguments, "--series", 1).out.startswith("2 lesions")
+
+
 def changed(change):
     def write(path):
         image = sitk.ReadImage(path)

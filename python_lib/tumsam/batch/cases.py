@@ -73,6 +73,16 @@ def is_single_case(source: Path, role: Role) -> bool:
     return bool(files) and all(map(is_dicom_file, files)) and not all(map(_is_dicom_mask, files))
 
 
+def is_one_dicom_study(folder: Path) -> bool:
+    """Whether the images under `folder` are one patient's examination, as exported with a subfolder for each series."""
+    studies = set()
+    for files in _by_folder(folder).values():
+        if not all(map(is_dicom_file, files)):
+            return False
+        studies.add(_dicom_fields(files[0], "PatientID", "StudyInstanceUID"))
+    return len(studies) == 1 and None not in studies
+
+
 def name_of_case(path: Path) -> str:
     """The name for a lone case: "p01" for p01_seg.nii.gz, and for p01/seg.nii.gz."""
     path = path.absolute()
@@ -163,12 +173,17 @@ def _is_own_output(folder: Path) -> bool:
 
 
 def _is_dicom_mask(path: Path) -> bool:
+    return _dicom_fields(path, "Modality") in (("RTSTRUCT",), ("SEG",), ("",), None)
+
+
+def _dicom_fields(path: Path, *names: str) -> tuple[str, ...] | None:
     from pydicom import dcmread
 
     try:
-        return dcmread(path, stop_before_pixels=True, specific_tags=["Modality"]).Modality in ("RTSTRUCT", "SEG")
+        header = dcmread(path, stop_before_pixels=True, specific_tags=list(names))
+        return tuple(str(header.get(name, "")) for name in names)
     except Exception:  # A damaged file is reported when its case is read; it must not stop the search.
-        return True
+        return None
 
 
 def _visible(folder: Path) -> list[Path]:

@@ -41,7 +41,7 @@ def write_overview(result: Segmentation, path: Path) -> None:
 def _write_header(figure: Figure, result: Segmentation) -> None:
     _text(figure, 0.1, 0.08, f"{result.summary()} Draft for a physician's review.", 11)
     model = result.record["detector"] or result.record["refiner"]
-    small_print = f"{result.models_used()} {model['validated_on']}" if model else ""
+    small_print = f"{model['name']}: {model['validated_on']} {result.models_used()}" if model else ""
     if len(result.small.lesions) > _SMALL_SHOWN:
         small_print = f"The {_SMALL_SHOWN} largest small candidates are shown. {small_print}"
     _text(figure, 0.1, 0.36, textwrap.fill(small_print, 150, max_lines=3), 7.5, "#B0B7C3")

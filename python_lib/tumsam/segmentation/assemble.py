@@ -10,7 +10,7 @@ import SimpleITK as sitk
 from tumsam.errors import TumSamError
 from tumsam.imaging import LesionShape, image_like, label_lesions, measure_lesions
 from tumsam.segmentation.brain import Brain
-from tumsam.segmentation.candidates import Candidate
+from tumsam.segmentation.candidates import Candidate, main_parts
 from tumsam.segmentation.grid import Patch
 from tumsam.segmentation.result import Lesion, LesionGroup
 
@@ -31,7 +31,7 @@ def assemble(brain: Brain, candidates: Sequence[Candidate], min_diameter_mm: flo
     for candidate in candidates:
         patch = candidate.probability.on_grid(union.shape)
         values = patch.values * brain.native.inside[patch.region]
-        mask = values > 0.5
+        mask = main_parts(values > 0.5)
         if not mask.any():  # a small finding can fall between thick slices
             mask[_nearest_voxel(candidate.probability, patch)] = True
         union[patch.region] |= mask

@@ -9,6 +9,7 @@ from tumsam.imaging import label_boxes, label_lesions
 from tumsam.segmentation.grid import Patch, widen
 
 _TOUCHING = np.ones((3, 3, 3), bool)
+_SMALLEST_PART = 0.1  # of the largest part's volume
 _FRINGE_VOXELS = 2  # probabilities below a half are kept this far out, for resampling and blending
 
 
@@ -29,6 +30,13 @@ def find_candidates(probability: np.ndarray, source: str) -> list[Candidate]:
         patch = Patch((probability[region] * near).astype(np.float32), region, labels.shape)
         candidates.append(Candidate(patch, float(patch.values[own].mean()) if source == "detector" else None, source))
     return candidates
+
+
+def main_parts(mask: np.ndarray) -> np.ndarray:
+    """Without the crumbs that break off a lesion, which would otherwise be reported as lesions of their own."""
+    parts, count = label_lesions(mask)
+    voxels = np.bincount(parts[mask], minlength=count + 1)
+    return mask & (voxels >= _SMALLEST_PART * voxels.max())[parts]
 
 
 def with_filled_core(probability: Patch) -> Patch:

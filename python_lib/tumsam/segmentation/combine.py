@@ -7,11 +7,10 @@ from scipy import ndimage
 
 from tumsam.imaging import label_lesions
 from tumsam.segmentation.brain import WORKING_SPACING_MM
-from tumsam.segmentation.candidates import Candidate
+from tumsam.segmentation.candidates import Candidate, main_parts
 from tumsam.segmentation.grid import Patch
 
 _FLOODED_SHARE = 0.97  # an ellipse covers 0.79 of its box
-_SMALLEST_PART = 0.1  # of the largest part's volume
 
 
 def combine(candidate: Candidate, first: Patch, redrawn: Patch, share_of_boxes: float, weight: float) -> Candidate:
@@ -20,10 +19,8 @@ def combine(candidate: Candidate, first: Patch, redrawn: Patch, share_of_boxes: 
         [replace(first, values=first.values * (1 - weight)), replace(redrawn, values=redrawn.values * weight)]
     )
     before = first.within(blend.region).values > 0.5
-    parts, count = label_lesions(blend.values > 0.5)
-    voxels = np.bincount(parts.ravel(), minlength=count + 1)
-    attached = np.setdiff1d(parts[before], 0)
-    kept = np.isin(parts, attached[voxels[attached] >= _SMALLEST_PART * voxels[attached].max(initial=0)])
+    parts, _ = label_lesions(blend.values > 0.5)
+    kept = main_parts(np.isin(parts, parts[before]) & (parts > 0))
 
     old_mm, new_mm = _radius_mm(before), _radius_mm(kept)
     if new_mm < max(0.5 * old_mm, 0.85 * old_mm - 1.5):

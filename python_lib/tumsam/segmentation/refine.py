@@ -19,6 +19,7 @@ from tumsam.segmentation.sam_forward import PATCH_PX, decode, encode
 
 _TOKENS_PER_BATCH = {"cpu": 1200, "mps": 8192, "cuda": 16384}
 _BOXES_PER_BATCH = 16  # on a whole slice, each needs its own copy of a large embedding
+_FEWEST_VOXELS = 5  # a smaller speck has no outline to redraw
 _REACH_PX = 3  # how far beyond its box a contour may go
 
 
@@ -33,9 +34,8 @@ class Refiner:
 
     def refine(self, volume: Volume, lesions: Sequence[Patch], progress: Progress) -> dict[int, "Redrawn"]:
         """By place in `lesions`, which are probabilities on the volume's grid. One too small to prompt is left out."""
-        prompts = [
-            prompt for place, lesion in enumerate(lesions) for prompt in slice_prompts(place, lesion, self.entry)
-        ]
+        places = [place for place, lesion in enumerate(lesions) if np.sum(lesion.values > 0.5) >= _FEWEST_VOXELS]
+        prompts = [prompt for place in places for prompt in slice_prompts(place, lesions[place], self.entry)]
         views = sorted(views_for(prompts, volume.shape, self.entry), key=lambda view: view.input_px)
         scaled = brightness(volume.z_scores(), volume.inside, self.entry)
         drawn: dict[int, list[tuple[Prompt, Patch]]] = defaultdict(list)
