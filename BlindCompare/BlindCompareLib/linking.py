@@ -93,9 +93,11 @@ class Link:
             self._spread([other for other in self._nodes if other is not node])
 
     def _spread(self, nodes: Sequence[slicer.vtkMRMLNode]) -> None:
+        if self._pose is None:
+            return
         self._spreading = True
         try:
-            for node in nodes if self._pose else ():
+            for node in nodes:
                 self._pose.put_on(node)
         finally:
             self._spreading = False

@@ -7,11 +7,12 @@ from typing import Any
 import qt
 import slicer
 
-from BlindCompareLib.layouts import LEFT, RIGHT
+from BlindCompareLib.layouts import LEFT, RIGHT, Layout
 from BlindCompareLib.reader import ReaderPresenter
 from BlindCompareLib.shortcuts import Shortcuts
 from BlindCompareLib.staging import OVERLAY_COLOURS
 from tumsam.runtime.desk_view import show_notice
+from tumsam.study import Reading, Trial
 
 _LAST_FOLDER = "BlindCompare/LastFolder"
 
@@ -21,7 +22,9 @@ class ReaderPanel:
         self._ui, self.presenter = ui, presenter
         self.choice_buttons: dict[str, qt.QPushButton] = {}
         self._shortcuts: Shortcuts | None = None
-        self._reading = self._trial = self._layout = None
+        self._reading: Reading | None = None
+        self._trial: Trial | None = None
+        self._layout: Layout | None = None
         self._tools = {
             "H": (ui.hideButton, presenter.toggle_contours),
             "P": (ui.planesButton, presenter.toggle_planes),

@@ -54,7 +54,7 @@ def create_read_and_analyse(test: TestCase) -> None:
         while reader.trial:
             left, right = (sitk.GetArrayViewFromImage(mask).sum() for mask in reader.trial.masks)
             button = panel.reader.choice_buttons["left" if left < right else "right"]
-            wait_until(lambda button=button: button.enabled, 60)
+            wait_until(lambda: panel.reader.choice_buttons["left"].enabled, 60)
             button.click()
             button.click()  # a double click must not answer the next trial
         ui.pauseButton.click()

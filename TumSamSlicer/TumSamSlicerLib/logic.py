@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import slicer
@@ -26,8 +27,8 @@ from TumSamSlicerLib.segments import Voxels
 from TumSamSlicerLib.views import look_at, nodes_of, show_scan
 
 RUN_ATTRIBUTE = "TumSam.Run"  # the text of run.json
-Scan = slicer.vtkMRMLScalarVolumeNode
-Segmentation = slicer.vtkMRMLSegmentationNode
+Scan: TypeAlias = slicer.vtkMRMLScalarVolumeNode
+Segmentation: TypeAlias = slicer.vtkMRMLSegmentationNode
 
 
 class TumSamSlicerLogic:

@@ -127,7 +127,9 @@ class Panel:
 def _in_dicom_database(scan: Scan | None) -> tuple[str | None, str | None]:
     """The folder and series of a scan that Slicer's DICOM module loaded, if its files lie in one folder."""
     database = getattr(slicer, "dicomDatabase", None)
-    instances = (scan.GetAttribute("DICOM.instanceUIDs") or "").split() if scan and database else []
+    if scan is None or database is None:
+        return None, None
+    instances = (scan.GetAttribute("DICOM.instanceUIDs") or "").split()
     files = [database.fileForInstance(instance) for instance in instances]
     if not all(files) or len({Path(file).parent for file in files}) != 1:
         return None, None
