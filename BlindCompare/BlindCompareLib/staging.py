@@ -31,10 +31,10 @@ class StagedTrial:
         self.flat = min(grid.shape) == 1
         self.pair = len(trial.masks) == 2
         voxels = sitk.GetArrayViewFromImage(trial.scan).reshape(grid.shape)
-        self.usual_window = _usual_window(voxels)
-        self.volume = self._add_volume(voxels, grid)
         # Both contours get the union's box, so that not even their extents differ.
         box = trial.box if len(trial.box) == 3 else (slice(0, 1), *trial.box)
+        self.usual_window = _usual_window(voxels, box)
+        self.volume = self._add_volume(voxels, grid)
         for side, mask in zip((LEFT, RIGHT), trial.masks, strict=False):
             self._add_contour(side, sitk.GetArrayViewFromImage(mask).reshape(grid.shape), grid, box)
         self.poses = self._poses(np.array([*trial.centre_mm, 0.0][:3]), grid, box)
@@ -128,12 +128,12 @@ def _orientation(scene: slicer.vtkMRMLScene, plane: str) -> vtk.vtkMatrix4x4:
     return matrix
 
 
-def _usual_window(voxels: np.ndarray) -> tuple[float, float]:
-    """Window and level from the scan alone, so they are the same whoever drew the contours."""
+def _usual_window(voxels: np.ndarray, box: tuple[slice, ...]) -> tuple[float, float]:
+    """Window and level for both sides. What is in `box` is not saturated, since a saturated lesion looks larger."""
     sample = voxels.ravel()[:: max(1, voxels.size // 200_000) | 1]
     if np.mean(sample < _AIR_HU) > 0.01:
         return _SOFT_TISSUE_HU
     low, high = float(sample.min()), float(sample.max())
     if voxels.dtype != np.uint8 and high > low:
-        high = float(np.percentile(sample[sample > low], 99.9))
+        high = float(max(np.percentile(sample[sample > low], 99.9), np.percentile(voxels[box], 99.5)))
     return max(high - low, 1e-6), (high + low) / 2

@@ -4,11 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections import deque
 from pathlib import Path
 
 from tumsam.errors import TumSamError
-from tumsam.output import fresh_folder
 from tumsam.progress import Progress, silent
 from tumsam.runtime import start
 from tumsam.runtime.graphics import STANDARD, check_platform, first_card, index_of, suitable_build
@@ -29,19 +29,24 @@ def install(folder: Path, purpose: Purpose, build: str | None = None, progress: 
         check_platform()
     for abandoned in folder.glob(".partial-*"):
         shutil.rmtree(abandoned, ignore_errors=True)
-    with fresh_folder(target, overwrite=True, owned=["*"]) as new:
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder, ignore_cleanup_errors=True) as name:
         # pip unpacks gigabytes, which the system's temporary folder may not hold.
-        scratch = new.parent / "pip"
+        staging, scratch = Path(name), Path(name) / "pip"
         scratch.mkdir()
         wanted = requirements(purpose)
         if purpose == "contouring":
             wanted += _torch_wheels(wanted, build or suitable_build(first_card()), scratch, progress)
-        trial = start.packages_in(new.parent)
-        _pip(["install", "--target", str(trial), "--no-warn-conflicts", *wanted], scratch, progress)
+        new = start.packages_in(staging)
+        _pip(["install", "--target", str(new), "--no-warn-conflicts", *wanted], scratch, progress)
         progress("Checking that the packages work")
-        _check(new.parent, purpose)
-        new.rmdir()
-        trial.rename(new)
+        _check(staging, purpose)
+        earlier = target.rename(staging / "earlier") if target.exists() else None
+        try:
+            new.rename(target)
+        finally:
+            if earlier and not target.exists():
+                earlier.rename(target)
     return target
 
 
