@@ -48,7 +48,8 @@ class AdvancedPanel:
         ui.diagnosisText.visible = bool(presenter.diagnosis)
         if ui.diagnosisText.plainText != presenter.diagnosis:
             ui.diagnosisText.plainText = presenter.diagnosis
-            ui.diagnosisText.moveCursor(qt.QTextCursor.End)
+            scroll_bar = ui.diagnosisText.verticalScrollBar()
+            scroll_bar.value = scroll_bar.maximum  # the verdict is at the end
         options = presenter.logic.parameters.options
         if self._shown == (options, presenter.models_installed):
             return

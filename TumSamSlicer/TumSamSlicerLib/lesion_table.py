@@ -28,7 +28,7 @@ class LesionTable:
         table.horizontalHeader().setSectionResizeMode(0, qt.QHeaderView.Stretch)
         table.horizontalHeader().highlightSections = False
         table.verticalHeader().hide()
-        table.verticalHeader().defaultSectionSize = table.fontMetrics().height() + 8
+        table.verticalHeader().setSectionResizeMode(qt.QHeaderView.ResizeToContents)
         # A click on the row that is already chosen jumps back to it; the arrow keys only change the selection.
         table.connect("cellClicked(int,int)", lambda *_: self._chosen())
         table.connect("itemSelectionChanged()", self._chosen)
