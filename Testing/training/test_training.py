@@ -160,6 +160,7 @@ def test_visits_of_one_patient_are_recognised(case, patient):
 def test_a_manifest_or_a_pattern_names_the_patients(data, tmp_path):
     assert {scan.patient for scan in find_labelled_scans(data, patient_pattern="^(p)")} == {"p"}
     lines = [f"Anna;{data / case / 't1c.nii.gz'};{data / case / 'seg.nii.gz'};{case}" for case in ("p1_visit1", "p2")]
+    lines[1] = lines[1].replace("Anna", "anna.")
     (manifest := tmp_path / "cases.csv").write_text("\n".join(["Patient ID;Image;Mask;Case", *lines]))
     assert [(scan.patient, scan.mask.name) for scan in find_labelled_scans(manifest)] == [("Anna", "seg.nii.gz")] * 2
     manifest.write_text("case,scan,mask\np2,p2.nii.gz,")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tumsam.batch import Manifest
 from tumsam.batch.manifest import PATIENT_COLUMNS
+from tumsam.spelling import folded, usual_spellings
 
 _DATASET_COLUMNS = ("dataset", "data set", "cohort", "site", "centre", "center")
 _SEX_COLUMNS = ("sex", "gender", "patient sex", "patientsex")
@@ -43,9 +44,9 @@ def patients_of(manifest: Manifest) -> dict[str, Patient]:
 
 
 def _spelled_alike(manifest: Manifest, choices: tuple[str, ...]) -> dict[str, str]:
-    spellings: dict[str, str] = {}
-    texts = {case: " ".join(manifest.text(case, manifest.column(choices)).split()) for case in manifest.rows}
-    return {case: spellings.setdefault(text.casefold(), text) for case, text in texts.items()}
+    texts = {case: manifest.text(case, manifest.column(choices)) for case in manifest.rows}
+    spellings = usual_spellings(texts.values())
+    return {case: spellings[folded(text)] for case, text in texts.items()}
 
 
 def _age(manifest: Manifest, case: str) -> float:

@@ -7,8 +7,8 @@ from pathlib import Path
 from tumsam.batch.cases import Role, find_cases, is_single_case
 from tumsam.batch.names import is_image_file, stem
 from tumsam.errors import TumSamError
+from tumsam.spelling import folded, usual_spellings
 from tumsam.study.settings import StudySettings
-from tumsam.study.spelling import folded, usual_spellings
 from tumsam.tables import read_table
 
 

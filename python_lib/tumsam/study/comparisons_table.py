@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Literal
 
 from tumsam.errors import TumSamError
+from tumsam.spelling import folded, usual_spellings
 from tumsam.stats import Comparison
 from tumsam.study.preference import Choice
-from tumsam.study.spelling import folded, usual_spellings
 from tumsam.tables import Row, Table, read_table
 
 MAX_COMPARISONS = 1_000_000

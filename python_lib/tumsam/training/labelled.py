@@ -7,6 +7,7 @@ from pathlib import Path
 from tumsam.batch import find_cases, read_manifest, scan_tasks
 from tumsam.batch.manifest import PATIENT_COLUMNS, is_manifest
 from tumsam.errors import TumSamError
+from tumsam.spelling import folded, usual_spellings
 from tumsam.training.job import LabelledScan
 
 _MASK_COLUMNS = ("mask", "reference", "label", "labels", "segmentation", "seg", "mask path", "mask file")
@@ -40,10 +41,11 @@ def find_labelled_scans(
             where = "in a 'mask' column" if manifest else "beside its scan or under --masks"
             raise TumSamError(f"Case {name} has no mask {where}. Add it, or remove the case.")
         named = manifest.text(name, manifest.column(PATIENT_COLUMNS)) if manifest else ""
+        if manifest and manifest.column(PATIENT_COLUMNS) and not named:
+            raise manifest.table.error(manifest.rows[name], "it names no patient. Name the patient in every row.")
         found.append(LabelledScan(name, named or patient_of(name, patient_pattern), scan, mask))
-    # "P01" and "p01" are one patient.
-    spelling = {scan.patient.casefold(): scan.patient for scan in found}
-    return tuple(replace(scan, patient=spelling[scan.patient.casefold()]) for scan in found)
+    spelling = usual_spellings(scan.patient for scan in found)
+    return tuple(replace(scan, patient=spelling[folded(scan.patient)]) for scan in found)
 
 
 def patient_of(case: str, pattern: str | None = None) -> str:
