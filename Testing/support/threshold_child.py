@@ -30,11 +30,7 @@ def write_result(options):
     if options.from_mask:
         touched = labels[sitk.GetArrayFromImage(read_image(options.from_mask)) > 0]
         found = [label for label in found if label in touched]
-    if options.point or options.box:
-        corners = np.reshape([int(each) for each in (options.box or options.point[0]).split(",")], (-1, 3))[:, ::-1]
-        touched = labels[tuple(map(slice, corners[0], corners[-1] + 1))]
-        found = [label for label in found if label in touched][:1]
-    least = 0 if options.command == "prompt" else int(options.min_diameter)
+    least = int(options.min_diameter)
     options.o.mkdir()
     groups = {
         ("lesions", "Lesion"): [label for label in found if sizes[label] >= least],
@@ -46,7 +42,7 @@ def write_result(options):
         segments = [Segment(f"{noun} {n}", int(n), tags={"TumSam.Confidence": "0.75"}) for n in numbers[members]]
         if members or stem == "lesions":
             write_seg_nrrd(image_like(numbers[labels], scan), segments, options.o / f"{stem}.seg.nrrd")
-    (options.o / "run.json").write_text(json.dumps({"notes": [f"process {os.getpid()}"], "request": sys.argv[1:]}))
+    (options.o / "run.json").write_text(json.dumps({"notes": [f"process {os.getpid()}"]}))
 
 
 def run(arguments):
@@ -54,9 +50,8 @@ def run(arguments):
     parser.add_argument("command")
     parser.add_argument("scan", nargs="?")
     parser.add_argument("-o", type=Path)
-    parser.add_argument("--point", action="append")
     parser.add_argument("--min-diameter", default="5")
-    for name in ("--detector", "--from-mask", "--box"):
+    for name in ("--detector", "--from-mask"):
         parser.add_argument(name)
     options, _ = parser.parse_known_args(arguments)
     os.write(2, b"caf\xe9 is not UTF-8\n50%|#####")
@@ -70,7 +65,7 @@ def run(arguments):
     if options.detector == "fail":
         say("error", message="The model is damaged.")
         return 1
-    if options.command in ("segment", "prompt") and options.o:
+    if options.command == "segment":
         write_result(options)
     say("message", message=str(os.getpid()))
     return 0
