@@ -1,5 +1,7 @@
 """One trial as nodes, made ready out of sight. The nodes hold voxels and neutral names, and nothing else."""
 
+from functools import partial
+
 import numpy as np
 import SimpleITK as sitk
 import slicer
@@ -9,6 +11,7 @@ from BlindCompareLib.isolation import add_study_node
 from BlindCompareLib.layouts import BOTH, LEFT, PLANES, RIGHT, SOLID, views_of
 from BlindCompareLib.linking import CameraPose, SlicePose
 from tumsam.imaging.geometry import Grid
+from tumsam.scene.observers import Observers
 from tumsam.scene.voxels import fill, ijk_to_ras
 from tumsam.study import Trial
 
@@ -27,6 +30,7 @@ class StagedTrial:
         self._scene = scene
         self._nodes: list[slicer.vtkMRMLNode] = []
         self._contour_displays: list[slicer.vtkMRMLSegmentationDisplayNode] = []
+        self._observers = Observers()
         grid = Grid.of(trial.scan)
         self.flat = min(grid.shape) == 1
         self.pair = len(trial.masks) == 2
@@ -44,6 +48,7 @@ class StagedTrial:
             display.SetVisibility(visible)
 
     def remove(self) -> None:
+        self._observers.clear()
         for node in self._nodes:
             if node.GetScene():
                 self._scene.RemoveNode(node)
@@ -97,6 +102,8 @@ class StagedTrial:
         display.SetVisibility2DFill(False)
         display.SetSliceIntersectionThickness(2)
         display.SetPreferredDisplayRepresentationName2D("Binary labelmap")
+        # In a slice view, Slicer's G key and Ctrl-drag fade one contour only, which may be the preloaded trial's.
+        self._observers.watch(display, vtk.vtkCommand.ModifiedEvent, partial(display.SetOpacity, 1.0))
         self._contour_displays.append(display)
         return self._add(display, "Contour display")
 

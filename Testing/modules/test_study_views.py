@@ -69,6 +69,17 @@ def test_each_side_shows_its_own_contour_and_only_that(logic, render):
     assert np.array_equal(*bare)
 
 
+def test_slicers_own_fading_cannot_take_a_contour_off_one_side(logic, scene, render):
+    logic.show(make_trial())
+    logic.preload(upcoming := make_trial(swapped=True))
+    for node in scene.GetNodes():
+        if node.IsA("vtkMRMLSegmentationDisplayNode"):
+            node.SetOpacity(0)  # as the G key and Ctrl-drag do
+    assert halves(render(View(LEFT, AXIAL).node_id)) == (True, False)
+    logic.show(upcoming)
+    assert halves(render(View(LEFT, AXIAL).node_id)) == (False, True)
+
+
 def test_the_overlay_shows_both_in_their_sides_colours(logic, render):
     logic.show(make_trial(flat=True))
     logic.arrange(overlay=True)
