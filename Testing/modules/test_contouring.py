@@ -175,6 +175,31 @@ def test_exports_hold_the_kept_lesions_only(presenter, tmp_path):
     assert float(row["right_mm"]) == pytest.approx(-SCAN.TransformIndexToPhysicalPoint((27, 20, 7))[0], abs=0.01)
 
 
+def test_contours_whose_scan_was_closed_never_go_onto_another_patient(presenter, scene, tmp_path):
+    another_patient = image_like(voxels(SCAN)[::-1].copy(), SCAN)
+    write_series(SCAN, tmp_path / "own")
+    write_series(another_patient, tmp_path / "other")
+    contour(presenter)
+    scene.RemoveNode(presenter.scan)
+    image_to_volume(scene, another_patient, "Next patient")
+    presenter.export(tmp_path / "wrong.dcm", "rtstruct", tmp_path / "other")
+    assert not (tmp_path / "wrong.dcm").exists()
+    presenter.refine()
+    until_idle(presenter.desk)
+    assert 'was not made from "Next patient"' in presenter.desk.notice
+    image_to_volume(scene, SCAN, "Loaded again")
+    presenter.export(tmp_path / "right.dcm", "rtstruct", tmp_path / "own")
+    assert np.array_equal(voxels(read_mask(tmp_path / "right.dcm", SCAN)), np.isin(TRUTH, (1, 2)))
+
+
+def test_rejecting_never_trades_a_surface_for_voxels(presenter):
+    segmentation = contour(presenter).node.GetSegmentation()
+    segmentation.SetSourceRepresentationName("Closed surface")
+    presenter.reject()
+    assert "stored as surfaces" in presenter.desk.notice
+    assert segmentation.GetNumberOfSegments() == 2
+
+
 def test_settings_and_review_survive_saving_and_loading(presenter, scene, tmp_path):
     scene.SetCacheManager(cache := slicer.vtkCacheManager())
     cache.SetRemoteCacheDirectory(str(tmp_path / "unpacked"))

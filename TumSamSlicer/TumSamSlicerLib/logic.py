@@ -3,12 +3,14 @@
 import json
 import os
 import tempfile
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
+import SimpleITK as sitk
 import slicer
 
 from tumsam.errors import TumSamError
@@ -27,6 +29,7 @@ from TumSamSlicerLib.segments import Voxels
 from TumSamSlicerLib.views import look_at, nodes_of, show_scan
 
 RUN_ATTRIBUTE = "TumSam.Run"  # the text of run.json
+_SCAN_CHECKSUM = "TumSam.ScanChecksum"
 Scan: TypeAlias = slicer.vtkMRMLScalarVolumeNode
 Segmentation: TypeAlias = slicer.vtkMRMLSegmentationNode
 
@@ -73,6 +76,7 @@ class TumSamSlicerLogic:
         elif scan is None or dicom_folder is None:
             raise TumSamError("DICOM contours refer to a scan. Give the scan and the folder that it was loaded from.")
         else:
+            _require_own_scan(segmentation, scan)
             export_dicom(review, scan, Path(path), format, Path(dicom_folder), series)
 
     def stop(self) -> None:
@@ -89,6 +93,7 @@ class TumSamSlicerLogic:
         if options.refiner == "none":
             raise TumSamError("Refining needs a refiner. Choose one under Advanced.")
         grid = volume_grid(scan)
+        _require_own_scan(segmentation, scan)
         mask = np.zeros(grid.shape, bool)
         for segment_id in visible_segments(segmentation):
             name = segmentation.GetSegmentation().GetSegment(segment_id).GetName()
@@ -149,11 +154,26 @@ class TumSamSlicerLogic:
         self.require(scan)
         node = load_result(self.scene, result, scan, self.scene.GenerateUniqueName(f"{scan.GetName()} {noun}"))
         dress(node, result)
+        node.SetAttribute(_SCAN_CHECKSUM, _checksum(scan))
         if (small := result / "small_candidates.seg.nrrd").is_file():
             review = Review(node)
             for segment_id in add_segments(review.set_aside(), *read_segments(small, segment="*")):
                 review.set_status(Key(True, segment_id), CANDIDATE)
         return node
+
+
+def _checksum(scan: Scan) -> str:
+    return f"{zlib.crc32(sitk.GetArrayFromImage(volume_to_image(scan)).data):08x}"
+
+
+def _require_own_scan(node: Segmentation, scan: Scan) -> None:
+    """A result outlives its scan, and the scan that is loaded next may be another patient's on the same grid."""
+    made_on = node.GetAttribute(_SCAN_CHECKSUM)
+    if made_on and Review(node).scan is None and made_on != _checksum(scan):
+        raise TumSamError(
+            f'"{node.GetName()}" was not made from "{scan.GetName()}", but from a scan that has been closed. '
+            "Load that scan again, and choose it."
+        )
 
 
 def dress(node: Segmentation, result: Path) -> None:

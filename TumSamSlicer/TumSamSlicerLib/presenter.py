@@ -126,7 +126,8 @@ class Presenter:
         self._measure()
         if (review := self.review) is None or (lesion := self.selected) is None:
             return None
-        key = review.set_status(lesion.key, DRAFT)
+        if (key := self._set_status(review, lesion, DRAFT)) is None:
+            return None
         self.select(key)
         return review.node, key.segment_id, review.scan or self.scan
 
@@ -195,9 +196,17 @@ class Presenter:
             return
         place = self.lesions.index(lesion)
         onward = [*self.lesions[place + 1 :], *self.lesions[:place]]
-        key = review.set_status(lesion.key, status)
+        if (key := self._set_status(review, lesion, status)) is None:
+            return
         waiting = (one.key for wanted in (DRAFT, CANDIDATE) for one in onward if one.status == wanted)
         self.select(next(waiting, key))
+
+    def _set_status(self, review: Review, lesion: Lesion, status: str) -> Key | None:
+        try:
+            return review.set_status(lesion.key, status)
+        except TumSamError as error:
+            self.desk.say(str(error), failed=True)
+            return None
 
     def _measure(self) -> None:
         try:

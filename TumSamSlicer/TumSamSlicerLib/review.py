@@ -12,6 +12,7 @@ import numpy as np
 import slicer
 import vtk
 
+from tumsam.errors import TumSamError
 from tumsam.imaging import LesionShape, lesion_colour, measure_lesions
 from tumsam.scene import new_segmentation
 from tumsam.scene.volumes import volume_grid
@@ -118,6 +119,12 @@ class Review:
         return node
 
     def _move(self, key: Key) -> Key:
+        # Only voxels move, and a surface or an imported RTSTRUCT's outlines cannot be had back from them.
+        if self.node.GetSegmentation().GetSourceRepresentationName() != LABELMAP:
+            raise TumSamError(
+                f'"{self.node.GetName()}" is stored as surfaces or outlines, which this would lose. '
+                "First make the binary labelmap its source, in the Segmentations module."
+            )
         source, target = self.holder(key), self.holder(Key(not key.set_aside, ""))
         moved = slicer.vtkSegment()
         moved.DeepCopyMetadata(self.segment(key))
