@@ -85,6 +85,16 @@ def test_private_packages_hide_the_pythons_own(tmp_path):
     assert "Install or repair" in doctor.stderr
 
 
+def test_the_child_does_not_load_slicers_itk_plug_ins(tmp_path, monkeypatch):
+    packages_in(tmp_path).mkdir()
+    (packages_in(tmp_path) / "SimpleITK.py").write_text("import os; print('Sees', os.getenv('ITK_AUTOLOAD_PATH'))")
+    (about := packages_in(tmp_path) / "simpleitk-99.dist-info").mkdir()
+    (about / "METADATA").write_text("Name: SimpleITK\nVersion: 99\n")
+    monkeypatch.setenv("ITK_AUTOLOAD_PATH", str(tmp_path))
+    command = Python(packages=tmp_path).command(["doctor", "--for", "reports"])
+    assert "Sees None" in subprocess.run(command, capture_output=True, text=True).stdout
+
+
 def test_a_program_that_is_not_there_is_named_and_nothing_is_offered():
     with pytest.raises(TumSamError, match='Cannot start "no-such-python"'):
         finish(Provisions(pytest.fail).ensuring(Python("no-such-python"), "contouring"))

@@ -25,6 +25,8 @@ def main() -> None:
     here = Path(__file__).resolve().parent
     paths = [path for path in sys.path if Path(path).resolve() != here]
     os.environ.pop(PACKAGES_VARIABLE, None)
+    # Slicer's launcher sets this, and a SimpleITK from pip would then load a plug-in built for another ITK.
+    os.environ.pop("ITK_AUTOLOAD_PATH", None)
     if sys.argv[1:2] == ["--packages"]:
         private = packages_in(Path(sys.argv[2]))
         del sys.argv[1:3]
