@@ -51,7 +51,8 @@ def _draw_lesion(
     figure: Figure, left_in: float, top_in: float, result: Segmentation, group: LesionGroup, lesion: Lesion
 ) -> None:
     shape = lesion.shape
-    colour = to_hex(lesion_colour(shape.label) if group is result.found else SMALL_COLOUR)
+    red, green, blue = lesion_colour(shape.label) if group is result.found else SMALL_COLOUR
+    colour = to_hex((red, green, blue))
     _text(figure, left_in, top_in + 0.12, f"{group.caption_of(lesion)}; by {lesion.contoured_by}", 9, colour)
 
     reach = (shape.diameter_mm + _MARGIN_MM) / np.array(result.scan.GetSpacing())
