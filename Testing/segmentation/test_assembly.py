@@ -79,6 +79,13 @@ def test_a_finding_between_thick_slices_becomes_a_small_candidate():
     assert small.lesions[0].confidence == pytest.approx(0.9)
 
 
+def test_a_finding_counts_by_its_peak_and_keeps_its_edge_at_a_half():
+    probability = np.where(RADIUS_MM < 6, 0.6, 0) + (RADIUS_MM < 2) * 0.35 + (X > 15) * 0.8
+    assert len(find_candidates(probability, "detector")) == 2
+    (kept,) = find_candidates(probability, "detector", least_peak=0.9)
+    assert np.array_equal(everywhere(kept.probability) > 0.5, RADIUS_MM < 6)
+
+
 def test_a_crumb_that_breaks_off_in_resampling_is_no_lesion():
     brain = prepare_brain(small_brain(spacing=(1.0, 1.0, 1.0))[0], torch.device("cpu"), "never")
     probability = np.zeros(brain.working.shape, np.float32)

@@ -165,7 +165,11 @@ def test_an_earlier_result_survives_a_rerun_and_a_full_disk(command, scan, tmp_p
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send Ctrl-C to one process")
 def test_ctrl_c_leaves_nothing(scan, tmp_path):
     arguments = [sys.executable, "-m", "tumsam", "segment", scan, "-o", tmp_path / "out", *QUICK, "--progress=json"]
-    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    # A test run in the background ignores Ctrl-C, and its children would inherit that.
+    with subprocess.Popen(
+        arguments, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), **pipes
+    ) as process:
         next(line for line in process.stdout if "Detecting" in line)
         process.send_signal(signal.SIGINT)
         _, err = process.communicate()

@@ -1,12 +1,13 @@
 """The whole product on generated data."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
 from tumsam.contouring import ContourJob, contour
 from tumsam.evaluation import Source, gather_cohort
 from tumsam.imaging import write_image
-from tumsam.output import fresh_folder
+from tumsam.output import fresh_folder, write_json
 from tumsam.phantom import generate_head
 from tumsam.progress import Progress, silent
 from tumsam.report.evaluation import REPORT, evaluate_to_folder
@@ -37,6 +38,8 @@ def run_demo(output: Path, options: SegmentOptions, overwrite: bool = False, pro
         for image, name in zip(generate_head(), (_SCAN, _TRUTH), strict=True):
             write_image(image, folder / name)
         result = contour(folder / _SCAN, folder / _CONTOURS, ContourJob(options=options), progress=progress)
+        run = folder / _CONTOURS / "run.json"
+        write_json(run, json.loads(run.read_bytes()) | {"scan": (output / _SCAN).resolve()})  # where it will be
         truth, contours = Source("Generated truth", folder / _TRUTH), Source("TumSam", folder / _CONTOURS)
         evaluate_to_folder(gather_cohort([truth], [contours], folder / _SCAN), folder / _EVALUATION, progress=progress)
         study_report = demo_study(folder / _STUDY, progress).relative_to(folder)

@@ -58,6 +58,7 @@ class DetectorEntry(Entry):
     orientation: str | None = None  # of the training scans; None follows the plans' reader
     input_grid: str = "native"  # or "working": trained on scans that TumSam had resampled to 1 x 1 x 1.5 mm
     labels: tuple[int, ...] = ()  # those that are lesion; none follows the names in dataset.json
+    least_peak: float = 0.5  # a finding counts if its probability passes this somewhere; its edge is always at 0.5
     # Only a network that does not normalise each tile by its own content may be given larger tiles than it knows.
     largest_tile: tuple[int, ...] = ()
     mirror_axes: tuple[int, ...] | None = None  # None mirrors along every axis that training did

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import SimpleITK as sitk
+from scipy import ndimage
 from scipy.special import expit
 
 from tumsam.phantom.lesion import Look, draw_lesion, smooth_noise
@@ -11,7 +12,7 @@ from tumsam.phantom.lesion import Look, draw_lesion, smooth_noise
 _SPACING_MM = (1.5, 1.0, 1.0)
 _SHAPE = (112, 208, 176)  # towards the top, the back and the patient's left
 _BRAIN_MM = (60, 82, 65)  # half-axes
-_WHITE, _GREY, _FLUID, _BONE, _SCALP = 430, 340, 130, 50, 620
+_WHITE, _GREY, _FLUID, _BONE, _SCALP = 420, 370, 150, 50, 620
 _TISSUE_MEAN, _TISSUE_DEVIATION = 370, 80
 # Where each lesion lies, in millimetres from the brain's centre, and how it looks.
 _LESIONS = (
@@ -45,8 +46,10 @@ def generate_head(seed: int = 0, skull: bool = True) -> tuple[sitk.Image, sitk.I
 def _brain(position: Sequence[np.ndarray], depth_mm: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     up, back, left = position
     side = np.abs(left)
-    # Sulci are where a random field changes sign; they fade with depth.
-    folds = np.abs(smooth_noise(_SHAPE, 13 / np.array(_SPACING_MM), rng)) * 9
+    # Sulci are where a random field on the surface changes sign. They run straight inwards, and fade with depth.
+    outwards = np.maximum(1 - depth_mm / min(_BRAIN_MM), 0.1)
+    on_surface_mm = [offset / outwards + 100 for offset in position]
+    folds = 7 * np.abs(ndimage.map_coordinates(smooth_noise((200,) * 3, (11,) * 3, rng), on_surface_mm, order=1))
     to_fluid_mm = np.minimum(depth_mm - 0.8, folds + 0.5 + 0.35 * np.maximum(depth_mm - 12, 0))
     to_fluid_mm = np.minimum(to_fluid_mm, side + np.maximum(_depth_mm((up, back), (26, 40)), 0))
     tissue = _GREY + (_WHITE - _GREY) * expit((to_fluid_mm - 3.6) / 0.6)

@@ -35,6 +35,7 @@ def draw_overlay(
     focus: NDArray[Any] | None = None,
     plane: str = "axial",
     margin_mm: float | None = 15.0,
+    window: tuple[float, float] | None = None,
 ) -> None:
     """Draw the slice on which `focus` (by default, all contours together) is largest.
 
@@ -58,7 +59,7 @@ def draw_overlay(
     height_mm, width_mm = picture.shape * pixel_mm
     low_mm, high_mm = _view_mm(target[cut], pixel_mm, margin_mm)
     first, last = np.maximum(low_mm // pixel_mm, 0).astype(int), np.ceil(high_mm / pixel_mm).astype(int)
-    black, white = np.percentile(picture[first[0] : last[0], first[1] : last[1]], [0.5, 99.9])
+    black, white = window or np.percentile(picture[first[0] : last[0], first[1] : last[1]], [0.5, 99.9])
     extent = (0, width_mm, height_mm, 0)
     axes.imshow(picture, cmap="gray", vmin=black, vmax=max(white, black + 1e-9), extent=extent, interpolation="nearest")
     for contour, mask in zip(contours, masks, strict=True):

@@ -56,19 +56,28 @@ def _draw_lesion(
     _text(figure, left_in, top_in + 0.12, f"{group.caption_of(lesion)}; by {lesion.contoured_by}", 9, colour)
 
     reach = (shape.diameter_mm + _MARGIN_MM) / np.array(result.scan.GetSpacing())
-    slab = np.where(np.arange(3) == 2 - axial_axis(result.scan), reach, np.inf)
+    close = _part(result.scan, shape.centre_index, reach)
+    slab = _part(result.scan, shape.centre_index, np.where(np.arange(3) == 2 - axial_axis(result.scan), reach, np.inf))
+    window = _window(result.scan[slab], result.scan[close])
     for number, plane in enumerate(("axial", "axial", "coronal", "sagittal")):
-        far = reach if number else slab
-        low = np.maximum(shape.centre_index - far, 0).astype(int).tolist()
-        high = np.minimum(shape.centre_index + far + 2, result.scan.GetSize()).astype(int).tolist()
-        part = tuple(map(slice, low, high))
+        part, margin_mm = (close, _MARGIN_MM) if number else (slab, None)
         labels = sitk.GetArrayFromImage(group.labels[part])
         own = labels == shape.label
         contours = [Contour((labels > 0) & ~own, "white", 0.4), Contour(own, colour, 0.9)]
         axes = figure.add_axes(_panel(figure, left_in + number * _PANEL_IN, top_in))
-        draw_overlay(
-            axes, result.scan[part], contours, focus=own, plane=plane, margin_mm=_MARGIN_MM if number else None
-        )
+        draw_overlay(axes, result.scan[part], contours, focus=own, plane=plane, margin_mm=margin_mm, window=window)
+
+
+def _part(scan: sitk.Image, centre: tuple[float, ...], reach: np.ndarray) -> tuple[slice, ...]:
+    low, high = np.maximum(centre - reach, 0), np.minimum(centre + reach + 2, scan.GetSize())
+    return tuple(map(slice, low.astype(int).tolist(), high.astype(int).tolist()))
+
+
+def _window(slab: sitk.Image, close: sitk.Image) -> tuple[float, float]:
+    """One for all four views. Plain tissue stays grey, so that noise never passes for enhancement."""
+    black = float(np.percentile(sitk.GetArrayViewFromImage(slab)[::2, ::2, ::2], 1))
+    tissue, brightest = np.percentile(sitk.GetArrayViewFromImage(close), (75, 99.9)).tolist()
+    return black, max(brightest, black + 1.8 * (tissue - black))
 
 
 def _panel(figure: Figure, left_in: float, row_top_in: float) -> tuple[float, float, float, float]:

@@ -20,12 +20,14 @@ class Candidate:
     contoured_by: str
 
 
-def find_candidates(probability: np.ndarray, source: str) -> list[Candidate]:
+def find_candidates(probability: np.ndarray, source: str, least_peak: float = 0.5) -> list[Candidate]:
     labels, _ = label_lesions(probability > 0.5)
     candidates = []
     for label, box in label_boxes(labels).items():
         region = widen(box, (_FRINGE_VOXELS,) * 3, labels.shape)
         own, others = labels[region] == label, (labels[region] != label) & (labels[region] > 0)
+        if probability[region][own].max() < least_peak:
+            continue
         near = ndimage.maximum_filter(own, 2 * _FRINGE_VOXELS + 1) & ~others
         patch = Patch((probability[region] * near).astype(np.float32), region, labels.shape)
         candidates.append(Candidate(patch, float(patch.values[own].mean()) if source == "detector" else None, source))

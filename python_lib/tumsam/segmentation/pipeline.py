@@ -128,7 +128,7 @@ class Segmenter:
             if not np.isfinite(probability).all():
                 raise TumSamError("The detector's output is not a number. Add --full-precision, or check its weights.")
             probability = probability * (resize(brain.native.inside, probability.shape) > 0.1)
-            candidates = find_candidates(probability, "detector")
+            candidates = find_candidates(probability, "detector", self._detector.entry.least_peak)
         check_count(len(candidates))
         return candidates
 
