@@ -50,6 +50,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         console.fail("Interrupted. Run the same command again to finish the job.")
         return INTERRUPTED
+    except BrokenPipeError:  # as in `tumsam models list | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except Exception as error:
         if os.environ.get("TUMSAM_DEBUG"):
             raise
