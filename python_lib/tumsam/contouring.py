@@ -1,6 +1,6 @@
 """`tumsam segment` as a library call: a scan's file in, a folder of results out."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
@@ -100,8 +100,7 @@ class _CohortJob:
 def _identity(entry: Entry) -> tuple[Any, ...]:
     """Its settings and checksums. For a file without one, its path, whose content a batch reads."""
     unlisted = [] if entry.files else [entry.folder]
-    settings = {key: value for key, value in asdict(entry).items() if key != "folder"}
-    return settings, unlisted + [entry.folder / name for name, known in entry.files.items() if not known]
+    return entry.settings(), unlisted + [entry.folder / name for name, known in entry.files.items() if not known]
 
 
 @lru_cache(maxsize=1)

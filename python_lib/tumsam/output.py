@@ -13,7 +13,7 @@ from typing import Any
 
 from tumsam.errors import TumSamError
 
-_FILE_BROWSER_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
+FILE_BROWSER_LITTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
 
 
 @contextmanager
@@ -79,7 +79,7 @@ def check_replaceable(target: Path, overwrite: bool, owned: Collection[str]) -> 
         raise TumSamError(f"{target} is a file. Give the name of a folder to write.")
     if target == Path.cwd() or os.path.ismount(target):
         raise TumSamError(f"{target} is in use and cannot be replaced by a result. Name a new folder inside it.")
-    present = [entry for entry in target.iterdir() if entry.name not in _FILE_BROWSER_LITTER]
+    present = [entry for entry in target.iterdir() if entry.name not in FILE_BROWSER_LITTER]
     foreign = sorted(entry.name for entry in present if not any(entry.match(pattern) for pattern in owned))
     if foreign:
         raise TumSamError(f"{target} holds other files, such as {foreign[0]}. Choose a new or empty folder.")

@@ -15,13 +15,13 @@ from typing import Any
 from tumsam.batch.fingerprint import fingerprint
 from tumsam.batch.tasks import Task
 from tumsam.errors import TumSamError
+from tumsam.output import FILE_BROWSER_LITTER
 from tumsam.progress import Progress
 
 RECORD = ".batch.json"
 TABLE = "batch.csv"
 _FORMAT_VERSION = 1
 STATE = ".batch"
-_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 # What some system forbids in a name, or would hide or drop at its ends.
 _UNSAFE = re.compile(r'[<>:"/\\|?*%\x00-\x1f]|^\.|[. ]$|(?i:^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)).)')
 
@@ -138,4 +138,4 @@ def _check_replaceable(folder: Path, record: Record | None) -> None:
 
 
 def _names_in(folder: Path) -> set[str]:
-    return {entry.name for entry in folder.iterdir()} - _LITTER
+    return {entry.name for entry in folder.iterdir()} - FILE_BROWSER_LITTER

@@ -6,7 +6,7 @@ import os
 from tumsam.batch.fingerprint import fingerprint
 from tumsam.batch.results import BatchFolder, Record
 from tumsam.batch.tasks import Outcome, Task, Work
-from tumsam.errors import TumSamError
+from tumsam.errors import TumSamError, message_for
 from tumsam.output import fresh_folder
 from tumsam.progress import Progress
 
@@ -40,13 +40,7 @@ def run_task(work: Work, task: Task, batch: BatchFolder, progress: Progress) -> 
 
 
 def problem_of(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return f"Cannot use {error.filename}: {error.strerror}. Check the path and its permissions."
-    if isinstance(error, MemoryError):
-        return "Out of memory. Run again with fewer workers."
-    if isinstance(error, TumSamError):
-        return str(error)
-    return f"Unexpected {type(error).__name__}: {error}. Run again with TUMSAM_DEBUG=1 set, and report what it prints."
+    return message_for(error, "Run again with fewer workers.")
 
 
 def _is_known(error: Exception) -> bool:

@@ -6,7 +6,7 @@ import sys
 import time
 from typing import Any
 
-from tumsam.errors import TumSamError
+from tumsam.errors import message_for
 
 _EXTRA_OF_PACKAGE = {
     **dict.fromkeys(("torch", "torchvision", "nnunetv2", "segment_anything", "deepbet", "monai"), "segment"),
@@ -65,14 +65,8 @@ class Console:
 
 def explain(error: Exception) -> str:
     """One message that names the cause and the remedy."""
-    if isinstance(error, TumSamError):
-        return str(error)
     if isinstance(error, ModuleNotFoundError) and (extra := _EXTRA_OF_PACKAGE.get(str(error.name).split(".")[0])):
         return f'This command needs {error.name}. In the TumSam folder, run: pip install ".[{extra}]"'
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return "The disk is full. Free some space or write somewhere else, and run the command again."
-    if isinstance(error, OSError) and error.filename:
-        return f"Cannot use {error.filename}: {error.strerror}. Check the path and its permissions."
-    if isinstance(error, MemoryError):
-        return "Out of memory. Close other programs, or use a machine with more memory."
-    return f"Unexpected {type(error).__name__}: {error}. Run again with TUMSAM_DEBUG=1 set, and report what it prints."
+    return message_for(error, "Close other programs, or use a machine with more memory.")

@@ -1,7 +1,6 @@
 """One case's masks as arrays on one grid: the scan's, or else one that holds them all."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,10 +12,10 @@ from tumsam.errors import TumSamError
 from tumsam.evaluation.cohort import SCAN, Source
 from tumsam.evaluation.options import EvaluationOptions
 from tumsam.evaluation.selection import grid_without_scan
-from tumsam.imaging import axial_axis, read_image, read_mask
+from tumsam.imaging import axial_axis, read_mask
 from tumsam.imaging.headers import PIXELS_ONLY
 from tumsam.imaging.masks import referenced_series
-from tumsam.imaging.scans import SeveralSeries
+from tumsam.imaging.scans import read_contoured_image
 from tumsam.metrics.masks import Mask
 
 
@@ -64,7 +63,8 @@ def read_case(
     scan, problems = None, {}
     if SCAN in files:
         try:
-            scan = _read_scan(files[SCAN], options.series, [files[rater.name] for rater in raters])
+            drawn_on = map(referenced_series, [files[rater.name] for rater in raters])
+            scan = read_contoured_image(files[SCAN], options.series, drawn_on)
         except (TumSamError, OSError) as error:
             problems[SCAN] = problem_of(error)
     case = None
@@ -90,18 +90,6 @@ def read_case(
     for candidate in candidates if options.missing_as_empty else ():
         case.masks.setdefault(candidate.name, np.zeros_like(case.masks[raters[0].name]))
     return case
-
-
-def _read_scan(path: Path, series: str | None, masks: Sequence[Path]) -> sitk.Image:
-    """A planning system exports all of a patient's series into one folder. The contours say which is theirs."""
-    try:
-        return read_image(path, series)
-    except SeveralSeries:
-        for uids in map(referenced_series, masks):
-            if len(uids) == 1:
-                with suppress(TumSamError):
-                    return read_image(path, *uids)
-        raise
 
 
 def _holds_anything(path: Path) -> bool:

@@ -1,6 +1,8 @@
 """Read and write images in whichever format their name says."""
 
 import os
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +42,21 @@ def read_image(path: str | os.PathLike[str], series: str | int | None = None) ->
     if ending := volume_ending(path):
         return as_scan(read_volume_file(path, ending), path)
     return read_png_scan(path)
+
+
+def read_contoured_image(path: Path, series: str | int | None, drawn_on: Iterable[Collection[str]]) -> sitk.Image:
+    """As `read_image`, but in a folder of several series the contours choose, since a number varies by patient.
+
+    `drawn_on` gives sets of series UIDs, and is read only then. The first that names one readable series decides.
+    """
+    try:
+        return read_image(path, series)
+    except SeveralSeries:
+        for uids in drawn_on:
+            if len(uids) == 1:
+                with suppress(TumSamError):
+                    return read_image(path, *uids)
+        raise
 
 
 def write_image(image: sitk.Image, path: str | os.PathLike[str]) -> None:

@@ -5,7 +5,7 @@ import json
 import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from tumsam.errors import TumSamError
 from tumsam.output import fresh_file, write_json
@@ -41,6 +41,10 @@ class Entry:
     def installed(self) -> bool:
         """Whether it can be used without `tumsam models install`."""
         return bool(self.published_sha256 or self.repository or not self.published_file)
+
+    def settings(self) -> dict[str, Any]:
+        """Every field but the folder, which differs between machines."""
+        return {key: value for key, value in asdict(self).items() if key != "folder"}
 
     def _check_choice(self, name: str, *choices: str) -> None:
         if getattr(self, name) not in choices:
@@ -118,8 +122,7 @@ def read_entry(folder: Path) -> Entry:
 
 
 def write_entry(entry: Entry) -> None:
-    fields = {"format_version": FORMAT_VERSION, "kind": entry.kind} | asdict(entry)
-    del fields["folder"]
+    fields = {"format_version": FORMAT_VERSION, "kind": entry.kind} | entry.settings()
     with fresh_file(entry.folder / ENTRY_FILE, overwrite=True) as path:
         write_json(path, fields)
 

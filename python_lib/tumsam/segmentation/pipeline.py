@@ -150,4 +150,4 @@ class Segmenter:
 
 
 def _described(entry: Entry, checksums: dict[str, str]) -> dict[str, Any]:
-    return {key: value for key, value in asdict(entry).items() if key != "folder"} | {"files": checksums}
+    return entry.settings() | {"files": checksums}

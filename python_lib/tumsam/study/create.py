@@ -4,7 +4,7 @@ import secrets
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,9 +12,9 @@ import numpy as np
 import SimpleITK as sitk
 
 from tumsam.errors import TumSamError
-from tumsam.imaging import read_image, read_mask
+from tumsam.imaging import read_mask
 from tumsam.imaging.masks import referenced_series
-from tumsam.imaging.scans import SeveralSeries
+from tumsam.imaging.scans import read_contoured_image
 from tumsam.metrics.masks import Mask
 from tumsam.output import fresh_folder, write_csv
 from tumsam.progress import Progress, silent
@@ -135,16 +135,13 @@ def _add_case(
 
 
 def _read_scan(case: Case, series: int | None) -> sitk.Image:
-    """Of a folder of several series, the one that every DICOM contour was drawn on: its number varies by patient."""
+    """Of a folder of several series, the one that every DICOM contour was drawn on."""
+
+    def drawn_on() -> Iterator[set[str]]:
+        yield {uid for path in case.masks.values() for uid in referenced_series(path)}
+
     with _blaming(f"Case {case.name}"):
-        try:
-            return read_image(case.scan, series)
-        except SeveralSeries:
-            drawn_on = {uid for path in case.masks.values() for uid in referenced_series(path)}
-            if len(drawn_on) == 1:
-                with suppress(TumSamError):
-                    return read_image(case.scan, drawn_on.pop())
-            raise
+        return read_contoured_image(case.scan, series, drawn_on())
 
 
 def _read_mask(case: Case, source: Source, scan: sitk.Image) -> Mask:
