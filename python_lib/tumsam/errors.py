@@ -9,7 +9,20 @@ _SETTING = re.compile(r"the setting `(\w+)(?: = ([^`]*))?`")
 
 
 class TumSamError(ValueError):
-    """Something the user can put right. The message names the cause and the remedy."""
+    """Something the user can put right. The message names the cause and the remedy.
+
+    A program tells errors apart by `code`, and never by their words. An interface that has its own remedy for a code
+    shows `cause` with it.
+    """
+
+    code = "bad_input"
+
+    def __init__(self, cause: str, remedy: str = "", code: str = "") -> None:
+        super().__init__(f"{cause} {remedy}" if remedy else cause)
+        self.cause, self.remedy, self.code = cause, remedy, code or self.code
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self).__new__, (type(self), *self.args), vars(self)  # whatever a subclass's arguments are
 
 
 def setting(name: str, value: object = None) -> str:
@@ -28,7 +41,8 @@ def errors_about(what: str) -> Iterator[None]:
     try:
         yield
     except TumSamError as error:
-        raise TumSamError(f"{what}: {error}") from error
+        error.args, error.cause = (f"{what}: {error}",), f"{what}: {error.cause}"
+        raise
 
 
 def check_format_version(version: int, newest: int, source: object) -> None:

@@ -1,0 +1,106 @@
+"""Doubts as data: a note has a code for programs and a sentence for people, and a query waits for a person's answer."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from datetime import datetime
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+NoteCode: TypeAlias = Literal[
+    # Of a scan, and of the run that contoured it
+    "other_sequence",
+    "missing_slices",
+    "thick_slices",
+    "sides_unknown",
+    "partial_coverage",
+    "not_placed",
+    "models",
+    "device",
+    "not_exported",
+    "set_aside",
+    # Of a choice among structures
+    "left_out",
+    "labels",
+    "cropped",
+    # Of a lesion
+    "cut_by_scan",
+    "not_accepted",
+    # Of a target
+    "treated_before",
+    "cut_by_ct",
+    "separate_parts",
+    "touching",
+    "no_patient_id",
+    "days_apart",
+    # From a release that stored only the sentence
+    "uncoded",
+]
+Answer: TypeAlias = Literal["", "yes", "no"]
+
+
+class Signature(NamedTuple):
+    """Who decided something, and when."""
+
+    by: str
+    at: str = ""  # as 2024-01-31T14:05:00+01:00, or only the date
+
+    @classmethod
+    def now(cls, by: str) -> "Signature":
+        return cls(by, datetime.now().astimezone().isoformat(timespec="seconds"))
+
+    def __str__(self) -> str:
+        return self.by + (f" on {self.at[:10]}" if self.at else "") + (f" at {self.at[11:16]}" if self.at[11:] else "")
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something that whoever relies on a scan or a lesion should know.
+
+    With a `question` it is a query. That holds back each conclusion that it could change, until a person answers yes.
+    """
+
+    code: NoteCode
+    text: str
+    question: str = ""
+    of_scan: bool = True  # or else of the one lesion that carries it
+    answer: Answer = ""
+    signature: Signature | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.question) and not self.answer
+
+    @property
+    def holds_back(self) -> bool:
+        return bool(self.question) and self.answer != "yes"
+
+    def answered(self, answer: Answer, signature: Signature) -> "Note":
+        return replace(self, answer=answer, signature=signature)
+
+    def __str__(self) -> str:
+        reply = f"{self.answer.capitalize()}, said {self.signature}." if self.answer else ""
+        return " ".join(filter(None, (self.text, self.question, reply)))
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any] | str) -> "Note":
+        """Read a note from the JSON of `asdict`, or from an earlier release's bare sentence."""
+        if isinstance(stored, str):
+            return cls("uncoded", stored)
+        return cls(**stored | {"signature": stored.get("signature") and Signature(*stored["signature"])})
+
+
+def distinct(notes: Iterable[Note]) -> tuple[Note, ...]:
+    """Give each note once, with its latest answer."""
+    found: dict[tuple[str, str], Note] = {}
+    for note in notes:
+        earlier = found.get((note.code, note.text), note)
+        found[note.code, note.text] = max(note, earlier, key=lambda each: each.signature.at if each.signature else "")
+    return tuple(found.values())
+
+
+def notes_to_json(notes: Iterable[Note]) -> str:
+    return json.dumps([asdict(note) for note in notes])
+
+
+def notes_from_json(text: str) -> tuple[Note, ...]:
+    return tuple(map(Note.from_stored, json.loads(text or "[]")))
