@@ -3,51 +3,59 @@ set(MODULE_NAME TumSamSlicer)
 set(MODULE_PYTHON_SCRIPTS
   TumSamSlicer.py
   TumSamSlicerLib/__init__.py
-  TumSamSlicerLib/advanced_tab.py
-  TumSamSlicerLib/brush.py
-  TumSamSlicerLib/corrections.py
-  TumSamSlicerLib/export.py
-  TumSamSlicerLib/export_presenter.py
-  TumSamSlicerLib/following.py
-  TumSamSlicerLib/followup_presenter.py
-  TumSamSlicerLib/followup_tab.py
-  TumSamSlicerLib/followup_views.py
-  TumSamSlicerLib/irregular_series.py
-  TumSamSlicerLib/lasso.py
-  TumSamSlicerLib/lesion_table.py
-  TumSamSlicerLib/locations.py
+  TumSamSlicerLib/drawing/__init__.py
+  TumSamSlicerLib/drawing/brush.py
+  TumSamSlicerLib/drawing/corrections.py
+  TumSamSlicerLib/drawing/lasso.py
+  TumSamSlicerLib/drawing/presenter.py
+  TumSamSlicerLib/followup/__init__.py
+  TumSamSlicerLib/followup/new_visit.py
+  TumSamSlicerLib/followup/presenter.py
+  TumSamSlicerLib/followup/tab.py
+  TumSamSlicerLib/followup/views.py
+  TumSamSlicerLib/followup/visit_dialog.py
   TumSamSlicerLib/logic.py
-  TumSamSlicerLib/markups.py
-  TumSamSlicerLib/models.py
-  TumSamSlicerLib/new_visit.py
-  TumSamSlicerLib/outlined_lesions.py
-  TumSamSlicerLib/own_scan.py
-  TumSamSlicerLib/panel.py
+  TumSamSlicerLib/panel/__init__.py
+  TumSamSlicerLib/panel/export_presenter.py
+  TumSamSlicerLib/panel/frame.py
+  TumSamSlicerLib/panel/lesion_table.py
+  TumSamSlicerLib/panel/review_tab.py
   TumSamSlicerLib/parameters.py
   TumSamSlicerLib/presenter.py
-  TumSamSlicerLib/prompt_presenter.py
-  TumSamSlicerLib/refining.py
-  TumSamSlicerLib/results.py
-  TumSamSlicerLib/review.py
-  TumSamSlicerLib/review_tab.py
-  TumSamSlicerLib/sample.py
-  TumSamSlicerLib/scan_file.py
-  TumSamSlicerLib/scan_identity.py
-  TumSamSlicerLib/segments.py
+  TumSamSlicerLib/review/__init__.py
+  TumSamSlicerLib/review/added_lesions.py
+  TumSamSlicerLib/review/export.py
+  TumSamSlicerLib/review/lesions.py
+  TumSamSlicerLib/review/locations.py
+  TumSamSlicerLib/review/refining.py
+  TumSamSlicerLib/review/three_d.py
+  TumSamSlicerLib/review/training_case.py
+  TumSamSlicerLib/scene/__init__.py
+  TumSamSlicerLib/scene/irregular_series.py
+  TumSamSlicerLib/scene/markups.py
+  TumSamSlicerLib/scene/own_scan.py
+  TumSamSlicerLib/scene/results.py
+  TumSamSlicerLib/scene/scan_file.py
+  TumSamSlicerLib/scene/scan_identity.py
+  TumSamSlicerLib/scene/scan_transforms.py
+  TumSamSlicerLib/scene/segments.py
+  TumSamSlicerLib/scene/views.py
   TumSamSlicerLib/self_test.py
-  TumSamSlicerLib/setup_presenter.py
-  TumSamSlicerLib/targets_logic.py
-  TumSamSlicerLib/targets_presenter.py
-  TumSamSlicerLib/targets_tab.py
-  TumSamSlicerLib/targets_view.py
-  TumSamSlicerLib/three_d.py
-  TumSamSlicerLib/training_case.py
-  TumSamSlicerLib/views.py
-  TumSamSlicerLib/visit_dialog.py
+  TumSamSlicerLib/setup/__init__.py
+  TumSamSlicerLib/setup/models.py
+  TumSamSlicerLib/setup/presenter.py
+  TumSamSlicerLib/setup/sample.py
+  TumSamSlicerLib/setup/tab.py
+  TumSamSlicerLib/targets/__init__.py
+  TumSamSlicerLib/targets/logic.py
+  TumSamSlicerLib/targets/presenter.py
+  TumSamSlicerLib/targets/tab.py
+  TumSamSlicerLib/targets/view.py
   TumSamSlicerLib/wording.py
-  TumSamSlicerLib/worklist.py
-  TumSamSlicerLib/worklist_presenter.py
-  TumSamSlicerLib/worklist_tab.py
+  TumSamSlicerLib/worklist/__init__.py
+  TumSamSlicerLib/worklist/cases.py
+  TumSamSlicerLib/worklist/presenter.py
+  TumSamSlicerLib/worklist/tab.py
   )
 
 set(MODULE_PYTHON_RESOURCES

@@ -33,7 +33,7 @@ class TumSamSlicer(ScriptedLoadableModule):
         slicer.app.connect("startupCompleted()", self.registerSampleData)
 
     def registerSampleData(self) -> None:
-        from TumSamSlicerLib.sample import register_sample
+        from TumSamSlicerLib.setup.sample import register_sample
 
         register_sample(self.resourcePath("Icons/TumSamSlicer.png"))
 
@@ -41,7 +41,7 @@ class TumSamSlicer(ScriptedLoadableModule):
 class TumSamSlicerWidget(ScriptedLoadableModuleWidget):
     def setup(self) -> None:
         from TumSamSlicerLib.logic import TumSamSlicerLogic
-        from TumSamSlicerLib.panel import Panel
+        from TumSamSlicerLib.panel.frame import Panel
 
         super().setup()
         self.logic = TumSamSlicerLogic()

@@ -27,9 +27,9 @@ def time_clicks(file, points_lps):
 
     from tumsam.runtime.child import Python
     from tumsam.scene import image_to_volume
+    from TumSamSlicerLib.drawing.presenter import PromptPresenter, Tool
     from TumSamSlicerLib.logic import TumSamSlicerLogic
     from TumSamSlicerLib.presenter import Presenter
-    from TumSamSlicerLib.prompt_presenter import PromptPresenter, Tool
 
     scene, application = slicer.vtkMRMLScene(), slicer.vtkSlicerApplicationLogic()
     application.SetMRMLScene(scene)

@@ -17,9 +17,9 @@ from tumsam.prompting.request import LesionPrompt
 from tumsam.runtime.activity import Activity
 from tumsam.scene import add_segments, image_to_volume, new_segmentation
 from tumsam.scene.voxels import voxels_of
-from TumSamSlicerLib.markups import prompt_from
-from TumSamSlicerLib.prompt_presenter import PromptPresenter, Tool
-from TumSamSlicerLib.segments import labelmap_of
+from TumSamSlicerLib.drawing.presenter import PromptPresenter, Tool
+from TumSamSlicerLib.scene.markups import prompt_from
+from TumSamSlicerLib.scene.segments import labelmap_of
 
 
 @pytest.fixture

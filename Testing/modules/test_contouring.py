@@ -23,13 +23,13 @@ from tumsam.prompting.request import LesionPrompt
 from tumsam.scene import add_segments, image_to_volume, new_segmentation
 from tumsam.scene.voxels import voxels_of
 from TumSamSlicerLib.logic import TumSamSlicerLogic
-from TumSamSlicerLib.models import cards, offers, published
-from TumSamSlicerLib.outlined_lesions import stored_prompt
 from TumSamSlicerLib.parameters import Options
 from TumSamSlicerLib.presenter import Presenter
-from TumSamSlicerLib.results import make_result, run_of, was_made_from
-from TumSamSlicerLib.scan_identity import dicom_origin
-from TumSamSlicerLib.segments import index_in, labelmap_of, tags_of
+from TumSamSlicerLib.review.added_lesions import stored_prompt
+from TumSamSlicerLib.scene.results import make_result, run_of, was_made_from
+from TumSamSlicerLib.scene.scan_identity import dicom_origin
+from TumSamSlicerLib.scene.segments import index_in, labelmap_of, tags_of
+from TumSamSlicerLib.setup.models import cards, offers, published
 
 
 def test_each_lesion_becomes_a_measured_draft_segment(presenter):

@@ -12,11 +12,11 @@ from support.waiting import until_idle
 from tumsam.imaging import Segment, write_image
 from tumsam.imaging.segments import TREATED_TAG
 from tumsam.scene import add_segments, image_to_volume
-from TumSamSlicerLib.followup_presenter import FollowUpPresenter
-from TumSamSlicerLib.followup_views import CURRENT, EARLIER
-from TumSamSlicerLib.new_visit import NewVisit
-from TumSamSlicerLib.review import Key
-from TumSamSlicerLib.segments import tags_of
+from TumSamSlicerLib.followup.new_visit import NewVisit
+from TumSamSlicerLib.followup.presenter import FollowUpPresenter
+from TumSamSlicerLib.followup.views import CURRENT, EARLIER
+from TumSamSlicerLib.review.lesions import Key
+from TumSamSlicerLib.scene.segments import tags_of
 
 TREATED, NEW = (-12, -10, -6), (10, 12, 10)
 

@@ -36,7 +36,7 @@ def test_the_installed_modules_need_only_what_slicer_bundles(installed, tmp_path
 import sys
 sys.modules.update(dict.fromkeys({NOT_BUNDLED}))
 import BlindCompareLib.coordinator, BlindCompareLib.logic, BlindCompareLib.reader
-import TumSamSlicerLib.models, TumSamSlicerLib.prompt_presenter
+import TumSamSlicerLib.setup.models, TumSamSlicerLib.drawing.presenter
 import tumsam.phantom, tumsam.study.coordinator.create
 from tumsam.runtime.requirements import name_of, requirements
 print(tumsam.__file__, *map(name_of, requirements("contouring")), sep="\\n")

@@ -12,8 +12,8 @@ from support.physician import IN_SECOND
 from support.scans import voxels
 from tumsam.imaging import read_image
 from tumsam.training.data.labelled import REJECTED, find_labelled_scans
-from TumSamSlicerLib.outlined_lesions import stored_prompt
-from TumSamSlicerLib.worklist_presenter import WorklistPresenter
+from TumSamSlicerLib.review.added_lesions import stored_prompt
+from TumSamSlicerLib.worklist.presenter import WorklistPresenter
 
 RELEASES = sorted((Path(__file__).parents[1] / "stored").glob("*.zip"))[2:]
 

@@ -21,11 +21,11 @@ from tumsam.imaging.structure_types import CANDIDATE, PROBABILITY_TAG, type_of
 from tumsam.phantom import generate_head
 from tumsam.scene import add_segments, image_to_volume, new_segmentation
 from tumsam.scene.voxels import voxels_of
-from TumSamSlicerLib.export import write_lesions
-from TumSamSlicerLib.prompt_presenter import Tool
-from TumSamSlicerLib.scan_identity import add_scan
-from TumSamSlicerLib.segments import Voxels, labelmap_of, tags_of
-from TumSamSlicerLib.three_d import brain_sphere
+from TumSamSlicerLib.drawing.presenter import Tool
+from TumSamSlicerLib.review.export import write_lesions
+from TumSamSlicerLib.review.three_d import brain_sphere
+from TumSamSlicerLib.scene.scan_identity import add_scan
+from TumSamSlicerLib.scene.segments import Voxels, labelmap_of, tags_of
 
 
 def paint(node, name, mask):

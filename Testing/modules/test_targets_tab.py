@@ -9,9 +9,9 @@ from support.waiting import until_idle
 from tumsam.errors import TumSamError
 from tumsam.imaging import read_image, read_segments
 from tumsam.scene import add_segments, new_segmentation
-from TumSamSlicerLib.scan_identity import add_scan
-from TumSamSlicerLib.targets_logic import alignment, target_arguments
-from TumSamSlicerLib.targets_presenter import TargetsPresenter
+from TumSamSlicerLib.scene.scan_identity import add_scan
+from TumSamSlicerLib.targets.logic import alignment, target_arguments
+from TumSamSlicerLib.targets.presenter import TargetsPresenter
 
 _SWAP = np.diag([-1.0, -1, 1, 1])
 

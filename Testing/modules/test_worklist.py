@@ -14,9 +14,9 @@ from tumsam.cohorts import find_cases
 from tumsam.errors import TumSamError
 from tumsam.imaging import Identity, Segment, image_like, read_image, write_image
 from tumsam.scene import add_segments, image_to_volume, new_segmentation
-from TumSamSlicerLib.export_presenter import ExportPresenter
-from TumSamSlicerLib.prompt_presenter import Tool
-from TumSamSlicerLib.worklist_presenter import WorklistPresenter
+from TumSamSlicerLib.drawing.presenter import Tool
+from TumSamSlicerLib.panel.export_presenter import ExportPresenter
+from TumSamSlicerLib.worklist.presenter import WorklistPresenter
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from tumsam.errors import TumSamError
 from tumsam.imaging import Segment, image_like, measure_lesions, read_mask, write_image, write_seg_nrrd
 from tumsam.imaging.conversion import Conversion, convert
 from tumsam.scene import add_segments, image_to_volume, load_result, new_segmentation, volume_to_image
-from TumSamSlicerLib.segments import Voxels
+from TumSamSlicerLib.scene.segments import Voxels
 
 LOGIC = slicer.vtkSlicerSegmentationsModuleLogic
 SCAN = make_scan()

@@ -34,8 +34,8 @@ from tumsam.runtime.jobs import Worker
 from tumsam.segmentation.context import NAMES
 from tumsam.study.coordinator.simulated import simulate_reading
 from tumsam.training.detector.judge import Evidence, train_judge
-from TumSamSlicerLib.prompt_presenter import Tool
-from TumSamSlicerLib.worklist_presenter import WorklistPresenter
+from TumSamSlicerLib.drawing.presenter import Tool
+from TumSamSlicerLib.worklist.presenter import WorklistPresenter
 
 
 def run(line, *more):

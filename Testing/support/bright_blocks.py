@@ -11,8 +11,8 @@ from support.scans import make_scan
 from support.waiting import until_idle
 from tumsam.imaging import image_like
 from tumsam.runtime.child import Python
-from TumSamSlicerLib.export_presenter import ExportPresenter
-from TumSamSlicerLib.segments import Voxels
+from TumSamSlicerLib.panel.export_presenter import ExportPresenter
+from TumSamSlicerLib.scene.segments import Voxels
 
 PYTHON = Python(script=Path(threshold_child.__file__))
 GRID = make_scan(shape=(12, 30, 36))

@@ -5,8 +5,8 @@ import numpy as np
 from support.bright_blocks import SCAN
 from support.waiting import until
 from tumsam.scene.voxels import voxels_of
-from TumSamSlicerLib.prompt_presenter import PromptPresenter
-from TumSamSlicerLib.segments import labelmap_of, to_world
+from TumSamSlicerLib.drawing.presenter import PromptPresenter
+from TumSamSlicerLib.scene.segments import labelmap_of, to_world
 
 IN_FIRST, IN_SECOND, IN_THIRD, IN_NONE = (5, 6, 3), (27, 20, 7), (31, 5, 10), (20, 15, 0)
 

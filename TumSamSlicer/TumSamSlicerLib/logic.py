@@ -25,21 +25,21 @@ from tumsam.runtime.child import Python
 from tumsam.runtime.jobs import Job, Worker
 from tumsam.scene import add_segments, load_result, new_segmentation
 from tumsam.scene.volumes import volume_grid
-from TumSamSlicerLib import outlined_lesions, three_d
-from TumSamSlicerLib.export import FORMATS, export_dicom, export_table, to_export, write_lesions
-from TumSamSlicerLib.following import Follower
-from TumSamSlicerLib.irregular_series import require_regular
-from TumSamSlicerLib.markups import prompt_from
-from TumSamSlicerLib.outlined_lesions import Outline
-from TumSamSlicerLib.own_scan import require_own_scan
 from TumSamSlicerLib.parameters import NO_REFINER, Options, Parameters
-from TumSamSlicerLib.refining import refined_copy
-from TumSamSlicerLib.results import BRAIN, is_result, make_result, reviewed_node, run_in, scan_of
-from TumSamSlicerLib.review import MANUAL, Key, Review
-from TumSamSlicerLib.scan_file import ScanFile, version_of
-from TumSamSlicerLib.segments import Voxels
-from TumSamSlicerLib.training_case import save_case
-from TumSamSlicerLib.views import aim_cameras, is_scan, look_at, nodes_of, show_scan, zoom_to
+from TumSamSlicerLib.review import added_lesions, three_d
+from TumSamSlicerLib.review.added_lesions import ModelContour
+from TumSamSlicerLib.review.export import FORMATS, export_dicom, export_table, to_export, write_lesions
+from TumSamSlicerLib.review.lesions import MANUAL, Key, Review
+from TumSamSlicerLib.review.refining import refined_copy
+from TumSamSlicerLib.review.training_case import save_case
+from TumSamSlicerLib.scene.irregular_series import require_regular
+from TumSamSlicerLib.scene.markups import prompt_from
+from TumSamSlicerLib.scene.own_scan import require_own_scan
+from TumSamSlicerLib.scene.results import BRAIN, is_result, make_result, reviewed_node, run_in, scan_of
+from TumSamSlicerLib.scene.scan_file import ScanFile, version_of
+from TumSamSlicerLib.scene.scan_transforms import ScanTransforms
+from TumSamSlicerLib.scene.segments import Voxels
+from TumSamSlicerLib.scene.views import aim_cameras, is_scan, look_at, nodes_of, show_scan, zoom_to
 
 Scan: TypeAlias = slicer.vtkMRMLScalarVolumeNode
 Segmentation: TypeAlias = slicer.vtkMRMLSegmentationNode
@@ -57,7 +57,7 @@ class TumSamSlicerLogic:
         self.python = python
         self.parameters = Parameters(self.scene)
         self.worker = Worker()
-        self._follower, self._scan_file = Follower(), ScanFile()
+        self._transforms, self._scan_file = ScanTransforms(), ScanFile()
 
     def segment(
         self, scan: Scan, options: Options | None = None, progress: Progress = silent, insist: bool = False
@@ -87,7 +87,7 @@ class TumSamSlicerLogic:
         if review := Review(segmentation) if segmentation else None:
             self.require_editable(review, scan)
         outline = finish(self.outlining(scan, prompt, options), progress)
-        return outlined_lesions.apply(self.review_for(scan, review, outline.run), outline).review.node
+        return added_lesions.apply(self.review_for(scan, review, outline.run), outline).review.node
 
     def export(
         self,
@@ -165,7 +165,7 @@ class TumSamSlicerLogic:
 
     def outlining(
         self, scan: Scan, prompt: LesionPrompt, options: Options | None = None, quick: bool = False
-    ) -> Steps[Outline]:
+    ) -> Steps[ModelContour]:
         """Ask the model for the lesion that a prompt marks. The scene is not changed."""
         options = options or self.parameters.options
         options = replace(options, refiner=options.prompter or options.refiner)
@@ -177,7 +177,7 @@ class TumSamSlicerLogic:
         found = Voxels.cropped(scan, sitk.GetArrayViewFromImage(labels) != 0, Grid.of(labels))
         box, mask = found.within(scan, segment.name)
         voxels = Voxels(scan, mask, volume_grid(scan).part(box))
-        return Outline(voxels, replace(segment, roi_type=GTV), prompt, run, tuple(run.get("notes", ())))
+        return ModelContour(voxels, replace(segment, roi_type=GTV), prompt, run, tuple(run.get("notes", ())))
 
     def load(self, result: Path, scan: Scan) -> Segmentation:
         """Load a result folder for review, with its candidates and its brain."""
@@ -212,7 +212,7 @@ class TumSamSlicerLogic:
         if review:
             self.require_editable(review, scan)
         review, like = self.review_for(scan, review, {}), Segment("", 1, terminology=MASS, origin=MANUAL, roi_type=GTV)
-        return review, outlined_lesions.add(review, like, Voxels(scan, np.zeros((0, 0, 0), bool), volume_grid(scan)))
+        return review, added_lesions.add(review, like, Voxels(scan, np.zeros((0, 0, 0), bool), volume_grid(scan)))
 
     def follow_scans(self) -> None:
         """Move each result after its scan, if that has been transformed. The panel calls this all the time."""
@@ -221,7 +221,7 @@ class TumSamSlicerLogic:
         if self._scan_file.scan and not self.scene.IsNodePresent(self._scan_file.scan):
             self._scan_file.delete()
         results = (node for node in nodes_of(self.scene, "vtkMRMLSegmentationNode") if is_result(reviewed_node(node)))
-        self._follower.update({node: scan for node in results if (scan := scan_of(node))})
+        self._transforms.update({node: scan for node in results if (scan := scan_of(node))})
 
     def scans(self) -> list[Scan]:
         """The scans in the scene, the oldest first."""

@@ -12,15 +12,15 @@ from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, DRAFT, GTV, REJE
 from tumsam.panels.work import Work
 from tumsam.runtime.activity import Steps
 from tumsam.wording import counted
-from TumSamSlicerLib import three_d
-from TumSamSlicerLib.irregular_series import corrected
-from TumSamSlicerLib.locations import Locator
 from TumSamSlicerLib.logic import Scan, Segmentation, TumSamSlicerLogic
-from TumSamSlicerLib.results import notes_of, reviewed_node
-from TumSamSlicerLib.review import Key, Lesion, Review
-from TumSamSlicerLib.scan_identity import caption_of, identity_in
-from TumSamSlicerLib.setup_presenter import SetupPresenter
-from TumSamSlicerLib.views import aim_cameras, scans_on_screen
+from TumSamSlicerLib.review import three_d
+from TumSamSlicerLib.review.lesions import Key, Lesion, Review
+from TumSamSlicerLib.review.locations import Locator
+from TumSamSlicerLib.scene.irregular_series import corrected
+from TumSamSlicerLib.scene.results import notes_of, reviewed_node
+from TumSamSlicerLib.scene.scan_identity import caption_of, identity_in
+from TumSamSlicerLib.scene.views import aim_cameras, scans_on_screen
+from TumSamSlicerLib.setup.presenter import SetupPresenter
 from TumSamSlicerLib.wording import CONTROLS, REMEDIES
 
 _SCAN, _LESIONS = "Scan", "Lesions"

@@ -17,8 +17,8 @@ from tumsam.panels.work_view import wait_until
 from tumsam.phantom import generate_head
 from tumsam.scene import image_to_volume
 from tumsam.scene.voxels import LPS_TO_RAS
-from TumSamSlicerLib.panel import Panel
-from TumSamSlicerLib.segments import Voxels
+from TumSamSlicerLib.panel.frame import Panel
+from TumSamSlicerLib.scene.segments import Voxels
 
 
 def contour_review_and_export(test: TestCase) -> None:

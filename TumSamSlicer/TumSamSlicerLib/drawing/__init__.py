@@ -1,0 +1,1 @@
+"""Adding and correcting lesions with the mouse."""

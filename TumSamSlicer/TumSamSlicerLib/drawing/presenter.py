@@ -1,0 +1,299 @@
+"""Adding a lesion with the mouse, correcting any lesion, and undoing either. Plain Python."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import partial
+from typing import Protocol
+
+from tumsam.errors import TumSamError
+from tumsam.prompting.request import LesionPrompt
+from tumsam.runtime.activity import Steps
+from TumSamSlicerLib.drawing.brush import Brush
+from TumSamSlicerLib.drawing.corrections import changed_near, prompt_round, with_click
+from TumSamSlicerLib.drawing.lasso import Lasso, SliceView
+from TumSamSlicerLib.logic import Scan
+from TumSamSlicerLib.presenter import Presenter
+from TumSamSlicerLib.review.added_lesions import Change, ModelContour, Snapshot, apply, overlaps, stored_prompt
+from TumSamSlicerLib.review.lesions import Key, Review
+from TumSamSlicerLib.scene.markups import Placement
+
+
+class Tool(Enum):
+    """The value is what the user is told to do."""
+
+    CLICK = "Click inside the lesion."
+    BOX = "Click two opposite corners round the lesion."
+    LASSO = "Drag a loop round the lesion, where it is widest."
+    BY_HAND = "Paint the new lesion on each slice. Esc finishes."
+    INCLUDE = "Click what is missing. Esc finishes."
+    EXCLUDE = "Click what is too much. Esc finishes."
+    PAINT = "Paint. Shift and the wheel size the brush. Esc finishes."
+    ERASE = "Erase. Shift and the wheel size the brush. Esc finishes."
+
+    @property
+    def corrects(self) -> bool:
+        return self in (Tool.INCLUDE, Tool.EXCLUDE, Tool.PAINT, Tool.ERASE)
+
+    @property
+    def paints(self) -> bool:
+        return self in (Tool.BY_HAND, Tool.PAINT, Tool.ERASE)
+
+
+class Mouse(Protocol):
+    """What the mouse does in the slice views while a tool is in use."""
+
+    @property
+    def placing(self) -> bool: ...
+
+    def new_prompts(self, scan: Scan) -> list[LesionPrompt]: ...
+
+    def hide_clicks(self) -> None: ...
+
+    def end(self) -> None: ...
+
+
+_YELLOW, _RED, _GREEN = (1.0, 0.85, 0.2), (1.0, 0.3, 0.3), (0.3, 1.0, 0.4)
+_COLOURS = {Tool.BOX: _YELLOW, Tool.EXCLUDE: _RED}
+
+
+@dataclass
+class _Use:
+    """One use of a tool. `key` is the lesion that it works on, and `left` is that lesion as the tool last left it."""
+
+    tool: Tool
+    scan: Scan
+    mouse: Mouse
+    key: Key | None
+    left: Snapshot | None = None
+    placed: bool = False
+
+
+class PromptPresenter:
+    """The panel calls `tick` after the main presenter's. Clicks that come during a run wait for their turn."""
+
+    def __init__(self, presenter: Presenter, slice_views: Callable[[], Iterable[SliceView]] = list) -> None:
+        self._main, self._work, self._logic = presenter, presenter.work, presenter.logic
+        self._slice_views, self.brush = slice_views, Brush(presenter.logic.scene)
+        self._use: _Use | None = None
+        self._waiting: deque[tuple[_Use, LesionPrompt]] = deque()
+        self._running = self._succeeded = self._undone = False
+        self._changes: list[Change] = []
+        self._subject, self._decisions = self._current_subject(), presenter.decisions
+
+    @property
+    def tool(self) -> Tool | None:
+        """What a click in a view would do."""
+        return self._use.tool if self._use and self._use.mouse.placing else None
+
+    @property
+    def hint(self) -> str:
+        if self._use and self._use.tool is Tool.BOX and self._use.placed:
+            return "Check the box in all views; drag to adjust."
+        return self.tool.value if self.tool else ""
+
+    @property
+    def can_undo(self) -> bool:
+        return (self._running and not self._undone) or (bool(self._changes) and (self._running or not self._work.busy))
+
+    @property
+    def awaited(self) -> bool:
+        """Whether a click, or the answer to one, may come at any moment."""
+        return self._running or (self.tool is not None and not self.tool.paints)
+
+    def can_use(self, tool: Tool) -> bool:
+        if self._main.scan is None or (self._work.busy and (tool.paints or not self._running)):
+            return False
+        lesion = self._main.selected
+        return not tool.corrects or (lesion is not None and not lesion.key.set_aside)
+
+    def toggle(self, tool: Tool) -> None:
+        self.tick()
+        was_in_use = tool is self.tool
+        self.put_down()
+        if not was_in_use and self.can_use(tool):
+            self._work.say("")
+            with self._work.reporting():
+                self._pick_up(tool)
+
+    def put_down(self) -> None:
+        use, self._use = self._use, None
+        if use is None:
+            return
+        use.mouse.end()
+        if use.tool is Tool.BY_HAND and use.key and use.left and not use.left.voxels.mask.size:
+            node = use.left.voxels.node
+            if node.GetSegmentation().GetSegment(use.key.segment_id) and not self._has_voxels(use.key):
+                node.RemoveSegment(use.key.segment_id)
+                self._changes = [change for change in self._changes if change.key != use.key]
+
+    def undo(self) -> None:
+        """Take back the last click, box or stroke. A decision in the review ends that, so Undo never drops one."""
+        self.tick()
+        if not self.can_undo:
+            return
+        if self._use and not (self._use.tool.corrects or self._use.tool.paints):
+            self.put_down()
+        if self._running and not self._undone:  # it is not cancelled, which would unload the models
+            self._undone = True
+            self._waiting.clear()
+            if not self._succeeded:
+                return
+        with self._work.reporting():
+            self._take_back(self._changes.pop())
+
+    def tick(self) -> None:
+        if self._logic.scene.IsBatchProcessing():
+            return
+        if self._running and not self._work.busy:
+            self._running = False
+            if not self._succeeded:
+                self._waiting.clear()
+        self._notice_other_work()
+        if self._use:
+            self._take_marks(self._use)
+        if self._waiting and not self._work.busy:
+            use, prompt = self._waiting.popleft()
+            self._running, self._succeeded, self._undone = True, False, False
+            self._main.work_on(use.scan, self._outlining(use, prompt))
+        if self._use and not self._running:
+            self._use.mouse.hide_clicks()
+            if not self._still_wanted(self._use):
+                self.put_down()
+
+    def _pick_up(self, tool: Tool) -> None:
+        if (scan := self._main.scan_to_work_on()) is None or not self.can_use(tool):
+            return
+        if tool is Tool.BY_HAND:
+            self._show(*self._logic.add_empty_lesion(scan, self._main.review))
+        review, lesion, scene = self._main.review, self._main.selected, self._logic.scene
+        key = lesion.key if lesion and (tool.corrects or tool.paints) else None
+        left = Snapshot.of(review, key) if review and key else None
+        self._logic.show(scan, review.node if review else None)  # a click means what the views show
+        mouse: Mouse
+        if review and key and tool.paints:
+            self._logic.require_editable(review, scan)
+            (mouse := self.brush).begin(review.node, key.segment_id, scan, tool is Tool.ERASE)
+        elif tool is Tool.LASSO:
+            mouse = Lasso(scene, self._slice_views(), _YELLOW)
+        else:
+            mouse = Placement(scene, tool is Tool.BOX, _COLOURS.get(tool, _GREEN), tool.corrects)
+        self._use, self._subject = _Use(tool, scan, mouse, key, left), self._current_subject()
+
+    def _take_back(self, change: Change) -> None:
+        change.undo()
+        self._main.select(change.key if change.before else None, jump=False)
+        if (use := self._use) and use.key == change.key and change.before:
+            use.left = change.before
+            if use.tool.paints:  # the segment is a new one to the brush
+                self.brush.begin(change.review.node, use.key.segment_id, use.scan, use.tool is Tool.ERASE)
+        self._work.say("Undone.")
+
+    def _current_subject(self) -> tuple[object, ...]:
+        # A scan that has just been loaded takes over the views.
+        review = self._main.review
+        return self._main.scan, self._logic.newest_scan(), review.node if review else None
+
+    def _notice_other_work(self) -> None:
+        subject, decisions = self._current_subject(), self._main.decisions
+        if subject != self._subject:
+            self._waiting.clear()
+        if (subject, decisions) != (self._subject, self._decisions):
+            self._subject, self._decisions, self._changes = subject, decisions, []
+            self.put_down()
+        elif self._work.busy and not self._running:
+            self.put_down()
+
+    def _has_voxels(self, key: Key) -> bool:
+        return any(lesion.key == key and lesion.shape for lesion in self._main.lesions)
+
+    def _still_wanted(self, use: _Use) -> bool:
+        lesion = self._main.selected
+        if use.key and use.key != (lesion.key if lesion else None):
+            return False
+        if use.placed and not use.tool.corrects:
+            return use.tool is Tool.BOX
+        return use.mouse.placing
+
+    def _take_marks(self, use: _Use) -> None:
+        review, lesion = self._main.review, self._main.selected
+        if use.tool.paints and review and lesion and use.left and use.key == lesion.key:
+            if lesion.checksum != use.left.voxels.checksum:
+                self._changes.append(Change(review, lesion.key, use.left, Snapshot.of(review, lesion.key)))
+                use.left = self._changes[-1].after
+            return
+        with self._work.reporting():
+            for prompt in use.mouse.new_prompts(use.scan):
+                use.placed = True
+                self._waiting.append((use, prompt))
+
+    def _outlining(self, use: _Use, marked: LesionPrompt) -> Steps[str]:
+        """Show the model's quick answer as soon as it is there, and then put its full answer in that place."""
+        review, key, earlier, decisions = self._main.review, use.key, None, self._main.decisions
+        if review:
+            self._logic.require_editable(review, use.scan)
+        before = Snapshot.of(review, key) if review and key and use.tool.corrects else use.left
+        if review and key and use.tool.corrects:
+            earlier = stored_prompt(review, key, use.scan)
+        quick: Change | None = None
+        notes: tuple[str, ...] = ()
+        for first in (True, False):
+            try:
+                outline = yield from self._answering(use, marked, before, earlier, first)
+            except TumSamError:
+                if self._undone:
+                    return "Undone."
+                if first:
+                    continue  # the full answer may find a lesion all the same, and otherwise says why
+                if quick and self._is_as_shown(quick, decisions):
+                    self._take_back(self._changes.pop())
+                raise
+            if self._undone:
+                return "Undone."
+            if quick and not self._is_as_shown(quick, decisions):
+                break
+            if review and key and before and not quick:
+                before.require_unchanged(review, key)
+            quick = self._put(use, review, outline, before, replaces=quick)
+            review, notes, decisions = quick.review, outline.notes, self._main.decisions
+        if not quick or quick.review.segment(quick.key) is None:
+            return ""
+        outcome = f"{quick.after.segment.GetName()} was {'redrawn' if before else 'added'}."
+        return "\n".join([outcome, *overlaps(quick.review, quick.key), *notes])
+
+    def _answering(
+        self, use: _Use, marked: LesionPrompt, before: Snapshot | None, earlier: LesionPrompt | None, quick: bool
+    ) -> Steps[ModelContour]:
+        """A lesion that clicks made is outlined again with one more. Any other changes only next to the click."""
+        outlining = partial(self._logic.outlining, use.scan, quick=quick)
+        if not (before and use.tool.corrects):
+            return (yield from outlining(marked))
+        click, include = marked.inside[0], use.tool is Tool.INCLUDE
+        if earlier:
+            return (yield from outlining(with_click(earlier, click, include)))
+        answer = yield from outlining(prompt_round(before.voxels, use.scan, click, include))
+        return replace(answer, voxels=changed_near(before.voxels, answer.voxels, click, include), prompt=None, notes=())
+
+    def _put(
+        self, use: _Use, review: Review | None, outline: ModelContour, before: Snapshot | None, replaces: Change | None
+    ) -> Change:
+        change = replace(apply(self._logic.review_for(use.scan, review, outline.run), outline, use.key), before=before)
+        self._notice_other_work()
+        if not replaces:  # or else the user may have turned to another lesion
+            self._show(change.review, change.key)
+        self._changes = [*(each for each in self._changes if each is not replaces), change]
+        use.key, use.left, self._succeeded = change.key, change.after, True
+        return change
+
+    def _is_as_shown(self, quick: Change, decisions: int) -> bool:
+        """Whether the user has left a quick answer alone. What they have decided on or edited is not replaced."""
+        if decisions != self._main.decisions or not (self._changes and self._changes[-1] is quick):
+            return False
+        lesions = quick.review.lesions()
+        return any((each.key, each.checksum) == (quick.key, quick.after.voxels.checksum) for each in lesions)
+
+    def _show(self, review: Review, key: Key) -> None:
+        self._main.choose_lesions(review.node)
+        self._main.select(key, jump=False)
+        self._subject = self._current_subject()

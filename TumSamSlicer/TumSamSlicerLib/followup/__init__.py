@@ -1,0 +1,1 @@
+"""The Follow-up tab: one patient's visits compared."""

@@ -1,0 +1,68 @@
+"""A scan in the scene, with its contours, as a row of a table of visits. No Qt, so scripts can call it."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import date
+from itertools import count
+from pathlib import Path
+
+from tumsam.batch.results import folder_name
+from tumsam.cohorts.visits import Visit, put_visit
+from tumsam.files.output import fresh_file
+from tumsam.followup.record import TimePoint
+from tumsam.imaging.structure_types import GTV
+from TumSamSlicerLib.logic import Scan, Segmentation
+from TumSamSlicerLib.review.export import write_lesions
+from TumSamSlicerLib.review.lesions import Review
+from TumSamSlicerLib.scene.own_scan import require_own_scan
+from TumSamSlicerLib.scene.scan_file import source_of
+
+
+@dataclass(frozen=True)
+class NewVisit:
+    """Without `contours`, the lesions are detected. `treated` says that all of them were treated on this date."""
+
+    patient: str
+    date: date
+    scan: Scan
+    contours: Segmentation | Path | None = None
+    treated: bool = False
+
+
+@contextmanager
+def visit_added(table: Path, new: NewVisit, instead_of: TimePoint | None = None) -> Iterator[None]:
+    """Put a visit into a table, and what is only in the scene into a folder beside it. A failure undoes both."""
+    patients_files = table.with_name(f"{table.stem}-files") / folder_name(new.patient)
+    names = (f"{new.date}-{number}" if number > 1 else str(new.date) for number in count(1))
+    folder = next(patients_files / name for name in names if not (patients_files / name).exists())
+    before, changed = table.read_bytes() if table.exists() else None, False
+    try:
+        path, series = (Path(instead_of.scan), instead_of.series) if instead_of else source_of(new.scan, folder)
+        visit = Visit(patient=new.patient, date=new.date, scan=path, series=series, treated=new.treated)
+        if isinstance(new.contours, Path):
+            visit = replace(visit, mask=new.contours)
+        elif new.contours:
+            visit = replace(visit, mask=_written(Review(new.contours), new, folder), segments=("*",))
+        put_visit(table, visit)
+        changed = True
+        yield
+    except BaseException:
+        if changed and before is None:
+            table.unlink()
+        elif changed and before is not None:
+            with fresh_file(table, overwrite=True) as restored:
+                restored.write_bytes(before)
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+
+
+def _written(review: Review, new: NewVisit, folder: Path) -> Path:
+    require_own_scan(review.node, new.scan, to_export=True)
+    if new.treated:
+        review.require_decided()
+    folder.mkdir(parents=True, exist_ok=True)
+    lesions = [lesion for lesion in review.lesions() if lesion.shape and lesion.type == GTV]
+    write_lesions(review, lesions, new.scan, path := folder / "lesions.seg.nrrd")
+    return path

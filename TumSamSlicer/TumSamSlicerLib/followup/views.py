@@ -1,0 +1,173 @@
+"""Two linked slice views, with an earlier scan beside the current one, in the current scan's space."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import SimpleITK as sitk
+import slicer
+import vtk
+from numpy.typing import ArrayLike
+
+from tumsam.imaging import Segment, identity_of
+from tumsam.report.pictures import BRAIN_WINDOW_HU
+from tumsam.scene import add_segments, image_to_volume, new_segmentation
+from tumsam.scene.volumes import volume_grid
+from tumsam.scene.voxels import LPS_TO_RAS
+from TumSamSlicerLib.scene.segments import to_world
+from TumSamSlicerLib.scene.views import nodes_of, zoom_view
+
+EARLIER, CURRENT = "TumSamEarlier", "TumSamCurrent"
+_LAYOUT_ID = _VIEW_GROUP = 7400
+_LAYOUT = '<layout type="horizontal">{}</layout>'.format(
+    "".join(f'<item><view class="vtkMRMLSliceNode" singletontag="{name}"/></item>' for name in (EARLIER, CURRENT))
+)
+_EARLIER_COLOUR, _TREATED_COLOUR = (1.0, 1.0, 1.0), (0.1, 0.9, 0.9)
+
+Contours = tuple[sitk.Image, Sequence[Segment]]
+
+
+def window_on_brain(ct: slicer.vtkMRMLScalarVolumeNode) -> None:
+    """Give a CT a brain window. The automatic one spans air and bone, and leaves the brain one flat grey."""
+    ct.GetDisplayNode().SetAutoWindowLevel(False)
+    ct.GetDisplayNode().SetWindowLevelMinMax(*BRAIN_WINDOW_HU)
+
+
+class FollowUpViews:
+    """The views replace the user's layout until `close`. Nothing that they add is saved with the scene."""
+
+    def __init__(self, scene: slicer.vtkMRMLScene) -> None:
+        self._scene = scene
+        self._layout = scene.GetFirstNodeByClass("vtkMRMLLayoutNode") or scene.AddNewNodeByClass("vtkMRMLLayoutNode")
+        self._users_layout = self._layout.GetViewArrangement()
+        self._scans: list[slicer.vtkMRMLNode] = []
+        self._contours: list[slicer.vtkMRMLNode] = []
+        self._current: slicer.vtkMRMLScalarVolumeNode | None = None
+        # Other contours are shown in every view, and would pass for this visit's.
+        self._hidden = [each for each in nodes_of(scene, "vtkMRMLSegmentationDisplayNode") if each.GetVisibility()]
+        for display in self._hidden:
+            display.SetVisibility(False)
+        self.views = {name: self._add_view(name) for name in (EARLIER, CURRENT)}
+        self._layout.AddLayoutDescription(_LAYOUT_ID, _LAYOUT)
+        self._layout.RemoveAllMaximizedViewNodes()
+        self._layout.SetViewArrangement(_LAYOUT_ID)
+        self._layout.SetSaveWithScene(False)
+
+    def show_scans(
+        self, current: slicer.vtkMRMLScalarVolumeNode, earlier: sitk.Image, earlier_name: str, to_current: np.ndarray
+    ) -> None:
+        """Show two scans. `to_current` takes the earlier one's LPS millimetres to the current one's."""
+        self._remove(self._contours)
+        self._remove(self._scans)
+        self._current = current
+        volume = self._keep(image_to_volume(self._scene, earlier, earlier_name), self._scans)
+        if identity_of(earlier).modality == "CT":
+            window_on_brain(volume)
+        volume.SetAndObserveTransformNodeID(self._transform(to_current, self._scans).GetID())
+        for name, scan in ((EARLIER, volume), (CURRENT, current)):
+            self._composite(name).SetBackgroundVolumeID(scan.GetID())
+            # The current scan's own slices, on which its lesions were measured.
+            self.views[name].SetOrientation("Axial")
+            self.views[name].RotateToVolumePlane(current)
+
+    def show_contours(
+        self,
+        current: Contours,
+        earlier: Contours,
+        to_current: np.ndarray,
+        treatments: Sequence[tuple[Contours, np.ndarray]],
+    ) -> None:
+        """Show each visit's contours on its scan, and on the current scan also the earlier and the treated ones."""
+        self._remove(self._contours)
+        self._add_contours("Earlier contours", earlier, to_current, EARLIER)
+        self._add_contours("Earlier contours", earlier, to_current, CURRENT, _EARLIER_COLOUR)
+        for contours, matrix in treatments:
+            # Shaded, since any colour of outline may be a lesion's own.
+            display = self._add_contours("Treated", contours, matrix, CURRENT, _TREATED_COLOUR)
+            display.SetVisibility2DOutline(False)
+            display.SetVisibility2DFill(True)
+            display.SetOpacity2DFill(0.18)
+        self._add_contours("Current contours", current, np.eye(4), CURRENT)
+
+    def set_contours_visible(self, visible: bool) -> None:
+        for node in self._contours:
+            if node.IsA("vtkMRMLSegmentationNode") and node.GetDisplayNode():
+                node.GetDisplayNode().SetVisibility(visible)
+
+    def look_at(self, centre_mm: ArrayLike, diameter_mm: float) -> None:
+        """Centre both views on the voxel of the current scan that is nearest a point, given in LPS."""
+        grid = volume_grid(self._current)
+        centre_mm = grid.to_mm(np.rint(grid.to_index(np.asarray(centre_mm))))
+        # Each view is set, because linking spreads only what the mouse does.
+        for view in self.views.values():
+            view.SetXYZOrigin(0, 0, 0)
+            view.JumpSliceByCentering(*to_world(self._current, LPS_TO_RAS * centre_mm))
+            zoom_view(view, diameter_mm)
+
+    def close(self) -> None:
+        if self._layout.GetViewArrangement() == _LAYOUT_ID:
+            self._layout.RemoveAllMaximizedViewNodes()
+            self._layout.SetViewArrangement(self._users_layout)
+        self._layout.SetSaveWithScene(True)
+        self._remove(self._contours)
+        self._remove(self._scans)
+        self._remove([*self.views.values(), *map(self._composite, self.views)])
+        for display in self._hidden:
+            display.SetVisibility(True)
+
+    def _add_view(self, name: str) -> slicer.vtkMRMLSliceNode:
+        composite, view = slicer.vtkMRMLSliceCompositeNode(), self._scene.CreateNodeByClass("vtkMRMLSliceNode")
+        view.UnRegister(None)
+        composite.SetDoPropagateVolumeSelection(False)
+        view.SetViewGroup(_VIEW_GROUP)
+        view.SetLayoutLabel(name.removeprefix("TumSam"))
+        view.SetLayoutColor(0.72, 0.74, 0.78)
+        view.SetRulerType(view.RulerTypeThin)
+        view.SetOrientation("Axial")
+        for node in (composite, view):
+            node.SetLayoutName(name)
+            node.SetName(name)
+            node.SetSaveWithScene(False)
+            self._scene.AddNode(node)
+        composite.SetLinkedControl(True)
+        composite.SetHotLinkedControl(True)
+        # Otherwise choosing a scan for one view would put it in both.
+        composite.SetInteractionFlagsModifier(0)
+        return view
+
+    def _composite(self, name: str) -> slicer.vtkMRMLSliceCompositeNode:
+        return self._scene.GetNodeByID(f"vtkMRMLSliceCompositeNode{name}")
+
+    def _add_contours(
+        self, name: str, contours: Contours, matrix: np.ndarray, view: str, colour: tuple[float, ...] | None = None
+    ) -> slicer.vtkMRMLSegmentationDisplayNode:
+        node = self._keep(new_segmentation(self._scene, name), self._contours)
+        display = node.GetDisplayNode()
+        display.SetViewNodeIDs([self.views[view].GetID()])
+        display.SetVisibility2DFill(False)
+        display.SetSliceIntersectionThickness(1 if colour else 2)
+        node.SetAndObserveTransformNodeID(self._transform(matrix, self._contours).GetID())
+        for segment_id in add_segments(node, *contours):
+            if colour:
+                display.SetSegmentOverrideColor(segment_id, *colour)
+        return display
+
+    def _transform(self, lps_matrix: np.ndarray, nodes: list[slicer.vtkMRMLNode]) -> slicer.vtkMRMLTransformNode:
+        swap, matrix = np.diag([*LPS_TO_RAS, 1]), vtk.vtkMatrix4x4()
+        matrix.DeepCopy((swap @ lps_matrix @ swap).ravel().tolist())
+        node = self._keep(self._scene.AddNewNodeByClass("vtkMRMLLinearTransformNode", "Follow-up"), nodes)
+        node.SetMatrixTransformToParent(matrix)
+        node.SetAndObserveTransformNodeID(self._current and self._current.GetTransformNodeID())
+        return node
+
+    @staticmethod
+    def _keep(node: slicer.vtkMRMLNode, nodes: list[slicer.vtkMRMLNode]) -> slicer.vtkMRMLNode:
+        for each in filter(None, (node, node.GetDisplayNode())):
+            each.SetSaveWithScene(False)
+            nodes.append(each)
+        return node
+
+    def _remove(self, nodes: list[slicer.vtkMRMLNode]) -> None:
+        for node in nodes:
+            if node and self._scene.IsNodePresent(node):
+                self._scene.RemoveNode(node)
+        nodes.clear()

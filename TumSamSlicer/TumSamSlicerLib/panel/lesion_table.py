@@ -1,0 +1,124 @@
+"""The table of lesions."""
+
+from collections.abc import Callable
+from functools import partial
+from html import escape
+
+import qt
+
+from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, DRAFT, GTV, REJECTED, TYPES
+from TumSamSlicerLib.presenter import Presenter
+from TumSamSlicerLib.review.lesions import Key, Lesion
+
+_HEADERS = {
+    "Lesion": "Double-click a name to change it. Right-click a row to change its type.",
+    "Location": "An estimate, from where the lesion lies in an average brain",
+    "mm": "Longest diameter in any direction",
+    "mL": "Volume",
+    "Prob.": "The probability that the detector's finding is a real lesion",
+    "Status": "",
+}
+_NUMBER_COLUMNS = (2, 3, 4)
+_STATUS_TEXT = {DRAFT: "Draft", ACCEPTED: "Accepted", REJECTED: "Rejected", CANDIDATE: "Set aside"}
+
+
+class LesionTable:
+    def __init__(self, table: qt.QTableWidget, presenter: Presenter, do: Callable[..., None]) -> None:
+        self._table, self._presenter, self._do = table, presenter, do
+        self._lesions: list[Lesion] = []
+        table.setColumnCount(len(_HEADERS))
+        table.setHorizontalHeaderLabels(list(_HEADERS))
+        for column, meaning in enumerate(_HEADERS.values()):
+            table.horizontalHeaderItem(column).setToolTip(meaning)
+        header = table.horizontalHeader()
+        header.setSectionResizeMode(qt.QHeaderView.ResizeToContents)
+        header.setSectionResizeMode(0, qt.QHeaderView.Stretch)
+        header.highlightSections, header.minimumSectionSize = False, 20
+        table.textElideMode = qt.Qt.ElideMiddle  # names differ at their ends
+        table.verticalHeader().hide()
+        table.verticalHeader().setSectionResizeMode(qt.QHeaderView.ResizeToContents)
+        # A click on the row that is already chosen jumps back to it; the arrow keys only change the selection.
+        table.connect("cellClicked(int,int)", lambda *_: self._chosen())
+        table.connect("itemSelectionChanged()", self._chosen)
+        table.connect("cellChanged(int,int)", self._renamed)
+        table.contextMenuPolicy = qt.Qt.ActionsContextMenu
+        for type, title in TYPES.items():
+            action = qt.QAction(f"Type: {title}", table)
+            action.connect("triggered()", partial(do, presenter.set_type, type))
+            table.addAction(action)
+
+    def render(self) -> None:
+        table, lesions, selected = self._table, self._presenter.lesions, self._presenter.selected
+        table.blockSignals(True)
+        if lesions != self._lesions:
+            self._lesions = lesions
+            table.setRowCount(len(lesions))
+            for row, lesion in enumerate(lesions):
+                self._fill(row, lesion)
+            table.setColumnHidden(1, not any(lesion.location for lesion in lesions))
+            table.setColumnHidden(4, all(lesion.probability is None for lesion in lesions))
+        if selected is None:
+            table.clearSelection()
+        elif self._selected_rows() != {lesions.index(selected)}:
+            table.selectRow(lesions.index(selected))
+        table.blockSignals(False)
+
+    def _selected_rows(self) -> set[int]:
+        return {item.row() for item in self._table.selectedItems()}
+
+    def _chosen(self) -> None:
+        for row in self._selected_rows():
+            self._do(self._presenter.select, self._lesions[row].key)
+
+    def _renamed(self, row: int, column: int) -> None:
+        key, name = self._lesions[row].key, self._table.item(row, column).text()
+        # Later, since drawing the table replaces the cell that is sending this.
+        qt.QTimer.singleShot(0, partial(self._do, self._rename, key, name))
+
+    def _rename(self, key: Key, name: str) -> None:
+        self._lesions = []  # so that a refused name is taken back
+        self._presenter.rename(key, name)
+
+    def _fill(self, row: int, lesion: Lesion) -> None:
+        shape, other = lesion.shape, lesion.type != GTV and not lesion.key.set_aside
+        texts = (
+            lesion.name.replace("Small candidate", "Candidate"),  # to fit a narrow panel
+            lesion.location.replace("left ", "L ").replace("right ", "R "),
+            f"{shape.diameter_mm:.1f}" if shape else "",
+            f"{shape.volume_ml:.{2 if shape.volume_ml >= 0.1 else 3}f}" if shape else "empty",
+            "" if lesion.probability is None else f"{min(max(lesion.probability, 0.01), 0.99):.0%}",
+            TYPES.get(lesion.type, lesion.type or "No type") if other else _STATUS_TEXT[lesion.status],
+        )
+        for column, text in enumerate(texts):
+            item = qt.QTableWidgetItem(text)
+            item.setToolTip(
+                f"<p><b>{escape(lesion.name)}</b> {escape(lesion.location)}<br>{escape(details_of(lesion))}"
+            )
+            if column in _NUMBER_COLUMNS:
+                item.setTextAlignment(qt.Qt.AlignRight | qt.Qt.AlignVCenter)
+            if lesion.key.set_aside:
+                faded = self._table.palette.color(qt.QPalette.Text)  # of the theme, so as to be legible in each
+                item.setForeground(qt.QBrush(qt.QColor(faded.red(), faded.green(), faded.blue(), 170)))
+            elif lesion.status == ACCEPTED:
+                item.setBackground(qt.QBrush(qt.QColor(60, 170, 80, 50)))
+            if column == 0:
+                swatch = qt.QPixmap(10, 10)
+                swatch.fill(qt.QColor.fromRgbF(*lesion.colour))
+                item.setIcon(qt.QIcon(swatch))
+                font = qt.QFont(self._table.font)
+                font.setStrikeOut(lesion.status == REJECTED)
+                item.setFont(font)
+            else:
+                item.setFlags(qt.Qt.ItemIsEnabled | qt.Qt.ItemIsSelectable)
+            self._table.setItem(row, column, item)
+
+
+def details_of(lesion: Lesion) -> str:
+    """What the table has no room for."""
+    if lesion.reviewed_by:
+        return f"{_STATUS_TEXT[lesion.status]} by {lesion.reviewed_by}, {lesion.reviewed_at[:16].replace('T', ' ')}"
+    if lesion.type != GTV:
+        return "Not a lesion. Right-click to change its type."
+    if lesion.status == CANDIDATE and lesion.reason:
+        return f"Set aside as {lesion.reason}."
+    return "" if lesion.confidence is None else f"The model's confidence in this outline: {lesion.confidence:.2f}"

@@ -1,0 +1,135 @@
+"""Putting a new outline into a segmentation, and taking that back.
+
+A lesion is only ever replaced or removed while it has exactly the voxels that we last saw, so no work by hand is lost.
+"""
+
+import json
+import zlib
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import slicer
+
+from tumsam.errors import TumSamError
+from tumsam.imaging import Segment
+from tumsam.imaging.segments import ORIGIN_TAG
+from tumsam.imaging.structure_types import CONFIDENCE_TAG, DRAFT, PROMPT_TAG
+from tumsam.prompting.request import LesionPrompt
+from tumsam.scene.segmentations import new_segment
+from tumsam.scene.volumes import volume_grid
+from TumSamSlicerLib.review.lesions import SEMIAUTOMATIC, Key, Review
+from TumSamSlicerLib.scene.segments import Voxels, copy_of, tags_of
+
+_FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class ModelContour:
+    """A model's answer. `prompt` gives the same voxels again; it is None if they come in part from elsewhere."""
+
+    voxels: Voxels  # in the scan's coordinates
+    like: Segment  # with the model's tags
+    prompt: LesionPrompt | None
+    run: dict  # the record of its run
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A lesion's voxels and tags at one moment."""
+
+    voxels: Voxels
+    segment: slicer.vtkSegment
+
+    @classmethod
+    def of(cls, review: Review, key: Key) -> "Snapshot":
+        if key.set_aside or review.segment(key) is None:
+            raise TumSamError("That lesion has been rejected or deleted, so nothing was changed.")
+        review.require_voxels()
+        review.lesion(key)  # brings its tags up to date
+        return cls(Voxels.of(review.node, key.segment_id), copy_of(review.segment(key)))
+
+    def require_unchanged(self, review: Review, key: Key) -> None:
+        if Snapshot.of(review, key).voxels.checksum != self.voxels.checksum:
+            raise TumSamError(f'"{review.segment(key).GetName()}" has been edited meanwhile, so it was left as it is.')
+
+
+@dataclass(frozen=True)
+class Change:
+    """A lesion that was added or, if there is a `before`, redrawn."""
+
+    review: Review
+    key: Key
+    before: Snapshot | None
+    after: Snapshot
+
+    def undo(self) -> None:
+        self.after.require_unchanged(self.review, self.key)
+        if self.before is None:
+            self.review.node.RemoveSegment(self.key.segment_id)
+            return
+        now, restored = self.review.segment(self.key), copy_of(self.before.segment)
+        restored.SetName(now.GetName())
+        restored.SetColor(now.GetColor())
+        _put(self.review, restored, self.before.voxels, self.key.segment_id)
+
+
+def stored_prompt(review: Review, key: Key, scan: slicer.vtkMRMLScalarVolumeNode) -> LesionPrompt | None:
+    """The box and clicks that made a lesion, if it still has the voxels that they gave."""
+    stored = json.loads(tags_of(review.segment(key), PROMPT_TAG).get(PROMPT_TAG, "{}"))
+    if stored.get("version") != _FORMAT_VERSION or stored["checksum"] != _checksum(review, key, scan):
+        return None
+    return LesionPrompt(box=stored["box"], inside=stored["inside"], outside=stored["outside"])
+
+
+def add(review: Review, like: Segment, voxels: Voxels) -> Key:
+    """Add a draft as the next lesion. It has a layer of its own, so it takes no voxel from another."""
+    review.require_voxels()
+    segment = new_segment(like)
+    review.name_as_next(segment)
+    return _put(review, segment, voxels, "")
+
+
+def apply(review: Review, outline: ModelContour, key: Key | None = None) -> Change:
+    """Add a model's outline as a new lesion or, with a `key`, in the place of that lesion's voxels."""
+    before = Snapshot.of(review, key) if key else None
+    if key:
+        _put(review, copy_of(review.segment(key)), outline.voxels, key.segment_id)
+    else:
+        key = add(review, outline.like, outline.voxels)
+    segment = review.segment(key)
+    segment.SetTag(ORIGIN_TAG, SEMIAUTOMATIC)
+    if outline.prompt:
+        checksum = _checksum(review, key, outline.voxels.node)
+        stored = {"version": _FORMAT_VERSION, **asdict(outline.prompt), "checksum": checksum}
+        segment.SetTag(PROMPT_TAG, json.dumps(stored))
+        segment.SetTag(CONFIDENCE_TAG, outline.like.tags.get(CONFIDENCE_TAG, ""))
+    review.set_status(key, DRAFT)
+    return Change(review, key, before, Snapshot.of(review, key))
+
+
+def overlaps(review: Review, key: Key) -> list[str]:
+    """Name the lesions that this one overlaps. A lesion that is there twice would be counted and exported twice."""
+    voxels, notes = review.voxels(key), []
+    for other in review.kept():
+        if other.key != key and (share := voxels.share_in(review.voxels(other.key))):
+            notes.append(f'{max(share, 0.01):.0%} of it lies in "{other.name}". If they are one lesion, reject one.')
+    return notes
+
+
+def _put(review: Review, segment: slicer.vtkSegment, voxels: Voxels, instead_of: str) -> Key:
+    node, segmentation = review.node, review.node.GetSegmentation()
+    if voxels.mask.size:
+        voxels = voxels.among_segments_of(node, segment.GetName())
+    segment = copy_of(segment, voxels.labelmap_for(node))
+    if instead_of:
+        segmentation.RemoveSegment(instead_of)  # which also clears it from a layer that it shares
+    segmentation.AddSegment(segment, instead_of)
+    return Key(False, segmentation.GetSegmentIdBySegment(segment))
+
+
+def _checksum(review: Review, key: Key, scan: slicer.vtkMRMLScalarVolumeNode) -> int:
+    """Of the places of a lesion's voxels in the whole scan."""
+    box, mask = review.voxels(key).within(scan, review.segment(key).GetName())
+    indices = np.argwhere(mask) + [side.start for side in box]
+    return zlib.crc32(np.ravel_multi_index(indices.T, volume_grid(scan).shape).astype("<i8").data)

@@ -1,0 +1,1 @@
+"""Scans, segments, markups and views as MRML holds them."""

@@ -1,0 +1,72 @@
+"""DICOM series with a tilt or uneven slices. Slicer stacks their slices evenly, so sizes in the node are wrong."""
+
+import numpy as np
+import slicer
+
+from tumsam.errors import TumSamError
+from tumsam.imaging import read_image
+from tumsam.scene.volumes import volume_grid
+from TumSamSlicerLib.scene.scan_identity import add_scan, dicom_files, dicom_origin
+
+_LEAST_ERROR_MM = 0.2  # Slicer also adds its correction for the rounding in ordinary headers
+_SLICE_ERROR, _CORRECTED = "TumSam.SliceErrorMm", "TumSam.Corrected"
+
+
+def corrected(scan: slicer.vtkMRMLScalarVolumeNode) -> slicer.vtkMRMLScalarVolumeNode:
+    """The scan itself or, if its series is irregular, a new volume that is resampled from its DICOM files."""
+    if not _is_irregular(scan):
+        return scan
+    if not scan.GetNodeReference(_CORRECTED):
+        if not (origin := dicom_origin(scan)):
+            raise _refusal(scan)
+        copy = add_scan(scan.GetScene(), read_image(*origin), f"{scan.GetName()} corrected", origin[0])
+        copy.SetAndObserveTransformNodeID((_acquisition_transform(scan) or scan).GetTransformNodeID())
+        scan.SetNodeReferenceID(_CORRECTED, copy.GetID())
+    return scan.GetNodeReference(_CORRECTED)
+
+
+def require_regular(scan: slicer.vtkMRMLScalarVolumeNode) -> None:
+    if _is_irregular(scan):
+        raise _refusal(scan)
+
+
+def _is_irregular(scan: slicer.vtkMRMLScalarVolumeNode) -> bool:
+    if transform := _acquisition_transform(scan):
+        corners = volume_grid(scan).corners_mm()
+        ends = zip(corners[:4], corners[4:], strict=True)
+        points = np.concatenate([np.linspace(*pair, volume_grid(scan).shape[0]) for pair in ends]) * (-1, -1, 1)
+        moved = [transform.GetTransformToParent().TransformPoint(point) for point in points.tolist()]
+        return bool(np.linalg.norm(moved - points, axis=1).max() > _LEAST_ERROR_MM)
+    if not scan.GetAttribute(_SLICE_ERROR):
+        scan.SetAttribute(_SLICE_ERROR, f"{_slice_error_mm(scan):.3f}")
+    return float(scan.GetAttribute(_SLICE_ERROR)) > _LEAST_ERROR_MM
+
+
+def _slice_error_mm(scan: slicer.vtkMRMLScalarVolumeNode) -> float:
+    """How far the files' slices lie from an even, upright stack. Add Data loads such a series with no correction."""
+    files = dicom_files(scan)
+    if len(files) < 2:
+        return 0.0
+    from tumsam.imaging.dicom.datasets import read_dataset
+
+    headers = [read_dataset(file, pixels=False) for file in files]
+    if not all(header.get("ImagePositionPatient") and header.get("ImageOrientationPatient") for header in headers):
+        return 0.0
+    normal = np.cross(*np.array(headers[0].ImageOrientationPatient, float).reshape(2, 3))
+    positions = np.array([header.ImagePositionPatient for header in headers], float)
+    positions = positions[np.argsort(positions @ normal)]
+    even = np.linspace(positions[0], positions[0] + normal * np.ptp(positions @ normal), len(positions))
+    return float(np.linalg.norm(positions - even, axis=1).max())
+
+
+def _acquisition_transform(scan: slicer.vtkMRMLScalarVolumeNode) -> slicer.vtkMRMLTransformNode | None:
+    parent = scan.GetParentTransformNode()
+    is_slicers = parent and parent.IsA("vtkMRMLGridTransformNode") and "acquisition transform" in parent.GetName()
+    return parent if is_slicers else None
+
+
+def _refusal(scan: slicer.vtkMRMLScalarVolumeNode) -> TumSamError:
+    return TumSamError(
+        f'The slices of "{scan.GetName()}" are tilted or unevenly spaced, so sizes on it would be wrong. Load it again '
+        "from its DICOM files and press Contour metastases, which makes a corrected copy."
+    )

@@ -1,0 +1,64 @@
+"""Segmentation nodes that a run made: what they record of it, and which scan they belong to."""
+
+import json
+import zlib
+from pathlib import Path
+
+import slicer
+
+from tumsam.scene.volumes import scan_voxels
+from TumSamSlicerLib.scene.scan_identity import IDENTITY, identity_in
+
+OWNER, SET_ASIDE, BRAIN = "TumSam.SetAsideFrom", "TumSam.SetAside", "TumSam.Brain"  # references between nodes
+_RUN = "TumSam.Run"  # the text of run.json
+_SCAN_CHECKSUM = "TumSam.ScanChecksum"
+
+
+def make_result(node: slicer.vtkMRMLSegmentationNode, run: dict, scan: slicer.vtkMRMLScalarVolumeNode) -> None:
+    """Record what made a new segmentation, and style it so that the lesion's edge can be judged."""
+    node.SetAttribute(_RUN, json.dumps(run))
+    node.SetAttribute(_SCAN_CHECKSUM, checksum_of(scan))
+    node.SetAttribute(IDENTITY, identity_in(scan).to_json())
+    node.GetDisplayNode().SetOpacity2DFill(0.1)
+    node.GetDisplayNode().SetSliceIntersectionThickness(2)
+
+
+def run_in(folder: Path) -> dict:
+    return json.loads((folder / "run.json").read_bytes())
+
+
+def run_of(node: slicer.vtkMRMLSegmentationNode) -> dict:
+    """The record of the run that made a segmentation. It is empty for any other."""
+    return json.loads(node.GetAttribute(_RUN) or "{}")
+
+
+def is_result(node: slicer.vtkMRMLSegmentationNode) -> bool:
+    return bool(node.GetAttribute(_RUN))
+
+
+def reviewed_node(node: slicer.vtkMRMLSegmentationNode) -> slicer.vtkMRMLSegmentationNode:
+    """The segmentation that `node` holds the set-aside segments of, or else `node` itself."""
+    return node.GetNodeReference(OWNER) or node
+
+
+def notes_of(node: slicer.vtkMRMLSegmentationNode) -> list[str]:
+    """What the run had to say, such as that it fell back to the CPU."""
+    return run_of(node).get("notes", [])
+
+
+def scan_of(node: slicer.vtkMRMLSegmentationNode) -> slicer.vtkMRMLScalarVolumeNode | None:
+    return node.GetNodeReference(node.GetReferenceImageGeometryReferenceRole())
+
+
+def made_from(node: slicer.vtkMRMLSegmentationNode) -> str:
+    """The checksum of the scan that a result was made from."""
+    return reviewed_node(node).GetAttribute(_SCAN_CHECKSUM)
+
+
+def was_made_from(node: slicer.vtkMRMLSegmentationNode, scan: slicer.vtkMRMLScalarVolumeNode) -> bool:
+    """Whether the scan now has the voxels that the result was made from."""
+    return made_from(node) == checksum_of(scan)
+
+
+def checksum_of(scan: slicer.vtkMRMLScalarVolumeNode) -> str:
+    return f"{zlib.crc32(scan_voxels(scan).data):08x}"

@@ -1,0 +1,70 @@
+"""The scan as a file for the child process. It is written once, so that a click does not wait for it."""
+
+import tempfile
+import zlib
+from pathlib import Path
+
+import slicer
+from scipy.spatial.distance import cdist
+
+from tumsam.imaging.scans import hand_over_scan
+from tumsam.scene.volumes import scan_voxels, volume_grid
+from TumSamSlicerLib.scene.irregular_series import require_regular
+from TumSamSlicerLib.scene.scan_identity import dicom_origin, identified_image, identity_in
+
+_SAMPLED_VOXELS = 20_000
+_SAME_PLACE_MM = 0.25
+
+
+class ScanFile:
+    """Holds one scan at a time, in a private temporary folder."""
+
+    def __init__(self) -> None:
+        self.scan: slicer.vtkMRMLScalarVolumeNode | None = None
+        self._folder: tempfile.TemporaryDirectory | None = None
+        self._version: object = None
+        self._path = Path()
+
+    def path_of(self, scan: slicer.vtkMRMLScalarVolumeNode) -> Path:
+        require_regular(scan)
+        version = (version_of(scan), volume_grid(scan).affine.tobytes(), identity_in(scan))
+        if scan is not self.scan or version != self._version or not self._path.exists():
+            self.delete()
+            self._folder = tempfile.TemporaryDirectory(prefix="tumsam-", ignore_cleanup_errors=True)
+            self._path = hand_over_scan(identified_image(scan), Path(self._folder.name))
+            self.scan, self._version = scan, version
+        return self._path
+
+    def delete(self) -> None:
+        if self._folder:
+            self._folder.cleanup()
+        self.scan = self._folder = None
+
+
+def version_of(scan: slicer.vtkMRMLScalarVolumeNode) -> tuple[int, int]:
+    """A value that changes with the scan's voxels. The sample notices a script that changed them and told nobody."""
+    voxels = scan_voxels(scan).ravel()
+    sample = voxels[:: voxels.size // _SAMPLED_VOXELS | 1]
+    return scan.GetImageData().GetMTime(), zlib.crc32(sample.tobytes())
+
+
+def source_of(scan: slicer.vtkMRMLScalarVolumeNode, folder: Path) -> tuple[Path, str | None]:
+    """Give a scan's DICOM folder and series, or else write the scan into the new `folder`."""
+    if origin := unmoved_dicom(scan):
+        return origin
+    require_regular(scan)
+    folder.mkdir(parents=True)
+    return hand_over_scan(identified_image(scan), folder), None
+
+
+def unmoved_dicom(scan: slicer.vtkMRMLScalarVolumeNode) -> tuple[Path, str | None] | None:
+    """Give the DICOM folder and series of a scan, unless its voxels have since been put somewhere else."""
+    if not (origin := dicom_origin(scan)):
+        return None
+    from tumsam.imaging.dicom.series import find_series
+
+    stored, grid = find_series(*origin).grid, volume_grid(scan)
+    if stored and stored.holds_same_voxels(grid):
+        apart_mm = cdist(stored.corners_mm(), grid.corners_mm()).min(axis=1).max()
+        return origin if apart_mm < _SAME_PLACE_MM else None
+    return None

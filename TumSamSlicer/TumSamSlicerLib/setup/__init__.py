@@ -1,0 +1,1 @@
+"""The Advanced tab: models, packages and the sample scan."""

@@ -1,0 +1,1 @@
+"""The Targets tab: accepted lesions on the planning CT."""

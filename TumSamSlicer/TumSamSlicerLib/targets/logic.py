@@ -1,0 +1,89 @@
+"""Targets from a review: the files and arguments that `tumsam targets` needs. No Qt, so scripts can call it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+import slicer
+import vtk
+
+from tumsam.errors import TumSamError
+from tumsam.imaging.files.transform_files import write_transform_file
+from tumsam.scene.voxels import LPS_TO_RAS
+from TumSamSlicerLib.logic import Scan
+from TumSamSlicerLib.review.export import write_lesions
+from TumSamSlicerLib.review.lesions import Review
+from TumSamSlicerLib.scene.own_scan import require_own_scan
+from TumSamSlicerLib.scene.results import run_of
+from TumSamSlicerLib.scene.scan_file import source_of, unmoved_dicom
+from TumSamSlicerLib.scene.scan_identity import dicom_origin
+
+
+@dataclass(frozen=True)
+class TargetChoices:
+    """What the user has chosen. With neither `as_aligned` nor a `registration` file, TumSam registers the scans."""
+
+    ct: Scan | None = None
+    margin_mm: float | None = None
+    as_aligned: bool = False  # use the transforms that the two scans have in the scene
+    registration: Path | None = None
+    add_to: Path | None = None
+    drafts: bool = False
+    retreat: bool = False
+
+
+def target_arguments(review: Review, scan: Scan, choices: TargetChoices, folder: Path) -> list[object]:
+    """Write the command's input into `folder`, and give its arguments, but for the output and the registration."""
+    require_own_scan(review.node, scan, to_export=True)
+    lesions = [lesion for lesion in review.lesions() if lesion.shape]
+    # All go into the file, so that the record can tell what was left out.
+    write_lesions(review, lesions, scan, mask := folder / "lesions.seg.nrrd")
+    (folder / "run.json").write_text(json.dumps(run_of(review.node)), encoding="utf-8")
+    path, series = source_of(scan, folder / "scan")
+    settings: dict[str, object] = {
+        "scan": path,
+        "series": series,
+        "margin": choices.margin_mm,
+        "add-to": choices.add_to,
+    }
+    if ct := choices.ct:
+        if ct is scan:
+            raise TumSamError(f'The lesions were drawn on "{ct.GetName()}" itself. Choose the planning CT, or none.')
+        if dicom_origin(ct) and not unmoved_dicom(ct):
+            raise TumSamError(
+                f'"{ct.GetName()}" no longer lies where its DICOM files say, as after cropping it or hardening a '
+                "transform. Load the planning CT again."
+            )
+        settings["ct"], settings["ct-series"] = source_of(ct, folder / "ct")
+    arguments: list[object] = ["targets", mask]
+    arguments += [f"--{name}={value}" for name, value in settings.items() if value is not None]
+    if not choices.drafts:
+        arguments.append("--accepted-only")
+    if choices.retreat:
+        arguments.append("--retreat=*")
+    return arguments
+
+
+def own_registration(scan: Scan, choices: TargetChoices, folder: Path) -> Path | None:
+    """Give the file of the user's registration, which is written into `folder` if it is in the scene."""
+    if not (choices.ct and choices.as_aligned):
+        return choices.registration if choices.ct else None
+    matrix = alignment(scan, choices.ct)
+    if matrix is None:
+        raise TumSamError("A transform in the scene deforms one of the scans. Use a rigid one.")
+    # An affine transform, so that the command sees and refuses any scaling.
+    backwards = np.linalg.inv(matrix)
+    transform = sitk.AffineTransform(backwards[:3, :3].ravel().tolist(), backwards[:3, 3].tolist())
+    write_transform_file(transform, path := folder / "Slicer's transform.tfm")
+    return path
+
+
+def alignment(node: slicer.vtkMRMLTransformableNode, scan: Scan) -> np.ndarray | None:
+    """Give the matrix from a node's LPS millimetres to a scan's, as the scene shows them, if it is linear."""
+    matrix, parents = vtk.vtkMatrix4x4(), (node.GetParentTransformNode(), scan.GetParentTransformNode())
+    if not slicer.vtkMRMLTransformNode.GetMatrixTransformBetweenNodes(*parents, matrix):
+        return None
+    swap = np.diag([*LPS_TO_RAS, 1])
+    return swap @ np.reshape(matrix.GetData(), (4, 4)) @ swap

@@ -1,0 +1,232 @@
+"""The Targets tab's state and decisions, in plain Python: make the targets, confirm the fusion, then export."""
+
+import csv
+import itertools
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tumsam.errors import TumSamError
+from tumsam.imaging.segments import TREATED_TAG
+from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, GTV, REJECTED
+from tumsam.runtime.activity import Steps
+from tumsam.scene.volumes import volume_grid
+from tumsam.wording import listed
+from TumSamSlicerLib.logic import Scan
+from TumSamSlicerLib.presenter import Presenter
+from TumSamSlicerLib.review.lesions import Lesion
+from TumSamSlicerLib.scene.scan_file import version_of
+from TumSamSlicerLib.scene.scan_identity import identity_in
+from TumSamSlicerLib.scene.segments import tags_of
+from TumSamSlicerLib.targets.logic import TargetChoices, alignment, own_registration, target_arguments
+from TumSamSlicerLib.targets.view import TargetsView
+
+_MOST_NAMES = 4
+
+
+@dataclass
+class Preview:
+    """Targets that have been made in a private folder, and are not exported yet."""
+
+    work: tempfile.TemporaryDirectory
+    state: object  # all that they depend on
+    arguments: list[object]
+    registration: Path | None
+    rows: list[dict[str, str]]
+    confirmed: bool = False
+
+
+class TargetsPresenter:
+    """Any change to the lesions, the scans or the choices discards the targets, and the fusion's confirmation."""
+
+    def __init__(self, presenter: Presenter) -> None:
+        self.presenter, self.choices = presenter, TargetChoices()
+        self.preview: Preview | None = None
+        self.record: Path | None = None  # of the last export
+        self.scan_share = 0.5
+        self._view: TargetsView | None = None
+        self._scan: Scan | None = None
+        self._loaded: list[Scan] = []
+
+    @property
+    def scan(self) -> Scan | None:
+        review = self.presenter.review
+        return (review.scan or self.presenter.scan) if review else None
+
+    @property
+    def wanted(self) -> list[Lesion]:
+        return [lesion for lesion in self.presenter.lesions if lesion.counts and not self._reason(lesion)]
+
+    @property
+    def has_treated(self) -> bool:
+        return any(lesion.counts and self._treated(lesion) for lesion in self.presenter.lesions)
+
+    @property
+    def summary(self) -> str:
+        """Say which lesions become targets, and which do not."""
+        if not self.presenter.review:
+            return "Contour and review a scan first."
+        reasons: dict[str, list[str]] = {}
+        for lesion in self.presenter.lesions:
+            if reason := self._reason(lesion):
+                reasons.setdefault(reason, []).append(lesion.name)
+        sources = listed((each.name for each in self.wanted), _MOST_NAMES)
+        wanted = f"Targets from {sources}." if sources else "No lesion would become a target."
+        left_out = "; ".join(f"{listed(names, _MOST_NAMES)} ({reason})" for reason, names in reasons.items())
+        return f"{wanted} Left out: {left_out}." if left_out else wanted
+
+    @property
+    def can_export(self) -> bool:
+        return bool(self.preview and (self.preview.confirmed or not self.choices.ct))
+
+    def choose(self, **choices: Any) -> None:
+        """Set fields of `TargetChoices`."""
+        self.choices = replace(self.choices, **choices)
+        self.tick()
+
+    def choose_ct(self, ct: Scan | None) -> None:
+        """A registration that the user has already made in the scene is the one that they expect."""
+        moved = bool(ct and self.scan and ct.GetTransformNodeID() != self.scan.GetTransformNodeID())
+        self.choose(ct=ct, as_aligned=moved, registration=None, add_to=None)
+
+    def tick(self) -> None:
+        """Follow the scene, and show the targets while the tab is in view."""
+        ct = self.choices.ct
+        if self.scan is not self._scan or (ct and not self.presenter.logic.scene.IsNodePresent(ct)):
+            # Nothing but the margin is carried over to another patient.
+            self._scan, self.choices, self.record = self.scan, TargetChoices(margin_mm=self.choices.margin_mm), None
+            self._loaded = []
+        self._offer_ct()
+        if self.preview and not self.presenter.work.busy and self.preview.state != self._state():
+            self.discard()
+            self.presenter.work.say("Something has changed, so make the targets again.")
+        if self.preview and self.scan and not self._view and not self.presenter.work.busy:
+            self._view = TargetsView(self.scan, self.choices.ct, Path(self.preview.work.name) / "targets")
+            self._view.blend(self.scan_share)
+            self._view.look_at(_centre(self.preview.rows[0]))
+
+    def hide(self) -> None:
+        if self._view:
+            self._view.remove()
+        self._view = None
+
+    def discard(self) -> None:
+        self.hide()
+        if self.preview:
+            self.preview.work.cleanup()
+        self.preview = self.record = None
+
+    def make(self) -> None:
+        if self.scan and self.wanted and not self.presenter.work.busy:
+            self.discard()
+            self._begin(self._making(self.scan))
+
+    def blend(self, scan_share: float) -> None:
+        self.scan_share = scan_share
+        if self._view:
+            self._view.blend(scan_share)
+
+    def look_at(self, row: int) -> None:
+        if self._view and self.preview:
+            self._view.look_at(_centre(self.preview.rows[row]), float(self.preview.rows[row]["diameter_mm"]))
+
+    def confirm(self, checked: bool) -> None:
+        if self.preview:
+            self.preview.confirmed = checked
+
+    def export(self, parent: Path) -> None:
+        """Write the targets into a new folder inside `parent`."""
+        self.tick()
+        if self.scan and self.preview and self.can_export:
+            self._begin(self._exporting(self.preview, parent))
+
+    def _offer_ct(self) -> None:
+        """Choose the CT if the scene has just one of this patient, so that targets do not stay on the MR unnoticed."""
+        earlier, self._loaded = self._loaded, self.presenter.logic.scans()
+        if self.scan and self._loaded != earlier and not (self.choices.ct or self.preview):
+            with self.presenter.work.reporting():
+                own = identity_in(self.scan)
+                cts = [
+                    each
+                    for each in self._loaded
+                    if (identity_in(each).modality, identity_in(each).patient) == ("CT", own.patient)
+                ]
+                if own.patient and own.modality != "CT" and len(cts) == 1:
+                    self.choose_ct(cts[0])
+
+    def _begin(self, steps: Steps[str]) -> None:
+        self.presenter.work.begin(self.presenter.setup.with_packages(steps, "reports"))
+
+    def _making(self, scan: Scan) -> Steps[str]:
+        review, state = self.presenter.review, self._state()
+        assert review
+        work = tempfile.TemporaryDirectory(prefix="tumsam-", ignore_cleanup_errors=True)
+        folder = Path(work.name)
+        try:
+            arguments = target_arguments(review, scan, self.choices, folder)
+            given = own_registration(scan, self.choices, folder)
+            own = [f"--registration={given}"] if given else []
+            job = yield from self.presenter.logic.running([*arguments, *own, "-o", folder / "targets"])
+        except BaseException:
+            work.cleanup()
+            raise
+        with (folder / "targets" / "targets.csv").open(encoding="utf-8", newline="") as file:
+            rows = [row for row in csv.DictReader(file) if row["lesion"]]
+        registration = (given or folder / "targets" / "registration.tfm") if self.choices.ct else None
+        self.preview = Preview(work, state, arguments, registration, rows)
+        step = "Check the fusion in all three views, then confirm it." if registration else "The targets are ready."
+        return " ".join([step, *_notes(job.messages)])
+
+    def _exporting(self, preview: Preview, parent: Path) -> Steps[str]:
+        review = self.presenter.review
+        assert review
+        names = itertools.chain(["targets"], (f"targets-{number}" for number in itertools.count(2)))
+        output = next(parent / name for name in names if not (parent / name).exists())
+        fusion = [f"--registration={preview.registration}", f"--fusion-checked-by={review.reviewer}"]
+        arguments = [*preview.arguments, *fusion] if preview.registration else preview.arguments
+        job = yield from self.presenter.logic.running([*arguments, "-o", output])
+        if preview.state != self._state():
+            raise TumSamError(f"Something changed during the export, so {output} is out of date. Do not use it.")
+        self.record = output / "report.html"
+        return " ".join([f"Wrote the targets to {output}. Nothing is approved.", *_notes(job.messages)])
+
+    def _reason(self, lesion: Lesion) -> str:
+        """Say why a segment will be left out, or give an empty text."""
+        if lesion.status in (REJECTED, CANDIDATE):
+            return "rejected" if lesion.status == REJECTED else "set aside"
+        if lesion.type != GTV:
+            return "no lesion"
+        if not lesion.shape:
+            return "empty"
+        if (treated := self._treated(lesion)) and not self.choices.retreat:
+            return f"treated on {treated}"
+        return "" if lesion.status == ACCEPTED or self.choices.drafts else "not accepted"
+
+    def _treated(self, lesion: Lesion) -> str:
+        review = self.presenter.review
+        return tags_of(review.segment(lesion.key), TREATED_TAG).get(TREATED_TAG, "") if review else ""
+
+    def _state(self) -> object:
+        scans = [each for each in (self.scan, self.choices.ct) if each and each.GetImageData()]
+        aligned = alignment(*scans) if self.choices.as_aligned and len(scans) == 2 else None
+        files = [each for each in (self.choices.registration, self.choices.add_to) if each and each.exists()]
+        review, lesions = self.presenter.review, self.presenter.lesions
+        on_scan = alignment(review.node, self.scan) if review and self.scan else None
+        return (
+            self.choices,
+            [(each.name, each.status, each.checksum, each.shape, self._reason(each)) for each in lesions],
+            [(each.GetID(), version_of(each), volume_grid(each).affine.tobytes()) for each in scans],
+            [np.asarray(each).tolist() for each in (aligned, on_scan)],
+            [each.stat().st_mtime_ns for each in files],
+        )
+
+
+def _centre(row: dict[str, str]) -> tuple[float, ...]:
+    return tuple(float(row[column]) for column in ("right_mm", "anterior_mm", "superior_mm"))
+
+
+def _notes(messages: list[str]) -> list[str]:
+    return [message.removeprefix("Note: ") for message in messages if message.startswith("Note: ")]

@@ -1,0 +1,108 @@
+"""The fusion in the slice views: the registered scan over the CT, with the targets. The user's nodes are not moved."""
+
+from pathlib import Path
+
+import numpy as np
+import slicer
+
+from tumsam.imaging.files.transform_files import read_transform_file
+from tumsam.imaging.space.registration import Registration
+from tumsam.scene import new_segmentation
+from tumsam.scene.volumes import volume_grid
+from tumsam.scene.voxels import ijk_to_ras
+from TumSamSlicerLib.logic import Scan
+from TumSamSlicerLib.scene.segments import to_world
+from TumSamSlicerLib.scene.views import look_at, nodes_of, zoom_to
+
+_HEAD_MM = 110  # as the size of a lesion, at which the views show the whole head
+
+
+class TargetsView:
+    """Temporary nodes that show a folder which `tumsam targets` wrote. `remove` puts the views back."""
+
+    def __init__(self, scan: Scan, ct: Scan | None, folder: Path) -> None:
+        self._scene, self._planning = scan.GetScene(), ct or scan
+        self._nodes: list[slicer.vtkMRMLDisplayableNode] = []
+        self._layers = {
+            layers: (layers.GetBackgroundVolumeID(), layers.GetForegroundVolumeID(), layers.GetForegroundOpacity())
+            for layers in nodes_of(self._scene, "vtkMRMLSliceCompositeNode")
+        }
+        self._places = {view: _place_of(view) for view in nodes_of(self._scene, "vtkMRMLSliceNode")}
+        # Contours on the scan would lie in the wrong place on the CT.
+        self._hidden = [
+            each for each in nodes_of(self._scene, "vtkMRMLSegmentationDisplayNode") if each.GetVisibility()
+        ]
+        for display in self._hidden:
+            display.SetVisibility(False)
+        fused = self._add_registered(scan, folder / "registration.tfm") if ct else None
+        self._add_targets(folder / "targets.seg.nrrd")
+        for layers in self._layers:
+            layers.SetBackgroundVolumeID(self._planning.GetID())
+            layers.SetForegroundVolumeID(fused and fused.GetID())
+            layers.SetCompositing(layers.Alpha)
+        for view in self._places:  # they may be tilted to the scan's slices, but the contours lie on the CT's
+            view.RotateToVolumePlane(self._planning)
+
+    def blend(self, scan_share: float) -> None:
+        for layers in self._layers:
+            layers.SetForegroundOpacity(scan_share)
+
+    def look_at(self, centre_ras: tuple[float, ...], diameter_mm: float = _HEAD_MM) -> None:
+        look_at(self._scene, to_world(self._planning, np.array(centre_ras)))
+        zoom_to(self._scene, diameter_mm)
+
+    def remove(self) -> None:
+        # If the user has since shown another scan, these contours must not come back on top of it.
+        still_shown = any(layers.GetBackgroundVolumeID() == self._planning.GetID() for layers in self._layers)
+        for layers, (background, foreground, opacity) in self._layers.items():
+            layers.SetForegroundVolumeID(foreground if still_shown else None)
+            layers.SetForegroundOpacity(opacity)
+            if still_shown:
+                layers.SetBackgroundVolumeID(background)
+        if still_shown:
+            for display in self._hidden:
+                display.SetVisibility(True)
+            for view, (matrix, origin, field) in self._places.items():
+                view.GetSliceToRAS().DeepCopy(matrix)
+                view.SetXYZOrigin(*origin)
+                view.SetFieldOfView(*field)
+                view.UpdateMatrices()
+        for node in self._nodes:
+            for each in (node, node.GetDisplayNode()):
+                if each and self._scene.IsNodePresent(each):
+                    self._scene.RemoveNode(each)
+
+    def _add_registered(self, scan: Scan, transform: Path) -> Scan:
+        node = self._scene.AddNewNodeByClass("vtkMRMLScalarVolumeNode", f"{scan.GetName()} on the CT")
+        node.SetAndObserveImageData(scan.GetImageData())
+        moved = Registration.from_transform(read_transform_file(transform)).moved(volume_grid(scan))
+        node.SetIJKToRASMatrix(ijk_to_ras(moved))
+        node.CreateDefaultDisplayNodes()
+        if own := scan.GetDisplayNode():
+            node.GetDisplayNode().SetAutoWindowLevel(False)
+            node.GetDisplayNode().SetWindowLevel(own.GetWindow(), own.GetLevel())
+        self._keep(node)
+        return node
+
+    def _add_targets(self, path: Path) -> None:
+        node = new_segmentation(self._scene, "Targets", self._planning)
+        reader, segmentation = slicer.vtkMRMLSegmentationStorageNode(), node.GetSegmentation()
+        reader.SetFileName(str(path))
+        reader.ReadData(node)
+        for each in segmentation.GetSegmentIDs():
+            if "total" in segmentation.GetSegment(each).GetName():
+                segmentation.RemoveSegment(each)
+        node.GetDisplayNode().SetOpacity2DFill(0)
+        node.GetDisplayNode().SetSliceIntersectionThickness(2)
+        self._keep(node)
+
+    def _keep(self, node: slicer.vtkMRMLDisplayableNode) -> None:
+        node.SetAndObserveTransformNodeID(self._planning.GetTransformNodeID())
+        node.SetHideFromEditors(True)
+        for each in (node, node.GetDisplayNode()):
+            each.SetSaveWithScene(False)
+        self._nodes.append(node)
+
+
+def _place_of(view: slicer.vtkMRMLSliceNode) -> tuple[tuple[float, ...], ...]:
+    return tuple(view.GetSliceToRAS().GetData()), tuple(view.GetXYZOrigin()), tuple(view.GetFieldOfView())
