@@ -12,7 +12,7 @@ import pytest
 from support.faults import before_each_step, files_limited_to, lay_out, part, state_of, states_at_each_step
 from tumsam import TumSamError
 from tumsam.batch.results import BatchFolder
-from tumsam.errors import message_for
+from tumsam.errors import explained
 from tumsam.files import staging
 from tumsam.files.output import check_replaceable, discard, fresh_file, fresh_folder
 
@@ -139,4 +139,4 @@ def test_errors_name_the_result_and_a_full_disk_that_a_library_hides(tmp_path):
         raise PermissionError(13, "denied", str(path))
     with pytest.raises(OSError, match="No space") as failure, files_limited_to(1000), fresh_file(target):
         raise RuntimeError("unexpected pos 64 vs 0")
-    assert message_for(failure.value, "").startswith(f"The disk is full at {target}.")
+    assert explained(failure.value).cause.startswith(f"The disk is full at {target}.")

@@ -25,7 +25,7 @@ from tumsam.imaging import (
 )
 from tumsam.imaging.dicom.series import identity_of_files
 from tumsam.imaging.scans import hand_over_scan
-from tumsam.imaging.suitability import check_complete, check_contrast_t1, other_sequence
+from tumsam.imaging.suitability import header_faults, other_sequence
 
 SCAN = make_scan(shape=(7, 18, 22))
 FILES = ["a.nii.gz", "a.seg.nrrd", "rs.dcm", "seg.dcm"]
@@ -202,7 +202,7 @@ def test_a_t2_is_refused_as_dicom_and_as_dcm2niix_converts_it(tmp_path):
     sitk.WriteImage(converted, tmp_path / "a.nii")
     for path in (write_series(SCAN, tmp_path / "dicom", EchoTime=105, RepetitionTime=5200), tmp_path / "a.nii"):
         with pytest.raises(TumSamError, match=r"a T2 scan.*`insist`"):
-            check_contrast_t1(identity_of(read_image(path)))
+            raise next(header_faults(identity_of(read_image(path))))
 
 
 @pytest.mark.parametrize(
@@ -226,7 +226,7 @@ def test_the_header_shows_slices_to_be_missing(tmp_path, first, fields, missing)
     assert identity.missing_slices == missing
     if missing:
         with pytest.raises(TumSamError, match="lacks at least 5"):
-            check_complete(identity)
+            raise next(header_faults(identity))
 
 
 @pytest.mark.parametrize(("kind", "slab", "missing"), [("3D", 12, 5), ("3D", 7, 0), ("2D", 64, 2)])

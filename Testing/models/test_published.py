@@ -152,7 +152,7 @@ def test_hd_bet_gives_nnunets_own_mask_and_the_run_names_it(publisher, tmp_path,
         scan, sitk.Cast(truth > 0, sitk.sitkUInt8)
     )
     assert result.provenance.stripper.files == entry.files
-    assert result.models_used() == "Stripper: HD-BET 2."
+    assert result.provenance.note().text == "Stripper: HD-BET 2."
 
 
 def test_a_strippers_mask_gets_a_margin_in_millimetres_and_keeps_no_holes():

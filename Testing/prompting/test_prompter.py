@@ -164,8 +164,8 @@ def test_a_bright_lesion_of_three_millimetres_is_no_mere_speck(guide):
 def test_a_box_that_cuts_the_lesion_is_kept_to_and_remarked_on(guide, brain):
     result = guide.contour(brain[0], LesionPrompt(box=(50, 36, 16, 26, 12, -5)))
     assert np.argwhere(sitk.GetArrayFromImage(result.found.labels))[:, 0].max() == 16
-    assert "enlarge the box" in result.notes[-1]
-    assert not guide.contour(brain[0], LesionPrompt(box=RING_BOX)).notes
+    assert "enlarge the box" in result.warnings[-1]
+    assert not guide.contour(brain[0], LesionPrompt(box=RING_BOX)).warnings
 
 
 @pytest.mark.parametrize(

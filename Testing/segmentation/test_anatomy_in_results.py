@@ -29,11 +29,11 @@ def head():
 def test_a_lesion_has_its_location_and_a_cut_scan_says_how_much_it_covers(head):
     segmenter, (scan, lesion) = Segmenter(SegmentOptions(refiner="none", strip="never")), head
     result = segmenter.segment(scan, lesion)
-    assert ([each.location for each in result.found.lesions], result.notes) == (["left frontal"], [])
+    assert ([each.location for each in result.found.lesions], result.warnings) == (["left frontal"], [])
     half = scan.GetSize()[2] // 2
     result = segmenter.segment(scan[:, :, half:], lesion[:, :, half:])
     assert result.coverage == pytest.approx(np.mean(np.nonzero(voxels(scan))[0] >= half), abs=0.1)
-    assert "covers only about" in result.notes[0]
+    assert "covers only about" in result.warnings[0]
 
 
 def test_aurora_is_shown_the_brain_as_in_a_brats_file_and_its_answer_is_moved_back(head):

@@ -115,9 +115,13 @@ def test_a_physicians_contour_that_the_refiner_redrew_is_semiautomatic():
 )
 def test_an_unsuitable_series_is_refused_unless_the_user_insists(identity, words):
     scan, mask = with_identity(sitk.Image(SCAN), identity), image_like(SMALL, SCAN)
-    with pytest.raises(TumSamError, match=f"{words}.*insist"):
+    with pytest.raises(TumSamError, match=f"{words}.*insist") as refusal:
         Segmenter(ALONE).segment(scan)
-    assert words in Segmenter(replace(ALONE, insist=True)).segment(scan, mask).notes[0]
+    insisting = Segmenter(replace(ALONE, insist=True))
+    refined, detected = insisting.segment(scan, mask).notes[0], insisting.segment(scan).notes[0]
+    assert words in refined.text == detected.text
+    assert refined.code == detected.code == refusal.value.code
+    assert (refined.holds_back, detected.holds_back) == (False, True)
 
 
 def test_the_result_says_whose_scan_it_is_and_that_its_slices_are_thick(command, tmp_path):
@@ -165,7 +169,7 @@ def test_a_scan_whose_header_names_the_wrong_axes_gets_a_note():
     prepared = Segmenter(ALONE).segment(SCAN, image_like(SMALL, SCAN)).prepared
     for known in (True, False):
         vars(prepared)["placement"] = Placement(np.eye(4), 1, 0.8, sides_known=known)
-        assert any("left and right are unknown" in note for note in limits_of(prepared)) != known
+        assert any(note.code == "sides_unknown" and note.holds_back for note in limits_of(prepared)) != known
 
 
 @pytest.mark.parametrize("orientation", ["LPS", "RAS", "PIL", "SRA"])

@@ -88,7 +88,7 @@ def test_tiles_in_batches_that_must_shrink_give_what_single_tiles_give():
         tiled_logits([network], image, tiling, batching := replace(META, notes=[]), silent), expected, atol=1e-5
     )
     assert {24, 12, 6} <= set(batches)
-    assert "batches were made smaller" in batching.notes[0]
+    assert "batches were made smaller" in batching.notes[0].text
 
 
 @pytest.fixture
@@ -133,7 +133,7 @@ def test_the_largest_models_fit_a_card_of_6_gb(tmp_path, leave_free):
     leave_free(5e9)
     scan, hardware = generate_head()[0], choose_hardware("cuda")
     segmenter = Segmenter(SegmentOptions(device="cuda", mode="whole-slice"))
-    assert segmenter.segment(scan).notes == []
+    assert segmenter.segment(scan).warnings == []
     folder = save_nnunet(tmp_path, configurations={"3d_fullres": full_size()}, folds=tuple("01234"))
     Nnunet(catalogue.find("detector", folder), hardware).probability(
         prepare_brain(scan, hardware.device).native, silent
@@ -146,5 +146,5 @@ def test_a_full_card_hands_over_to_the_cpu(leave_free):
     segmenter = Segmenter(SegmentOptions(device="cuda", refiner="none"))
     leave_free(5e7)
     result = segmenter.segment(generate_head()[0])
-    assert "so the CPU was used" in result.notes[-1]
+    assert "so the CPU was used" in result.warnings[-1]
     assert lesions_of(result).any()

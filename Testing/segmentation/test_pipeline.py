@@ -87,7 +87,7 @@ def test_a_gpu_that_runs_out_of_memory_hands_over_to_the_cpu(usual, monkeypatch)
     monkeypatch.setattr("tumsam.networks.nnunet.predict.Nnunet", cramped)
     result = Segmenter(SegmentOptions(refiner="none", strip="never")).segment(usual.scan)
     assert np.array_equal(voxels(result.found.labels), voxels(usual.found.labels))
-    assert (result.provenance.device, result.notes[-1]) == ("cpu", "mps ran out of memory, so the CPU was used.")
+    assert (result.provenance.device, result.warnings[-1]) == ("cpu", "mps ran out of memory, so the CPU was used.")
 
 
 @pytest.mark.usefixtures("sam_weights")

@@ -114,7 +114,7 @@ def test_smaller_batches_and_reduced_precision_give_the_same_probabilities(tiny,
     monkeypatch.setattr(refine, "encode", cramped)
     hardware = Hardware(CPU.device, torch.float32)
     assert np.allclose(run(hardware), expected, atol=1e-5)
-    assert "batches were made smaller" in hardware.notes[0]
+    assert "batches were made smaller" in hardware.notes[0].text
 
 
 @pytest.mark.usefixtures("sam_weights")

@@ -22,7 +22,7 @@ def write_result(options):
     from tumsam.imaging.files.seg_nrrd import write_layers
     from tumsam.imaging.masks import read_structures
     from tumsam.imaging.structures import Structure
-    from tumsam.imaging.suitability import check_contrast_t1
+    from tumsam.imaging.suitability import header_faults
 
     scan = read_image(options.scan)
     labels, count = label_lesions(sitk.GetArrayFromImage(scan) > 500)
@@ -37,7 +37,8 @@ def write_result(options):
                 masks[f"{given.segment.name} ({number + 1})" if number else given.segment.name] = mask
     else:
         if not options.insist:
-            check_contrast_t1(identity_of(scan))
+            for fault in header_faults(identity_of(scan)):
+                raise fault
         large = [mask for mask in found if mask.sum() >= options.min_diameter_mm]
         masks = {f"Lesion {number}": mask for number, mask in enumerate(large, 1)}
         masks |= {f"Small candidate {number}": mask for number, mask in enumerate(found[len(large) :], 1)}

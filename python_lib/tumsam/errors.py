@@ -60,15 +60,18 @@ def is_disk_full(error: BaseException | None) -> bool:
     return False
 
 
-def message_for(error: Exception, memory_remedy: str) -> str:
-    """Give an error's cause and remedy in one message. What frees memory depends on what was running."""
+def explained(error: Exception, memory_remedy: str = "Close other programs.") -> TumSamError:
+    """Give any error a code, a cause and a remedy. What frees memory depends on what was running."""
     if isinstance(error, TumSamError):
-        return str(error)
+        return error
     if is_disk_full(error):
         place = f" at {name}" if (name := getattr(error, "filename", None)) else ""
-        return f"The disk is full{place}. Free some space or write somewhere else, and try again."
+        remedy = "Free some space or write somewhere else, and try again."
+        return TumSamError(f"The disk is full{place}.", remedy, "disk_full")
     if isinstance(error, OSError) and error.filename:
-        return f"Cannot use {error.filename}: {error.strerror}. Check the path and its permissions."
+        cause = f"Cannot use {error.filename}: {error.strerror}."
+        return TumSamError(cause, "Check the path and its permissions.", "bad_path")
     if isinstance(error, MemoryError):
-        return f"Out of memory. {memory_remedy}"
-    return f"Unexpected {type(error).__name__}: {error}. Run again with TUMSAM_DEBUG=1 set, and report what it prints."
+        return TumSamError("Out of memory.", memory_remedy, "out_of_memory")
+    remedy = "Run again with TUMSAM_DEBUG=1 set, and report what it prints."
+    return TumSamError(f"Unexpected {type(error).__name__}: {error}.", remedy, "unexpected")

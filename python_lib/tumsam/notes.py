@@ -25,6 +25,8 @@ NoteCode: TypeAlias = Literal[
     # Of a lesion
     "cut_by_scan",
     "not_accepted",
+    "uncertain",
+    "cut_by_box",
     # Of a target
     "treated_before",
     "cut_by_ct",

@@ -22,6 +22,8 @@ _CENTRE_SHIFT_MM = 25
 class NotPlacedError(TumSamError):
     """The brain could not be put into the template's space. The message says why."""
 
+    code = "not_placed"
+
 
 @dataclass(frozen=True, eq=False)
 class CoarseScan:

@@ -5,7 +5,7 @@ import os
 from tumsam.batch.fingerprint import fingerprint
 from tumsam.batch.results import BatchFolder, Record
 from tumsam.batch.tasks import Outcome, Task, Work
-from tumsam.errors import TumSamError, is_disk_full, message_for
+from tumsam.errors import TumSamError, explained, is_disk_full
 from tumsam.files.output import fresh_folder
 from tumsam.progress import Progress
 
@@ -39,7 +39,7 @@ def run_task(work: Work, task: Task, batch: BatchFolder, progress: Progress) -> 
 
 
 def problem_of(error: Exception) -> str:
-    return message_for(error, "Run again with fewer workers.")
+    return str(explained(error, "Run again with fewer workers."))
 
 
 def _is_known(error: Exception) -> bool:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection
 from typing import Any
 
-from tumsam.errors import message_for, reword_settings
+from tumsam.errors import TumSamError, explained, reword_settings
 
 _EXTRA_OF_PACKAGE = {
     **dict.fromkeys(("torch", "torchvision", "nnunetv2", "segment_anything", "deepbet", "monai"), "segment"),
@@ -49,9 +49,10 @@ class Console:
             self._clear()
             print(self._with_flags(message), file=self._out, flush=True)
 
-    def fail(self, message: str) -> None:
-        if self._mode == "json":
-            self.event("error", message=self._with_flags(message), plain=message)
+    def fail(self, error: TumSamError | str) -> None:
+        error = TumSamError(error) if isinstance(error, str) else error
+        message, parts = str(error), {"code": error.code, "cause": error.cause, "remedy": error.remedy}
+        self.event("error", message=self._with_flags(message), plain=message, **parts)
         self._clear()
         print(f"tumsam: {self._with_flags(message)}", file=self._err, flush=True)
 
@@ -79,10 +80,10 @@ class Console:
             self._open_line = 0
 
 
-def explain(error: Exception) -> str:
-    """One message that names the cause and the remedy."""
+def explain(error: Exception) -> TumSamError:
+    """Give any error a code, a cause and a remedy, which for a missing package says how to install it."""
     if isinstance(error, ModuleNotFoundError) and (package := str(error.name).split(".")[0]) in _EXTRA_OF_PACKAGE:
         from tumsam.runtime.requirements import install_advice
 
-        return f"This command needs {package}. {install_advice(_EXTRA_OF_PACKAGE[package])}"
-    return message_for(error, "Close other programs, or use a machine with more memory.")
+        return TumSamError(f"This command needs {package}.", install_advice(_EXTRA_OF_PACKAGE[package]), "no_package")
+    return explained(error, "Close other programs, or use a machine with more memory.")

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 from tumsam import __version__
 from tumsam.cli.console import Console, explain
+from tumsam.errors import TumSamError
 
 # Each module adds the command of its own name in `register`, and imports the library only when one of them runs.
 _COMMAND_MODULES: tuple[str, ...] = (
@@ -68,7 +69,7 @@ def main(arguments: Sequence[str] | None = None, parser: argparse.ArgumentParser
     try:
         return options.run(options, console) or 0
     except KeyboardInterrupt:
-        console.fail("Interrupted. Run the same command again to finish the job.")
+        console.fail(TumSamError("Interrupted.", "Run the same command again to finish the job.", "cancelled"))
         return INTERRUPTED
     except BrokenPipeError:  # as in `tumsam models list | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

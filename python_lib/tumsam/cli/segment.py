@@ -114,12 +114,10 @@ def _run(arguments: argparse.Namespace, console: Console) -> int:
 
 def describe(result: "Segmentation", folder: Path, console: Console) -> None:
     lines = [result.summary(), *(f"  {lesion.caption()}" for lesion in result.found.lesions)]
-    lines.append(result.models_used())
-    if model := result.provenance.detector or result.provenance.refiner:
-        lines.append(f"{model.title}: {model.validated_on}")
+    lines.append(result.provenance.note().text)
     if result.provenance.detector and result.provenance.detector.name == "starter":
         lines.append("`tumsam models list` shows detectors that were trained on metastases.")
-    lines += result.notes
+    lines += result.warnings
     shown = picture if (picture := folder / "overview.png").exists() else folder
     console.say("\n".join([*lines, f"This is a draft for a physician's review. Look at {shown}"]))
 

@@ -10,7 +10,7 @@ import SimpleITK as sitk
 
 from tumsam.contouring.lesion_files import tagged_structures, write_lesion_files
 from tumsam.contouring.record import RunRecord
-from tumsam.errors import TumSamError, message_for
+from tumsam.errors import TumSamError, explained
 from tumsam.files.output import fresh_folder, spare_inputs
 from tumsam.imaging import check_dicom_export, read_image, write_image
 from tumsam.imaging.dicom.export import write_dicom
@@ -19,11 +19,11 @@ from tumsam.imaging.headers import carry_placement
 from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.structures import Structure
 from tumsam.networks.arrays import resize, shape_at
+from tumsam.notes import Note
 from tumsam.progress import Progress, timed
 from tumsam.segmentation.result import Segmentation
 
 _EXPORTS = {"rtstruct": "lesions.rtstruct.dcm", "seg": "lesions.seg.dcm"}
-_NOT_EXPORTED = "The contours were saved, but not as DICOM"
 _BRAIN_MM = 2
 _FILES = (
     *(stem + ending for stem in ("lesions", "small_candidates") for ending in (".nii.gz", ".seg.nrrd", ".csv")),
@@ -83,7 +83,8 @@ def write_results(folder: Path, record: RunRecord, files: ResultFiles, progress:
                 write_dicom(tagged_structures(result.found), result.scan, record.scan, path, files.series, format)
             except Exception as error:
                 path.unlink(missing_ok=True)
-                result.notes.append(f"{_NOT_EXPORTED} {format.upper()}. {message_for(error, 'Close other programs.')}")
+                text = f"The contours were saved, but not as DICOM {format.upper()}. {explained(error)}"
+                result.notes.append(Note("not_exported", text))
         if files.save_brain and (prepared := result.prepared):
             shape = shape_at(prepared.native.shape, prepared.native.spacing_mm, (_BRAIN_MM,) * 3)
             brain = resize(prepared.native.inside, shape) > 0.5
@@ -97,8 +98,8 @@ def write_results(folder: Path, record: RunRecord, files: ResultFiles, progress:
 
 def check_exported(output: Path, result: Segmentation) -> None:
     """Raise the failure of an export, once the other files are safely in place."""
-    if failures := [note for note in result.notes if note.startswith(_NOT_EXPORTED)]:
-        raise TumSamError(f"{' '.join(failures)} The other results are in {output}.")
+    if failures := [note.text for note in result.notes if note.code == "not_exported"]:
+        raise TumSamError(" ".join(failures), f"The other results are in {output}.", "not_exported")
 
 
 def _write_cropped(result: Segmentation, path: Path) -> None:

@@ -42,11 +42,10 @@ def write_overview(result: Segmentation, whose_scan: str, path: Path) -> None:
 
 def _small_print(result: Segmentation) -> list[tuple[str, str]]:
     """Give the lines under the heading, with their colours: the notes stand out, and the models follow."""
-    model = result.provenance.detector or result.provenance.refiner
-    models = f"{model.name}: {model.validated_on} {result.models_used()}" if model else ""
+    models = result.provenance.note().text
     if len(result.small.lesions) > _SMALL_SHOWN:
         models = f"The first {_SMALL_SHOWN} findings that were set aside are shown. {models}"
-    paragraphs = [*((note, "#FFD166") for note in result.notes), (models, "#B0B7C3")]
+    paragraphs = [*((note, "#FFD166") for note in result.warnings), (models, "#B0B7C3")]
     return [(line, colour) for text, colour in paragraphs for line in textwrap.wrap(text, 140, max_lines=3)]
 
 

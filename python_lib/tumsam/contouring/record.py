@@ -52,6 +52,7 @@ class RunRecord:
             **{name: value.settings() if isinstance(value, Entry) else value for name, value in provenance.items()},
             "settings": asdict(result.options),
             "seconds": self.seconds | result.provenance.seconds,
-            "notes": result.notes,
+            "notes": result.warnings,
+            "coded_notes": [asdict(note) for note in result.notes],
         }
         write_json(path, fields)

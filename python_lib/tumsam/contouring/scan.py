@@ -9,6 +9,7 @@ from tumsam.cohorts import scan_tasks
 from tumsam.contouring.folder import ResultFiles, check_exported, read_scan, result_folder, write_results
 from tumsam.contouring.given import GivenMask
 from tumsam.contouring.record import RunRecord
+from tumsam.notes import Note
 from tumsam.progress import Progress, silent, timed
 from tumsam.segmentation.choice import SegmentOptions, choose_models
 from tumsam.segmentation.pipeline import Segmenter
@@ -72,7 +73,7 @@ class _CohortJob:
 
         def work(task: Task, folder: Path, progress: Progress) -> str:
             result = _contour_into(folder, task.inputs["scan"], task.inputs.get("mask"), self.job, progress)
-            return "\n".join([result.summary(), *result.notes])
+            return "\n".join([result.summary(), *result.warnings])
 
         return work
 
@@ -85,6 +86,6 @@ def _contour_into(folder: Path, scan: Path, mask: Path | None, job: ContourJob, 
     with timed(seconds, "start", "Starting PyTorch", progress):
         segmenter = Segmenter(job.options)
     result = segmenter.segment(image, contours, progress)
-    result.notes.extend(notes)
+    result.notes.extend(note if isinstance(note, Note) else Note("left_out", note) for note in notes)
     write_results(folder, RunRecord(result, scan, job.series, given, seconds=seconds), job, progress)
     return result

@@ -152,7 +152,10 @@ def _in_users_words(new: Path, target: Path) -> Iterator[None]:
     try:
         yield
     except TumSamError as error:
-        error.args = (str(error).replace(str(new), str(target)),)
+        error.args, error.cause = (
+            (str(error).replace(str(new), str(target)),),
+            error.cause.replace(str(new), str(target)),
+        )
         raise
     except Exception as error:
         if is_disk_full(error) or _has_no_room(new.parent):

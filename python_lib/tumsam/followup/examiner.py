@@ -131,7 +131,7 @@ class Examiner:
         for lesion in (*result.found.lesions, *result.small.lesions):
             voxels, box = lesion.structure.voxels, lesion.structure.box
             findings.append(Finding.of(voxels, box, grid, source=DETECTOR, set_aside=bool(lesion.reason)))
-        return findings, [result.models_used(), *result.notes]
+        return findings, [result.provenance.note().text, *result.warnings]
 
 
 def click_with(options: "SegmentOptions") -> Click:

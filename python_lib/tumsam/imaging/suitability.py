@@ -1,6 +1,7 @@
 """Whether a scan's header shows that it is the wrong sequence, or incomplete. A header that says nothing passes."""
 
 import re
+from collections.abc import Iterator
 
 from tumsam.errors import TumSamError, setting
 from tumsam.imaging.identity import Identity
@@ -54,19 +55,17 @@ def other_sequence(identity: Identity) -> str | None:
     return f'another sequence ("{identity.description}")' if _OTHER_NAME.search(words) else None
 
 
-def check_contrast_t1(identity: Identity, source: object = "The scan") -> None:
-    """Refuse a scan whose header shows that it is not a T1 after contrast."""
-    if kind := other_sequence(identity):
-        raise TumSamError(
-            f"{source} is {kind} by its header, and the models need a T1 after contrast. Choose that series or, "
-            f"if the header is wrong, use {setting('insist')}."
-        )
-
-
-def check_complete(identity: Identity, source: object = "The scan") -> None:
-    """Refuse a series whose header counts more slices than there are."""
+def header_faults(identity: Identity, needs_contrast_t1: bool = True) -> Iterator[TumSamError]:
+    """Give each reason that the header holds against looking for lesions in a scan."""
     if identity.missing_slices:
-        raise TumSamError(
-            f"{source} lacks at least {identity.missing_slices} of its slices by its header, so lesions would be "
-            f"missed. Export the whole series again or, to contour what is there, use {setting('insist')}."
+        yield TumSamError(
+            f"The scan lacks at least {identity.missing_slices} of its slices by its header, so lesions may be missed.",
+            f"Export the whole series again or, to contour what is there, use {setting('insist')}.",
+            "missing_slices",
+        )
+    if needs_contrast_t1 and (kind := other_sequence(identity)):
+        yield TumSamError(
+            f"The scan is {kind} by its header, and the models need a T1 after contrast.",
+            f"Choose that series or, if the header is wrong, use {setting('insist')}.",
+            "other_sequence",
         )

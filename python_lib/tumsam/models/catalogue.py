@@ -90,7 +90,9 @@ def install_notice(entry: Entry) -> str:
 
 def check_installed(entry: Entry) -> None:
     if not entry.installed:
-        raise TumSamError(f"The weights of {entry.name} are missing. Run: tumsam models install {entry.name}")
+        raise TumSamError(
+            f"The weights of {entry.name} are missing.", f"Run: tumsam models install {entry.name}", "not_installed"
+        )
 
 
 def find(kind: str, name_or_path: str | os.PathLike[str] | None) -> Any:

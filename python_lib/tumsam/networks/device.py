@@ -10,6 +10,7 @@ import torch
 from tumsam.errors import TumSamError, setting
 from tumsam.networks.kernels.eight_bit import has_eight_bit_kernels
 from tumsam.networks.kernels.memory import reusing_memory
+from tumsam.notes import Note
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -21,7 +22,7 @@ class Hardware:
     dtype: torch.dtype
     eight_bit: bool = False  # whether the refiner may draw large lesions with integer arithmetic
     full_precision: bool = False  # whether the user asked for it
-    notes: list[str] = field(default_factory=list, compare=False)  # what had to give way when memory ran out
+    notes: list[Note] = field(default_factory=list, compare=False)  # what had to give way when memory ran out
 
     @property
     def name(self) -> str:
@@ -64,7 +65,7 @@ class Hardware:
                 if len(batch) == 1 or not is_out_of_memory(error):
                     raise
                 size = len(batch) // 2
-                self.notes.append(f"{self.name} ran out of memory, so batches were made smaller.")
+                self.notes.append(Note("device", f"{self.name} ran out of memory, so batches were made smaller."))
             else:
                 yield from zip(batch, answers, strict=True)
                 done += len(batch)

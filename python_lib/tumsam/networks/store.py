@@ -10,6 +10,7 @@ import numpy as np
 
 from tumsam.models.entry import Entry
 from tumsam.networks.registry import Network, network_of
+from tumsam.notes import Note
 from tumsam.progress import Progress, silent
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class ModelStore:
             return answer
 
         def on_cpu(store: ModelStore) -> Answer:
-            store.hardware.notes.append(f"{self.hardware.name} ran out of memory, so the CPU was used.")
+            store.hardware.notes.append(Note("device", f"{self.hardware.name} ran out of memory, so the CPU was used."))
             return work(store)
 
         return self._on_cpu.run(on_cpu)

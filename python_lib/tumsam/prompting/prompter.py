@@ -14,6 +14,7 @@ from tumsam.imaging.structure_types import GTV
 from tumsam.networks.arrays import Region
 from tumsam.networks.registry import GUIDE, network_of
 from tumsam.networks.store import ModelStore, open_store
+from tumsam.notes import Note, NoteCode
 from tumsam.progress import Progress, silent, timed
 from tumsam.prompting.clicks import settle
 from tumsam.prompting.guided import first_outline
@@ -23,6 +24,7 @@ from tumsam.prompting.redrawn import redrawn_outline
 from tumsam.prompting.request import LesionPrompt, PromptOptions, choose_refiner
 from tumsam.segmentation.assemble import location_of, measure
 from tumsam.segmentation.choice import SegmentOptions
+from tumsam.segmentation.limits import header_notes
 from tumsam.segmentation.result import Lesion, LesionGroup, Provenance, Segmentation
 
 _SURE = 0.85
@@ -73,7 +75,9 @@ class Prompter:
         lesion = Lesion(shape, replace(structure, segment=segment), outline.confidence, outline.contoured_by)
         if marked.kind.has_skull and not options.quick:
             lesion = replace(lesion, location=location_of(structure, scan, marked.kind, _placement(scan)))
-        notes = [*dict.fromkeys(hardware.notes), *_doubts(outline, mask, region, marked)]
+        notes = [*header_notes(scan, marked.kind, insist=True, detecting=False), *dict.fromkeys(hardware.notes)]
+        notes += [Note(code, text, of_scan=False) for code, text in _doubts(outline, mask, region, marked)]
+        notes.append(replace(provenance.note(), of_scan=False))
         return Segmentation(
             scan, marked.kind, LesionGroup(scan, [lesion]), LesionGroup(scan, []), settings, provenance, notes
         )
@@ -91,15 +95,18 @@ def _placement(scan: sitk.Image) -> Placement | None:
     return _last_placement[key]
 
 
-def _doubts(outline: Outline, mask: np.ndarray, region: Region, marked: MarkedScan) -> Iterator[str]:
+def _doubts(outline: Outline, mask: np.ndarray, region: Region, marked: MarkedScan) -> Iterator[tuple[NoteCode, str]]:
     if (outline.confidence or 1) < _SURE:
-        yield "This contour is uncertain. Check every slice, and correct it with clicks or a close box."
+        yield "uncertain", "This contour is uncertain. Check every slice, and correct it with clicks or a close box."
     if (pieces := label_lesions(mask)[1]) > 1:
-        yield f"The contour is in {pieces} separate pieces, which are measured as one lesion."
+        yield "separate_parts", f"The contour is in {pieces} separate pieces, which are measured as one lesion."
     if marked.marks.box_mm is None:
         return
     for axis, (part, length) in enumerate(zip(region, marked.lattice.shape, strict=True)):
         areas = np.moveaxis(mask, axis, 0).sum((1, 2))
         if max(areas[0] * (part.start > 0), areas[-1] * (part.stop < length)) > _CUT_SHARE * areas.max():
-            yield "The contour lies flat against a side of the box. If the lesion goes on there, enlarge the box."
+            yield (
+                "cut_by_box",
+                "The contour lies flat against a side of the box. If the lesion goes on there, enlarge the box.",
+            )
             return

@@ -18,6 +18,8 @@ MOST_CLICKS = 100
 class NoLesionError(TumSamError):
     """The prompt is sound, but nothing there can be outlined."""
 
+    code = "no_lesion"
+
 
 @dataclass(frozen=True, kw_only=True)
 class PromptOptions:

@@ -8,7 +8,6 @@ import time
 from collections.abc import Generator
 from typing import Generic, TypeAlias, TypeVar
 
-from tumsam.errors import TumSamError
 from tumsam.progress import Progress, silent
 from tumsam.runtime.jobs import Job
 
@@ -32,7 +31,7 @@ class Activity(Generic[Result]):
                 return False
         try:
             failed = self.job and self.job.status
-            self.job = self._steps.throw(TumSamError(self.job.error)) if self.job and failed else next(self._steps)
+            self.job = self._steps.throw(self.job.failure) if self.job and failed else next(self._steps)
         except StopIteration as stop:
             self.result = stop.value
             return True

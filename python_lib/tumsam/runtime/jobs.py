@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+from tumsam.errors import TumSamError
 from tumsam.runtime.child import Child, Python
 
 _LAST_LINES = 12
@@ -20,19 +21,18 @@ class Job:
         self.stage, self.done, self.total = "Starting", 0, 0
         self.messages: list[str] = []
         self.status: int | None = None
+        self.code, self.cause, self.remedy = "", "", ""  # of its failure, as a `TumSamError` has them
         self._child, self._warm = child, warm
-        self._error = ""
         self._last_lines: deque[str] = deque(maxlen=_LAST_LINES)
+
+    @property
+    def failure(self) -> TumSamError:
+        return TumSamError(self.cause, self.remedy, self.code)
 
     @property
     def error(self) -> str:
         """The command's own message or, if it died without one, its last words."""
-        if self._error or not self.status:
-            return self._error
-        last_words = [line for line in self._last_lines if _LAUNCHERS_CRASH_LINE not in line]
-        killed = self.status in _KILLED or len(last_words) < len(self._last_lines) or not last_words
-        guess = " Most often the computer has run out of memory." if killed else ""
-        return "\n".join([f"The background process stopped with status {self.status}.{guess}", *last_words])
+        return str(self.failure)
 
     def poll(self) -> None:
         if self.status is not None:
@@ -44,11 +44,19 @@ class Job:
             self._child.end()
             if self.status is None:
                 self.status = status or int(self._warm)  # a worker that leaves has not done its job
+        if self.status and not self.code:
+            self.code, self.cause = "crashed", self._last_words()
 
     def cancel(self) -> None:
         if self.status is None:
             self._child.end(politely=not self._warm)
-            self.status, self._error = 1, "Cancelled."
+            self.status, self.code, self.cause = 1, "cancelled", "Cancelled."
+
+    def _last_words(self) -> str:
+        last_words = [line for line in self._last_lines if _LAUNCHERS_CRASH_LINE not in line]
+        killed = self.status in _KILLED or len(last_words) < len(self._last_lines) or not last_words
+        guess = " Most often the computer has run out of memory." if killed else ""
+        return "\n".join([f"The background process stopped with status {self.status}.{guess}", *last_words])
 
     def _take(self, line: str) -> None:
         match _event_in(line):
@@ -56,8 +64,8 @@ class Job:
                 self.stage, self.done, self.total = stage, done, total
             case {"event": "message", "plain": message}:
                 self.messages.append(message)
-            case {"event": "error", "plain": message}:
-                self._error = message
+            case {"event": "error", "code": code, "cause": cause, "remedy": remedy}:
+                self.code, self.cause, self.remedy = code, cause, remedy
             case {"event": "finished", "status": status}:
                 self.status = status
             case None:

@@ -21,6 +21,8 @@ _FRINGE_VOXELS = 2  # probabilities below a half are kept this far out, for resa
 class TooManyFindingsError(TumSamError):
     """A detector or a mask marks more separate places than any patient has lesions."""
 
+    code = "too_many_findings"
+
 
 @dataclass(frozen=True)
 class Candidate:

@@ -10,15 +10,17 @@ import SimpleITK as sitk
 from tumsam.imaging import image_like
 from tumsam.imaging.structures import Structure
 from tumsam.networks.store import ModelStore, open_store
+from tumsam.notes import Note
 from tumsam.progress import Progress, silent, timed
 from tumsam.segmentation.assemble import assemble
 from tumsam.segmentation.candidates import Candidate, find_candidates, with_filled_core
 from tumsam.segmentation.choice import Choice, SegmentOptions, choose_models
 from tumsam.segmentation.detection import detect
-from tumsam.segmentation.limits import check_suitable, limits_of
+from tumsam.segmentation.limits import header_notes, limits_of
 from tumsam.segmentation.prepared import PreparedScan
 from tumsam.segmentation.refinement import refine
 from tumsam.segmentation.result import Provenance, Segmentation
+from tumsam.wording import counted
 
 Contours: TypeAlias = sitk.Image | Sequence[Structure]
 
@@ -48,7 +50,7 @@ class Segmenter:
     ) -> Segmentation:
         options, hardware, seconds = self.options, store.hardware, dict[str, float]()
         choice = choose_models(options, contours is None)
-        warnings = check_suitable(scan, choice.kind, options.insist)
+        notes = list(header_notes(scan, choice.kind, options.insist, contours is None))
 
         def find_brain(head: np.ndarray, spacing_mm: Sequence[float]) -> np.ndarray:
             assert choice.stripper
@@ -57,7 +59,7 @@ class Segmenter:
         with timed(seconds, "strip", f"Finding the {choice.kind.body_part}", progress):
             prepared = choice.kind.prepare(scan, hardware.device, options.strip, _union(contours, scan), find_brain)
         with timed(seconds, "place", "Checking what the scan covers", progress):
-            limits = list(limits_of(prepared))  # this places the brain in the template, once for all later steps
+            notes += limits_of(prepared)  # this places the brain in the template, once for all later steps
         with timed(seconds, "load_models", "Loading the models", progress):
             used = [each for each in choice.entries() if each is not choice.stripper or prepared.skull_removed]
             models = {entry.kind: store.load(entry, progress) for entry in used}
@@ -86,7 +88,10 @@ class Segmenter:
             skull_removed=prepared.skull_removed,
             seconds=seconds,
         )
-        notes = [*warnings, *limits, *dict.fromkeys(hardware.notes)]
+        notes += [*dict.fromkeys(hardware.notes), provenance.note()]
+        if small.lesions:
+            aside = f"{counted(len(small.lesions), 'finding')} set aside as too small or doubtful."
+            notes.append(Note("set_aside", f"The automatic draft had {aside}"))
         return Segmentation(scan, choice.kind, found, small, options, provenance, notes, prepared)
 
     def _filled(self, candidates: list[Candidate]) -> list[Candidate]:

@@ -10,10 +10,12 @@ from tumsam.anatomy import UNKNOWN_LOCATION
 from tumsam.imaging import LesionShape, image_like
 from tumsam.imaging.structures import Structure
 from tumsam.models.entry import Entry
+from tumsam.notes import Note
 from tumsam.segmentation.choice import SegmentOptions
 from tumsam.segmentation.prepared import PreparedScan, ScanKind
 
 DOUBTFUL = "doubtful"  # how the reason begins when a judge set a finding aside
+_NO_WARNINGS = ("models", "set_aside")
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,14 @@ class Provenance:
     window: tuple[float, float] | None = None  # that a prompted lesion was seen in
     seconds: dict[str, float] = field(default_factory=dict)
 
+    def note(self) -> Note:
+        """Name the models, and say what the one that found the lesions was and was not validated on."""
+        models = filter(None, (self.detector, self.refiner, self.stripper))
+        names = [f"{each.kind.capitalize()}: {each.title}." for each in models] or ["No model was used."]
+        finder = self.detector or self.refiner
+        validation = [f"Of the {finder.kind}: {finder.validated_on}"] if finder and finder.validated_on else []
+        return Note("models", " ".join(names + validation))
+
 
 @dataclass(frozen=True)
 class Segmentation:
@@ -76,7 +86,7 @@ class Segmentation:
     small: LesionGroup  # the findings that are set aside, as too small or doubtful
     options: SegmentOptions
     provenance: Provenance
-    notes: list[str]  # what a reviewer should know
+    notes: list[Note]  # what whoever relies on the contours should know
     prepared: PreparedScan | None = None  # None after a box or clicks
 
     @property
@@ -84,9 +94,10 @@ class Segmentation:
         """The share of the brain that the scan shows, if that is known."""
         return placement.coverage if self.prepared and (placement := self.prepared.placement) else None
 
-    def models_used(self) -> str:
-        models = (self.provenance.detector, self.provenance.refiner, self.provenance.stripper)
-        return " ".join(f"{each.kind.capitalize()}: {each.title}." for each in models if each) or "No model was used."
+    @property
+    def warnings(self) -> list[str]:
+        """The notes as sentences, less those on the models and on what is set aside, which are shown anyway."""
+        return [str(note) for note in self.notes if note.code not in _NO_WARNINGS]
 
     def summary(self) -> str:
         count, volume_ml = len(self.found.lesions), sum(lesion.shape.volume_ml for lesion in self.found.lesions)

@@ -123,7 +123,8 @@ def _choose(source: Path, series: str | int | None, drawn_on: Iterable[Collectio
     if len(chosen) != 1:
         problem = f"holds {len(chosen)} series" if chosen else f"has no series {series}"
         lines = "".join(sorted(f"\n  {each}" for each in chosen or every))
-        raise TumSamError(f"{source} {problem}. Choose one with {setting('series')} and its number or UID:{lines}")
+        remedy = f"Choose one with {setting('series')} and its number or UID:{lines}"
+        raise TumSamError(f"{source} {problem}.", remedy, "several_series" if chosen else "no_series")
     return chosen[0]
 
 

@@ -13,6 +13,8 @@ from tumsam.imaging.space.geometry import Grid
 class RegistrationError(TumSamError):
     """The two scans could not be shown to hold the same head in the same place."""
 
+    code = "not_registered"
+
 
 @dataclass(frozen=True, eq=False)
 class Registration:
