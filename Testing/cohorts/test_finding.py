@@ -49,7 +49,14 @@ def lay_out(folder, names):
         ),
         ("a/T1wCE.nii a/T1w.nii b/AxT1post.nii b/AxT2.nii", "scan", {"a": "a/T1wCE.nii", "b": "b/AxT1post.nii"}),
         ("a_t1km.nii a_t1.nii", "scan to contour", {"a": "a_t1km.nii"}),
-        ("a/T1_post_no_fs.nii a/T1_post_sub.nii a/T1_post_op.nii", "scan", {"a": "a/T1_post_no_fs.nii"}),
+        ("a/T1_post.nii a/T1_post_sub.nii", "scan", {"a": "a/T1_post.nii"}),
+        ("a/series_5.nii a/tumor_mask.nii", "scan to contour", {"a": "a/series_5.nii"}),
+        ("a/series_5.nii b/tumor_mask.nii b/t1c.nii", "scan", {"a": "a/series_5.nii", "b": "b/t1c.nii"}),
+        ("a/tumor_mask.nii a/t1c.nii B/b_GTV.nii", "reference", {"a": "a/tumor_mask.nii", "B": "B/b_GTV.nii"}),
+        ("a/reference.nii a/seg.nii a/unet.nii", "reference", {"a": "a/reference.nii"}),
+        ("a/reference.nii a/seg.nii", "candidate", {"a": "a/seg.nii"}),
+        ("a_pred.nii b_pred.nii", "reference", {"a": "a_pred.nii", "b": "b_pred.nii"}),
+        ("a_t1c.nii b_t2.nii", "reference", {"a": "a_t1c.nii", "b": "b_t2.nii"}),
         ("a/pre_op/T1.nii b/AxT2.nii c/TOF.nii", "scan to contour", {"a": "a/pre_op/T1.nii", "b": None, "c": None}),
         ("pat1c.nii pt2abc.nii", "scan to contour", {"pat1c": "pat1c.nii", "pt2abc": "pt2abc.nii"}),
         ("p_0000.nii p_0001.nii", "scan to contour", {"p_0000": "p_0000.nii", "p_0001": "p_0001.nii"}),
@@ -81,6 +88,10 @@ def test_two_files_for_one_case_are_refused(tmp_path, names):
         "a/swi.nii",
         "a/dose.nii",
         "a/T2SPACE.nii",
+        "a/flair_registered.nii",
+        "a/T1_post_no_fs.nii a/T1.nii",
+        "a/t1c.nii a/t1c_old.nii",
+        "a/t1c.nii a/t2.nii b/t1c_old.nii b/newer.nii",
         "a/T1_post_sub.nii a/T1.nii",
         "a/post/t1.nii a/post/t1gad.nii",
         "a_0000.nii a_0001.nii b_0000.nii b_0001.nii",
@@ -97,10 +108,38 @@ def test_voxels_tell_a_mask_from_a_scan_where_names_do_not(tmp_path):
     for name, voxels in {"iso_1mm": scan, "t1c_nnunet": scan > 300}.items():
         save(tmp_path / f"a/{name}.nii", voxels)
     assert find_files(tmp_path, "scan") == {"a": tmp_path / "a/iso_1mm.nii"}
-    assert find_files(tmp_path, "candidate") == {"a": tmp_path / "a/t1c_nnunet.nii"}
+    save(tmp_path / "b/seg.nii", scan > 200)
+    save(tmp_path / "b/iso_1mm.nii", scan)
+    with pytest.raises(TumSamError, match=r"\{case\}.t1c_nnunet.nii"):
+        find_files(tmp_path, "candidate")
+    (tmp_path / "a/t1c_nnunet.nii").rename(tmp_path / "b/t1c_nnunet.nii")
     save(tmp_path / "a/seg.nii", scan > 200)
     with pytest.raises(TumSamError, match=r"seg.nii and .*t1c_nnunet.nii could be the candidate"):
         find_files(tmp_path, "candidate")
+    (tmp_path / "b/t1c_nnunet.nii").unlink()
+    assert find_files(tmp_path, "candidate") == {case: tmp_path / case / "seg.nii" for case in "ab"}
+
+
+@pytest.mark.parametrize("role", ["reference", "candidate"])
+@pytest.mark.parametrize(
+    ("names", "doubted"),
+    [
+        ("a/manual_old.nii a/seg_final.nii", "manual_old.nii seg_final.nii"),
+        ("a/manual.nii a/auto.nii a/seg_final.nii", "seg_final.nii"),
+        ("a/gtv.nii b/brainstem.nii", "brainstem.nii"),
+        ("a/brainstem.nii b/brainstem.nii", "brainstem.nii"),
+        ("a/t1c.nii a/liver_mask.nii", "liver_mask.nii"),
+        ("a/old/seg.nii", "old/seg.nii"),
+    ],
+)
+def test_a_word_within_a_name_chooses_no_mask(tmp_path, names, doubted, role):
+    lay_out(tmp_path, names)
+    with pytest.raises(TumSamError, match=f"could be the {role}") as refusal:
+        find_files(tmp_path, role)
+    for name in doubted.split():
+        pattern = tmp_path / "{case}" / name
+        assert f'"{pattern}"' in refusal.value.remedy
+        assert {path.name for path in find_files(pattern, role).values()} == {pattern.name}
 
 
 def test_masks_to_refine_are_paired_in_any_letter_case(tmp_path):
@@ -114,6 +153,15 @@ def test_visits_are_one_patient_in_every_cohort(tmp_path):
     lay_out(tmp_path, "BraTS-MET-00110-000.nii BraTS-MET-00110-001.nii p3fa_20240131.nii p3FA_20240501.nii")
     cases, _ = find_cases({"doctor": (tmp_path, "reference")})
     assert [case.patient.lower() for case in cases] == ["brats-met-00110"] * 2 + ["p3fa"] * 2
+
+
+@pytest.mark.parametrize("layout", ["{}.nii", "{}_T1_post.nii", "{}-t1c.nii", "{}_0000.nii", "{}/t1c.nii", "{}/x.nii"])
+@pytest.mark.parametrize("visits", ["p7_1 p7_2", "A7_visit1 A7_visit2", "A7_pre A7_post", "A7_20240131 A7_20240501"])
+def test_no_layout_makes_two_patients_of_one(tmp_path, layout, visits):
+    lay_out(tmp_path, " ".join(map(layout.format, visits.split())))
+    cases, _ = find_cases({"scan": (tmp_path, "scan")})
+    assert {case.name for case in cases} == set(visits.split())
+    assert len({case.patient for case in cases}) == 1
 
 
 def test_a_pattern_picks_one_file_of_each_case(tmp_path):

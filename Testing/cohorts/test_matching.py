@@ -25,7 +25,7 @@ def export(tmp_path):
     return tmp_path / "export"
 
 
-def test_an_export_is_one_case_until_it_holds_another_examination(export, tmp_path):
+def test_an_export_is_one_examination_until_it_holds_another_examination(export, tmp_path):
     (export / "rtstruct").mkdir()
     shutil.copy(tmp_path / "first.dcm", export / "rtstruct")
     sources = {"ai": (tmp_path / "drawn.nii.gz", "candidate"), "dr": (export, "reference"), "scan": (export, "scan")}

@@ -1,4 +1,7 @@
-"""Find each case's file in a folder. A role is filled only when exactly one file fits it."""
+"""Find each case's file in a folder. A role is filled only when exactly one file fits it.
+
+Only a whole name, such as t1c or seg, chooses a file. A word within another name, as in seg_old, can only cast doubt.
+"""
 
 import glob
 import os
@@ -28,14 +31,14 @@ PLACEHOLDER = "{case}"
 _SEGMENT_RESULT = "lesions.nii.gz"
 _MOST_LABELS = 100  # an image with more distinct values is a scan
 _MASKS = {Content.REFERENCE, Content.PREDICTION, Content.MASK}
-_SCANS = {Content.CONTRAST_T1, Content.SCAN, Content.SOME_SCAN, Content.OTHER_SEQUENCE}
+_BIDS_AND_FILLERS = re.compile(r"(?<![^\W_])(?:(?:ses|acq|run)-[^\W_]+|anat|tumou?r)(?![^\W_])", re.IGNORECASE)
 
 
 class _Entry(NamedTuple):
     case: str
     path: Path
-    words: str  # the part of its name that is not the case's
-    content: Content
+    content: Content  # what its name suggests
+    unknown_words: str = ""  # its name, if that has words whose meaning is not known
 
 
 def find_files(place: Path, role: Role) -> dict[str, Path | None]:
@@ -47,29 +50,24 @@ def find_files(place: Path, role: Role) -> dict[str, Path | None]:
         present = entries = _matching_pattern(place)
     elif not place.exists():
         raise TumSamError(f"{place} does not exist. Check the path.")
-    elif is_single_case(place, role):
+    elif is_one_image(place, role):
         return {name_of_case(place): file_of_case(place, role)}
     else:
         present = _in_folder(place, role)
         entries = _fitting(present, role)
     if not entries:
         example = place / PLACEHOLDER / "name.nii.gz"
-        raise TumSamError(f'Found no {role} in {place}. Name the files with a pattern, such as "{example}".')
-
-    found = {case_key(entry.case): entry for entry in entries}
-    if rival := next((entry for entry in entries if found[case_key(entry.case)] is not entry), None):
-        files = [entry.path for entry in entries if case_key(entry.case) == case_key(rival.case)]
-        within = [file.relative_to(place).as_posix() if place.is_dir() else file.name for file in files]
-        patterns = " or ".join(f'"{place / _own_name(rival.case).sub(PLACEHOLDER, name)}"' for name in within)
-        raise TumSamError(
-            f"{' and '.join(map(str, files))} could be the {role} of case {rival.case}. Say which with a pattern, "
-            f"{patterns}, or with a manifest."
-        )
+        raise TumSamError(f"Found no {role} in {place}.", f'Name the files with a pattern, such as "{example}".')
+    if crowded := _crowded(entries):
+        raise _which(place, role, [entry for entry in entries if case_key(entry.case) == min(crowded)])
+    if unclear := next((entry for entry in entries if entry.unknown_words), None):  # perhaps an organ, or outdated
+        raise _which(place, role, [unclear])
+    found = {case_key(entry.case): file_of_case(entry.path, role) for entry in entries}
     names = {case_key(entry.case): entry.case for entry in [*present, *entries]}
-    return {name: file_of_case(found[key].path, role) if key in found else None for key, name in sorted(names.items())}
+    return {name: found.get(key) for key, name in sorted(names.items())}
 
 
-def is_single_case(place: Path, role: Role) -> bool:
+def is_one_image(place: Path, role: Role) -> bool:
     """Tell whether `place` is one file, one folder of DICOM slices or one result of `tumsam segment`."""
     if not place.is_dir() or file_of_case(place, role) != place:
         return PLACEHOLDER not in str(place)
@@ -77,9 +75,9 @@ def is_single_case(place: Path, role: Role) -> bool:
     return all(map(is_dicom_file, files)) and any(_index(path).scans for path in files)
 
 
-def is_one_case(place: Path, role: Role) -> bool:
-    """Tell whether `place` is a single case, or one examination as exported with a subfolder for each series."""
-    if (single := is_single_case(place, role)) or not place.is_dir():
+def is_one_examination(place: Path, role: Role) -> bool:
+    """Tell whether `place` is one image, or one DICOM study as it is exported, with a subfolder for each series."""
+    if (single := is_one_image(place, role)) or not place.is_dir():
         return single
     files = list(filter(is_image_file, files_in(place)))
     if is_scan(role):  # masks and results may lie beside the scan
@@ -110,21 +108,32 @@ def patient_in(paths: Iterable[Path]) -> str:
     return ""
 
 
+def _which(place: Path, role: Role, entries: list[_Entry]) -> TumSamError:
+    case, files = entries[0].case, [entry.path for entry in entries]
+    within = [file.relative_to(place).as_posix() if place.is_dir() else file.name for file in files]
+    patterns = " or ".join(f'"{place / _own_name(case).sub(PLACEHOLDER, name)}"' for name in within)
+    doubt = "" if files[1:] else ", but its name does not say so"
+    return TumSamError(
+        f"{' and '.join(map(str, files))} could be the {role} of case {case}{doubt}.",
+        f"Say which file is meant with a pattern, {patterns}, or with a manifest.",
+    )
+
+
 def _in_folder(folder: Path, role: Role) -> list[_Entry]:
     files = list(filter(is_image_file, visible(folder)))
     channels = is_scan(role) and _are_channels(files)
     entries = []
     for path in files:
         case, words = split_suffix(stem(path).rpartition("_")[0] if channels else stem(path))
-        if not words and content_of(case)[0] in (Content.OTHER_SEQUENCE, Content.UNUSABLE):
+        if not words and content_of(case) in (Content.OTHER_SEQUENCE, Content.UNUSABLE):
             words = case  # as in p01_SWI_mIP
-        entries.append(_entry(case or folder.absolute().name, path, words))
+        entries.append(_entry(case or folder.absolute().name, path, words)._replace(unknown_words=""))
     subfolders = [path for path in visible(folder) if path.is_dir() and not _is_own_output(path)]
     if (folder / "dataset_description.json").is_file():  # in BIDS, folders such as derivatives are not cases
         subfolders = [path for path in subfolders if path.name.startswith("sub-")]
     cases = _case_folders(subfolders)
     if nested := [entry for path, case in cases.items() for entry in _in_case_folder(path, case, role)]:
-        entries += nested + [_Entry(case, path, "", Content.UNUSABLE) for path, case in cases.items()]
+        entries += nested + [_Entry(case, path, Content.UNUSABLE) for path, case in cases.items()]
     return entries
 
 
@@ -146,10 +155,10 @@ def _case_folders(folders: list[Path]) -> dict[Path, str]:
 
 def _in_case_folder(folder: Path, case: str, role: Role) -> list[_Entry]:
     if (mask := file_of_case(folder, role)) != folder:
-        return [_Entry(case, mask, "", Content.PREDICTION)]
+        return [_Entry(case, mask, Content.PREDICTION)]
 
     def entry(path: Path) -> _Entry:
-        return _entry(case, path, _own_name(case).sub("", str(path.relative_to(folder).parent / stem(path))))
+        return _entry(case, path, _own_name(case).sub("", (path.relative_to(folder).parent / stem(path)).as_posix()))
 
     files = list(filter(is_image_file, files_in(folder)))
     entries = [entry(path) for path in files if not is_dicom_file(path)]
@@ -166,59 +175,64 @@ def _in_case_folder(folder: Path, case: str, role: Role) -> list[_Entry]:
 
 
 def _entry(case: str, path: Path, words: str) -> _Entry:
-    content, _ = content_of(f"{words} seg" if ".seg." in path.name.casefold() else words)
-    if path.is_dir() and content not in (Content.CONTRAST_T1, Content.OTHER_SEQUENCE):
-        content = Content.SCAN
-    elif content not in _MASKS and is_dicom_file(path) and not _index(path).scans:
-        content = Content.MASK
-    return _Entry(case, path, words, content)
+    words = _BIDS_AND_FILLERS.sub("", words).strip(" _.-/")
+    content = content_of(f"{words} seg" if ".seg." in path.name.casefold() else words)
+    unknown_words = words if split_suffix(words)[0] else ""
+    if path.is_dir():  # the header of a DICOM series is checked when it is read
+        is_named = content is Content.OTHER_SEQUENCE or (content is Content.CONTRAST_T1 and not unknown_words)
+        return _Entry(case, path, content if is_named else Content.SCAN)
+    if is_dicom_file(path) and not _index(path).scans:  # it names its structures itself
+        return _Entry(case, path, content if content in _MASKS and not unknown_words else Content.MASK)
+    return _Entry(case, path, content, unknown_words)
 
 
 def _fitting(entries: list[_Entry], role: Role) -> list[_Entry]:
     """Choose once for the whole folder, so that a case without the right file never gets another in its place."""
-    entries = _looked_at([entry for entry in entries if entry.content is not Content.UNUSABLE])
-    present = {entry.content for entry in entries}
-    if is_scan(role):
-        own, allowed = Content.CONTRAST_T1, _SCANS | {Content.UNKNOWN}
-    elif not present & _MASKS and not _crowded(entries) and all(entry.path.is_file() for entry in entries):
-        return entries  # masks are often named after their scans, as p01_t1c.nii.gz
-    else:
-        own, other = Content.REFERENCE, Content.PREDICTION
-        own, other = (own, other) if role == "reference" else (other, own)
-        allowed = present & {own, Content.MASK, Content.UNKNOWN} or {other}
-    entries = [entry for entry in entries if entry.content in allowed]
-    if own in present and _crowded(entries):
-        return [
-            each for each in entries if each.content is own or (each.content is Content.SCAN and each.path.is_dir())
-        ]
-    if own in present:
-        allowed -= {Content.SOME_SCAN}
-    if present & {own, Content.SCAN} or (role == "scan to contour" and not _crowded(entries)):
-        allowed -= {Content.OTHER_SEQUENCE}
-    return [entry for entry in entries if entry.content in allowed]
+    entries = _masks_or_scans([entry for entry in entries if entry.content is not Content.UNUSABLE], role)
+    crowded, named = _crowded(entries), {entry.content for entry in entries if not entry.unknown_words}
+    own = {"reference": Content.REFERENCE, "candidate": Content.PREDICTION}.get(role, Content.CONTRAST_T1)
+    if is_scan(role):  # a case's only scan needs no name that says so
+        entries = [each if case_key(each.case) in crowded else each._replace(unknown_words="") for each in entries]
+    if own in named and crowded:
+        return [entry for entry in entries if entry.content is own or _is_rival(entry)]
+    unwanted = {Content.REFERENCE, Content.PREDICTION} - {own} if named & {own, Content.MASK} or crowded else set()
+    if named & {own, Content.SCAN} or (role == "scan to contour" and not crowded):
+        unwanted |= {Content.OTHER_SEQUENCE, Content.SOME_T1} if own in named else {Content.OTHER_SEQUENCE}
+    return [entry for entry in entries if entry.content not in unwanted or entry.unknown_words]
 
 
-def _looked_at(entries: list[_Entry]) -> list[_Entry]:
-    """Tell masks from scans by their voxels, where a case has several files and a name such as t1c_unet is unclear."""
-    crowded, is_mask, looked_at = _crowded(entries), dict[str, bool | None](), []
-    for entry in entries:
-        unclear = entry.content not in _MASKS and not content_of(entry.words)[1] and entry.path.is_file()
-        if unclear and case_key(entry.case) in crowded:
-            if entry.words not in is_mask:  # one case's file speaks for its namesakes in the others
-                is_mask[entry.words] = _has_few_values(entry.path)
-            if is_mask[entry.words]:
-                entry = entry._replace(content=Content.MASK)
-            elif is_mask[entry.words] is False and entry.content is Content.UNKNOWN:
-                entry = entry._replace(content=Content.SOME_SCAN)
-        looked_at.append(entry)
-    return looked_at
+def _is_rival(entry: _Entry) -> bool:
+    """Tell whether a file may be meant though others are named for the role, as seg_final may be beside manual."""
+    if entry.path.is_dir():
+        return entry.content is Content.SCAN
+    return entry.content is Content.MASK and bool(entry.unknown_words)
 
 
-def _has_few_values(path: Path) -> bool | None:
+def _masks_or_scans(entries: list[_Entry], role: Role) -> list[_Entry]:
+    """Keep the files of the role's kind. Where a case has several and a name does not tell, its voxels do."""
+    crowded, looked_at = _crowded(entries), dict[str, bool]()
+    # Masks that lie apart are often named after their scans, as p01_t1c.nii.gz.
+    all_masks = not is_scan(role) and not crowded and not any(entry.content in _MASKS for entry in entries)
+
+    def is_mask(entry: _Entry) -> bool:
+        if entry.content in _MASKS or entry.path.is_dir():
+            return entry.content in _MASKS
+        if entry.content is not Content.UNKNOWN and not entry.unknown_words:
+            return all_masks
+        if case_key(entry.case) not in crowded:
+            return not is_scan(role)
+        if entry.unknown_words not in looked_at:  # one case's file speaks for its namesakes in the others
+            looked_at[entry.unknown_words] = _has_few_values(entry.path, otherwise=not is_scan(role))
+        return looked_at[entry.unknown_words]
+
+    return [entry for entry in entries if is_mask(entry) != is_scan(role)]
+
+
+def _has_few_values(path: Path, otherwise: bool) -> bool:
     try:
         image = read_image(path)
     except (TumSamError, OSError):
-        return None
+        return otherwise
     return len(np.unique(sitk.GetArrayViewFromImage(image))) <= _MOST_LABELS
 
 
@@ -228,11 +242,12 @@ def _crowded(entries: list[_Entry]) -> set[str]:
 
 
 def _own_name(case: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<![^\W_]){re.escape(case)}")  # at a word's start: case "1" must leave "t1c" whole
+    """Match a case's name as a word: case "1" must leave "t1c" whole, and case "a" must leave "axial"."""
+    return re.compile(rf"(?<![^\W_]){re.escape(case)}(?!{'[0-9]' if case[-1:].isdecimal() else '[a-z]'})", re.I)
 
 
 def _is_drawn(path: Path) -> bool:
-    return content_of(path.name)[0] in _MASKS or file_of_case(path.parent, "candidate") != path.parent
+    return content_of(path.name) in _MASKS or file_of_case(path.parent, "candidate") != path.parent
 
 
 def _matching_pattern(pattern: Path) -> list[_Entry]:
@@ -241,7 +256,7 @@ def _matching_pattern(pattern: Path) -> list[_Entry]:
     wildcard = "*".join(map(glob.escape, pattern.as_posix().split(PLACEHOLDER)))
     paths = sorted(map(Path, glob.glob(wildcard)))  # noqa: PTH207 (Path.glob takes no absolute pattern)
     matches = ((path, expression.fullmatch(path.as_posix())) for path in paths if path.name != TABLE)
-    if entries := [_Entry(match["case"], path, "", Content.UNKNOWN) for path, match in matches if match]:
+    if entries := [_Entry(match["case"], path, Content.UNKNOWN) for path, match in matches if match]:
         return entries
     raise TumSamError(f"No file matches {pattern}. Check the path and its ending.")
 

@@ -13,9 +13,9 @@ from tumsam.cohorts.finding import (
     Role,
     file_of_case,
     find_files,
-    is_one_case,
+    is_one_examination,
+    is_one_image,
     is_scan,
-    is_single_case,
     patient_in,
 )
 from tumsam.cohorts.manifest import Manifest, is_manifest, read_manifest
@@ -53,7 +53,7 @@ def find_cases(
 
 def is_batch(scans: Path) -> bool:
     """Tell whether `scans` is a manifest, a {case} pattern or a folder of cases, rather than one scan."""
-    return is_manifest(scans) or not is_one_case(scans, "scan")
+    return is_manifest(scans) or not is_one_examination(scans, "scan")
 
 
 def scan_tasks(scans: Path, masks: Path | None = None) -> list[Task]:
@@ -85,17 +85,19 @@ def _joined_by_id(cases: list[Case]) -> list[Case]:
 
 
 def _files_by_source(places: Places, manifest: Manifest | None) -> dict[str, dict[str, Path | None]]:
-    lone = (path.exists() and not is_manifest(path) and is_one_case(path, role) for path, role in places.values())
+    lone = (
+        path.exists() and not is_manifest(path) and is_one_examination(path, role) for path, role in places.values()
+    )
     if not manifest and all(lone):
         path, role = next(iter(places.values()))
-        members = [] if is_single_case(path, role) else visible(path)
+        members = [] if is_one_image(path, role) else visible(path)
         name = name_of_case(members[0] if len(members) == 1 else path)  # a cohort of one is named after its member
         return {source: {name: file_of_case(*place)} for source, place in places.items()}
     found = {source: _files(source, *place, manifest) for source, place in places.items()}
     masks = [each for source, (_, role) in places.items() if not is_scan(role) for each in found[source].items()]
     drawn, mask_files = {case_key(name) for name, _ in masks}, {path for _, path in masks if path and path.is_file()}
     for source, (path, role) in places.items():
-        if is_scan(role) and path.is_dir() and is_single_case(path, role):
+        if is_scan(role) and path.is_dir() and is_one_image(path, role):
             # A folder of DICOM mammograms looks like one series, but the masks are named after its files.
             files = {stem(file): file for file in visible(path) if is_image_file(file)}
             if drawn.isdisjoint(map(case_key, found[source])) and drawn.intersection(map(case_key, files)):

@@ -17,7 +17,7 @@ _HEADINGS = {
 }
 # These may also head a column of people's names, so they count only over files.
 _OTHER_RATERS = re.compile(f"(?:reader|observer|annotator|expert|ground[ _-]?truth|gt){_NAME}", re.IGNORECASE)
-_SCAN_WORDS = (Content.CONTRAST_T1, Content.OTHER_SEQUENCE, Content.SOME_SCAN, Content.SCAN, Content.UNUSABLE)
+_SCAN_WORDS = (Content.CONTRAST_T1, Content.OTHER_SEQUENCE, Content.SOME_T1, Content.SCAN, Content.UNUSABLE)
 
 
 def source_columns(manifest: Manifest, role: Role) -> list[tuple[str, Path]]:
@@ -41,7 +41,7 @@ def unused_columns(manifest: Manifest, source_keys: Collection[str]) -> dict[str
     table = manifest.table
     used = {*map(table.column, (CASE_COLUMNS, PATIENT_COLUMNS, SCAN_COLUMNS)), *described_columns(table), *source_keys}
     return {
-        heading: _holds_files(manifest, key) and content_of(key)[0] not in _SCAN_WORDS
+        heading: _holds_files(manifest, key) and content_of(key) not in _SCAN_WORDS
         for key, heading in table.headings.items()
         if key not in used
     }

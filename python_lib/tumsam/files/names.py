@@ -5,42 +5,30 @@ from enum import Enum
 from pathlib import Path
 
 _ENDING = re.compile(r"(\.seg)?\.(nii\.gz|nii|nrrd|nhdr|mha|mhd|hdr|mgz|png|tiff?|jpe?g|bmp|dcm)$", re.IGNORECASE)
+_GAP = r"[\s_.+/-]"
+_PLANE = rf"(?:(?:ax|axial|sag|cor|tra|3d){_GAP}*)*"
+_T1 = rf"{_PLANE}(?:t1w?|mprage|spgr|bravo)(?:{_GAP}*(?:3d|mprage|spgr|bravo))*"
 
 
 class Content(Enum):
-    """What a file holds. Each value lists the words that say so; of two in one name, the earlier member's decides."""
+    """What a file holds. Each value matches the words that say so; in t1c_seg, the earlier member's decides."""
 
-    UNUSABLE = "dose rtdose brainmask rejected"
-    REFERENCE = "reference ref gt truth groundtruth manual"
-    PREDICTION = "prediction predictions predicted pred auto prob probability"
-    MASK = "seg segmentation mask masks label labels lesion lesions contour contours rtstruct rs gtv"
+    UNUSABLE = f"dose|rtdose|brain{_GAP}?mask|rejected"
+    REFERENCE = f"reference|ref|gt|(?:ground{_GAP}?)?truth|manual"
+    PREDICTION = "predictions?|predicted|pred|auto|prob|probability"
+    MASK = "seg|segmentation|masks?|labels?|lesions?|contours?|rtstruct|rs|gtv"
     OTHER_SEQUENCE = (
-        "t1n t1pre t2 t2w t2f t2star flair swi swan dwi dti adc asl bold cbv cbf pet subtraction "
-        "tof ciss fiesta stir perfusion"
+        f"{_T1}{_GAP}*(?:n|(?:pre|non?|without|wo|native)(?:{_GAP}*(?:contrast|gd|km))?)|{_PLANE}(?:t2[a-z]*|flair)"
+        "|swi|swan|dwi|dti|adc|asl|bold|cbv|cbf|pet|sub$|subtraction|tof|ciss|fiesta|stir|perfusion"
     )
-    CONTRAST_T1 = "t1c t1ce t1gd t1post cet1"
-    SOME_SCAN = "t1 t1w mprage spgr bravo"  # perhaps without contrast
-    SCAN = "image images img scan ct mr mri"
-    UNKNOWN = ""
+    CONTRAST_T1 = f"{_T1}(?:{_GAP}*(?:c|ce|gd|gado?|km|post|contrast))+|ce(?:-[a-z]+_)?{_T1}"
+    SOME_T1 = _T1  # perhaps without contrast
+    SCAN = "images?|img|scan|ct|mri?"
+    UNKNOWN = "(?!)"
 
 
-# These say something only beside a T1: p01_post.nii.gz is a visit.
-_WITH_CONTRAST = {"c", "ce", "gd", "gad", "gado", "km", "post", "contrast", "postcontrast"}
-_WITHOUT_CONTRAST = {"pre", "precontrast", "non", "no", "without", "wo", "native"}
-_WORDS = {word for content in Content for word in content.value.split()}
-_QUALIFIERS = _WITH_CONTRAST | _WITHOUT_CONTRAST
-_T1 = rf"(?:ce-[a-z]+_)?(?:{Content.SOME_SCAN.value.replace(' ', '|')})(?:[\s_.+-]*(?:{'|'.join(_QUALIFIERS)}))*"
-_SUFFIX = re.compile(rf"(?:(?:^|[\s_.-]+)(?:{_T1}|{'|'.join(_WORDS)}))+$", re.IGNORECASE)
-# Applied in turn to a name in lower case, before it is split into words.
-_RESPELLINGS = (
-    (r"brain[\W_]mask", "brainmask"),
-    (r"(?<![a-z])(?:pre|post)[\W_]?(?:op|rt|srs|gk|tx|treatment|surgery)(?![a-z])", "visit"),
-    (r"(?<![a-z])(?:no|non|wo|without)[\W_]?(?:fs|fat[\W_]?sat)(?![a-z])", "fat"),
-    (r"[\W_]sub$", " subtraction"),
-    (r"(?<![a-z])(ax|axial|sag|cor|tra|3d)(?=t1|t2|flair)", r"\1 "),
-    (rf"(?<![a-z])(t1w?)({'|'.join(_QUALIFIERS)})(?![a-z])", r"\1 \2"),
-    (r"(?<![a-z])t2(?!star)(?=[a-z]{3})", "t2 "),
-)
+_WORD = re.compile(rf"(?<![^\W_])(?:{'|'.join(f'(?P<{each.name}>{each.value})' for each in Content)})(?![^\W_])", re.I)
+_SUFFIX = re.compile(rf"(?:(?:^|{_GAP}+)(?:{'|'.join(each.value for each in Content)}))+$", re.IGNORECASE)
 
 
 def has_image_ending(path: Path) -> bool:
@@ -85,16 +73,7 @@ def split_suffix(name: str) -> tuple[str, str]:
     return (name[: found.start()], found.group()) if found else (name, "")
 
 
-def content_of(text: str) -> tuple[Content, bool]:
-    """Say what the words of a file's name call it, and whether all of its words are known."""
-    text = text.casefold()
-    for pattern, replacement in _RESPELLINGS:
-        text = re.sub(pattern, replacement, text)
-    words = set(re.findall(r"[^\W_]+", text))
-    words = {word if word in _WORDS else word.rstrip("0123456789") for word in words} - {""}
-    content = next((content for content in Content if words & set(content.value.split())), Content.UNKNOWN)
-    if content is Content.SOME_SCAN and words & _WITHOUT_CONTRAST:
-        content = Content.OTHER_SEQUENCE
-    elif content is Content.SOME_SCAN and words & _WITH_CONTRAST:
-        content = Content.CONTRAST_T1
-    return content, content is not Content.UNKNOWN and words <= _WORDS | _QUALIFIERS
+def content_of(name: str) -> Content:
+    """Say what the words in a name suggest. That settles what the file is only if the name has no other words."""
+    suggested = {word.lastgroup for word in _WORD.finditer(name)}
+    return next((content for content in Content if content.name in suggested), Content.UNKNOWN)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tumsam.batch import BatchOptions, Task, Work, folder_name, run_batch
-from tumsam.cohorts.finding import file_of_case, find_files, is_one_case
+from tumsam.cohorts.finding import file_of_case, find_files, is_one_examination
 from tumsam.errors import TumSamError, setting
 from tumsam.files.spelling import case_key
 from tumsam.imaging import read_mask
@@ -28,7 +28,7 @@ _RIM = (2, 4, 4)  # voxels round our grid, to hold what theirs and the scan's ow
 
 def find_predictions(saved: SavedPredictions, dataset: Dataset) -> dict[str, Path]:
     """Find a model's mask for each case of the data set. A lone mask belongs to a lone case, whatever it is called."""
-    if len(dataset.cases) == 1 and saved.path.exists() and is_one_case(saved.path, "candidate"):
+    if len(dataset.cases) == 1 and saved.path.exists() and is_one_examination(saved.path, "candidate"):
         return dict.fromkeys(dataset.cases, file_of_case(saved.path, "candidate"))
     found = {case_key(name): path for name, path in find_files(saved.path, "candidate").items() if path}
     if files := {case: found[case_key(case)] for case in dataset.cases if case_key(case) in found}:
