@@ -3,13 +3,13 @@
 from tumsam.batch.processes import usable_cores
 from tumsam.batch.results import folder_name
 from tumsam.batch.runner import BatchOptions, BatchResult, run_batch
-from tumsam.batch.tasks import Job, Task, Work
+from tumsam.batch.tasks import BatchJob, Task, Work
 from tumsam.batch.worker import problem_of
 
 __all__ = [
     "BatchOptions",
     "BatchResult",
-    "Job",
+    "BatchJob",
     "Task",
     "Work",
     "folder_name",

@@ -9,7 +9,7 @@ from distributed import Client, KilledWorker, as_completed
 
 import tumsam
 from tumsam.batch.results import BatchFolder
-from tumsam.batch.tasks import Job, Outcome, Task, Work
+from tumsam.batch.tasks import BatchJob, Outcome, Task, Work
 from tumsam.batch.worker import WORKER_DIED, run_task
 from tumsam.errors import TumSamError
 from tumsam.progress import Progress, silent
@@ -23,7 +23,7 @@ _one_at_a_time = threading.Lock()
 
 
 def run_on_cluster(
-    job: Job, tasks: Sequence[Task], batch: BatchFolder, address: str, progress: Progress
+    job: BatchJob, tasks: Sequence[Task], batch: BatchFolder, address: str, progress: Progress
 ) -> Generator[Outcome, None, None]:
     try:
         client = Client(address, timeout=_CONNECT_S, set_as_default=False)
@@ -52,7 +52,7 @@ def run_on_cluster(
 
 
 class _Call:
-    def __init__(self, job: Job, batch: BatchFolder, run: str, version: str) -> None:
+    def __init__(self, job: BatchJob, batch: BatchFolder, run: str, version: str) -> None:
         self.job, self.batch, self.run, self.version = job, batch, run, version
 
     def __call__(self, task: Task) -> Outcome:

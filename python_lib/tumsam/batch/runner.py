@@ -11,7 +11,7 @@ from typing import Any
 from tumsam.batch.fingerprint import fingerprint
 from tumsam.batch.processes import run_in_processes
 from tumsam.batch.results import TABLE, BatchFolder, folder_name
-from tumsam.batch.tasks import Job, Outcome, Task
+from tumsam.batch.tasks import BatchJob, Outcome, Task
 from tumsam.batch.worker import run_task
 from tumsam.errors import TumSamError
 from tumsam.files.output import fresh_file, write_csv
@@ -46,7 +46,7 @@ class BatchResult:
 
 
 def run_batch(
-    job: Job,
+    job: BatchJob,
     tasks: Sequence[Task],
     folder: Path,
     options: BatchOptions | None = None,
@@ -98,7 +98,7 @@ def run_batch(
 
 
 def _outcomes(
-    job: Job, tasks: list[Task], batch: BatchFolder, options: BatchOptions, progress: Progress, within_case: Progress
+    job: BatchJob, tasks: list[Task], batch: BatchFolder, options: BatchOptions, progress: Progress, within_case: Progress
 ) -> Generator[Outcome, None, None]:
     if not tasks:
         return

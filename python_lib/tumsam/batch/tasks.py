@@ -21,7 +21,7 @@ Work: TypeAlias = Callable[[Task, Path, Progress], Any]
 """Does one task: writes any files into the empty folder that it is given, and returns something that JSON can hold."""
 
 
-class Job(Protocol):
+class BatchJob(Protocol):
     """A frozen dataclass of settings, defined at the top of a module so that it can be sent to workers.
 
     A change to any field, or to the file or folder that a Path field names, makes earlier results out of date.
