@@ -7,9 +7,9 @@ from tumsam.batch.tasks import BatchJob, Task, Work
 from tumsam.batch.worker import problem_of
 
 __all__ = [
+    "BatchJob",
     "BatchOptions",
     "BatchResult",
-    "BatchJob",
     "Task",
     "Work",
     "folder_name",

@@ -29,7 +29,9 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run_in_processes(job: BatchJob, tasks: Sequence[Task], batch: BatchFolder, count: int) -> Generator[Outcome, None, None]:
+def run_in_processes(
+    job: BatchJob, tasks: Sequence[Task], batch: BatchFolder, count: int
+) -> Generator[Outcome, None, None]:
     context = multiprocessing.get_context("spawn")  # forking is unsafe once CUDA or ITK has started threads
     lifeline, held = context.Pipe(duplex=False)
     waiting, tried, failed_starts = deque(tasks), set(), 0

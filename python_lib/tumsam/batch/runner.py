@@ -98,7 +98,12 @@ def run_batch(
 
 
 def _outcomes(
-    job: BatchJob, tasks: list[Task], batch: BatchFolder, options: BatchOptions, progress: Progress, within_case: Progress
+    job: BatchJob,
+    tasks: list[Task],
+    batch: BatchFolder,
+    options: BatchOptions,
+    progress: Progress,
+    within_case: Progress,
 ) -> Generator[Outcome, None, None]:
     if not tasks:
         return
