@@ -23,7 +23,7 @@ _PAIRWISE_LABELS = {"left": "Left is better", "right": "Right is better", "tie":
 _DIGITS = "123456789"
 
 
-class Choice(NamedTuple):
+class AnswerButton(NamedTuple):
     value: str
     label: str
     definition: str
@@ -84,7 +84,7 @@ class ReaderPresenter:
         return self.given is not None or (self.reading is not None and self.trial is None and self.failed)
 
     @property
-    def choices(self) -> list[Choice]:
+    def choices(self) -> list[AnswerButton]:
         if self.trials is None:
             return []
         task = self.trials.task
@@ -93,7 +93,7 @@ class ReaderPresenter:
         numbers = "".join(map(str, scale_numbers(task.categories)))
         keys = numbers if len(numbers) == len(task.choices) else _DIGITS
         return [
-            Choice(
+            AnswerButton(
                 value,
                 value[:1].upper() + value[1:] if definitions else _PAIRWISE_LABELS[value],
                 definitions.get(value, ""),

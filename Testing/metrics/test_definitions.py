@@ -11,7 +11,7 @@ from scipy import ndimage
 import tumsam
 from tumsam import metrics
 from tumsam.errors import TumSamError
-from tumsam.metrics.comparison import Comparison, Drawing, Space
+from tumsam.metrics.comparison import Drawing, DrawingPair, Space
 from tumsam.metrics.lesions import Lesions
 
 
@@ -124,7 +124,7 @@ def test_shared_work_gives_the_figures_of_each_pair_alone(seed, least):
     drawings = [Drawing(Lesions.of(mask), Space(spacing, 1)) for mask in masks]
     for i, j in permutations(range(3), 2):
         shared, alone = (
-            Comparison(drawings[i], drawings[j], least),
+            DrawingPair(drawings[i], drawings[j], least),
             metrics.match_lesions(masks[i], masks[j], spacing, least),
         )
         pairs = [(shared.lesion(n), each.reference, each.candidate) for n, each in enumerate(alone.lesions)]

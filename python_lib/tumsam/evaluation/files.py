@@ -11,7 +11,7 @@ from tumsam import __version__
 from tumsam.cohorts import write_files_read
 from tumsam.evaluation.changes import Change, Changes
 from tumsam.evaluation.performance import Performance
-from tumsam.evaluation.results import Comparison, Evaluation
+from tumsam.evaluation.results import AgainstReference, Evaluation
 from tumsam.evaluation.scores import FORMAT_VERSION, LesionScore, ScanScore
 from tumsam.files.output import write_csv, write_json
 from tumsam.stats.bootstrap import REPLICATES
@@ -152,7 +152,7 @@ def summary_of(evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
-def _comparison(comparison: Comparison) -> dict[str, Any]:
+def _comparison(comparison: AgainstReference) -> dict[str, Any]:
     reference = comparison.reference
     return {
         "reference": {"name": reference.name, "method": reference.method, "raters": reference.raters},
@@ -172,7 +172,7 @@ def _figures(performance: Performance) -> dict[str, Any]:
 
 
 def _write_scores(
-    evaluation: Evaluation, comparisons: Sequence[Comparison], sources: Collection[str], folder: Path, ending: str
+    evaluation: Evaluation, comparisons: Sequence[AgainstReference], sources: Collection[str], folder: Path, ending: str
 ) -> None:
     patient_of, options = {case.name: case.patient for case in evaluation.cases}, evaluation.options
     shared = {"hd95_definition": options.hd95, "tolerance_mm": options.tolerance_mm}

@@ -29,7 +29,7 @@ _Row = TypeVar("_Row", LesionScore, ScanScore)
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
+class AgainstReference:
     """Every source against one reference, on the cases that the reference has. Raters who are in it are in no test."""
 
     reference: Reference
@@ -61,7 +61,7 @@ class Evaluation:
     cases: list[Case]  # those that were scored or described
     problems: list[Problem]
     description: Description
-    comparisons: list[Comparison]  # the main reference first
+    comparisons: list[AgainstReference]  # the main reference first
     expert_level: dict[str, ExpertLevel]  # by candidate, if there are several raters
     groups: dict[str, dict[str, dict[str, Performance]]]  # by a column of the manifest, its value and the source
     brats: dict[str, dict[str, dict[str, float]]]  # by candidate, case and the challenge's name for the score
@@ -72,11 +72,11 @@ class Evaluation:
     changes: Changes | None = None  # since an earlier evaluation
 
     @property
-    def main(self) -> Comparison:
+    def main(self) -> AgainstReference:
         return self.comparisons[0]
 
     @property
-    def against_first_rater(self) -> Comparison:
+    def against_first_rater(self) -> AgainstReference:
         """The comparison with one rater alone, which the TUM-SAM paper's Table 3 and Figure 3 show."""
         return next(each for each in self.comparisons if each.reference.raters == self.main.reference.raters[:1])
 
@@ -172,12 +172,12 @@ def _compare(
     scans: dict[str, list[ScanScore]],
     summariser: Summariser,
     detailed: bool,
-) -> Comparison:
+) -> AgainstReference:
     sources = [*candidates, *reference.scored_raters]
     performances = {source: summariser.performance(scans[source], lesions[source], detailed) for source in sources}
     independent = {source: lesions[source] for source in sources if source not in reference.raters}
     order = {case: place for place, case in enumerate(summariser.patient_of)}
-    return Comparison(
+    return AgainstReference(
         reference,
         {source: performances[source] for source in candidates},
         {source: performances[source] for source in reference.scored_raters},
@@ -195,7 +195,9 @@ def _expert_levels(cohort: Cohort, scores: Collection[CaseScores], summariser: S
     return {each.name: pairs.expert_level(each.name, summariser.options.margins) for each in cohort.candidates}
 
 
-def _by_group(main: Comparison, value_of: dict[str, str], summariser: Summariser) -> dict[str, dict[str, Performance]]:
+def _by_group(
+    main: AgainstReference, value_of: dict[str, str], summariser: Summariser
+) -> dict[str, dict[str, Performance]]:
     """Sum up the cases of each value. One value alone gives nothing, unless the user asked for its column."""
     values = sorted({value_of[scan.case] for scan in main.scans})
     if len(values) < 2 and not summariser.options.by:

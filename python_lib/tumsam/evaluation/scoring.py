@@ -27,7 +27,7 @@ from tumsam.evaluation.scores import (
 )
 from tumsam.imaging import longest_diameter_mm
 from tumsam.metrics import default_consensus, staple
-from tumsam.metrics.comparison import Agreement, Comparison, Drawing, Space
+from tumsam.metrics.comparison import Agreement, Drawing, DrawingPair, Space
 from tumsam.metrics.lesions import Lesions
 from tumsam.metrics.overlap import dice_and_iou
 from tumsam.progress import Progress
@@ -90,7 +90,7 @@ class _Scorer:
     def score(self, reference: Reference, source: str, scores: CaseScores) -> None:
         """Add a row for each lesion and false positive of a source, and one for its whole mask."""
         lesions, findings = self._lesions_of(reference), self._case.masks[source]
-        comparison = Comparison(self._drawing(lesions), self._drawing(findings), self._options.min_overlap)
+        comparison = DrawingPair(self._drawing(lesions), self._drawing(findings), self._options.min_overlap)
         assignment, given = comparison.assignment, self._case.scores.get(source)
         key, rows = (self._name, reference.name, source), []
         for number, pieces in enumerate(assignment.pieces):

@@ -9,7 +9,7 @@ from tumsam.cohorts.visits import Visit
 from tumsam.followup.decisions import CONFIRM, REJECT, RELINK, Decision, Decisions, is_same_place
 from tumsam.followup.examination import Examination
 from tumsam.followup.findings import LOOK_BACK, SECOND_LOOK, Finding
-from tumsam.followup.matching import Outline, link
+from tumsam.followup.matching import LastSeen, link
 from tumsam.followup.record import Place
 from tumsam.imaging.space.registration import Registration
 
@@ -106,12 +106,12 @@ class History:
         ]
         return [place for _, place in sorted(found, key=lambda pair: pair[0])]
 
-    def _outlines(self, lesion: int, visit: PlacedVisit) -> list[Outline]:
+    def _outlines(self, lesion: int, visit: PlacedVisit) -> list[LastSeen]:
         """Give a lesion's latest contours. Rejected ones count only if it has had no others."""
         earlier = [(at, seen[lesion]) for at, seen in zip(self.visits, self.seen, strict=True) if lesion in seen][::-1]
         at, last = next((pair for pair in earlier if pair[1].pieces), None) or next(p for p in earlier if p[1].rejected)
         current = next((each for _, each in earlier if each.covered), last) is last and bool(last.pieces)
-        return [Outline(lesion, piece, at.to(visit), current) for piece in last.pieces or last.rejected]
+        return [LastSeen(lesion, piece, at.to(visit), current) for piece in last.pieces or last.rejected]
 
     def _relink(
         self, visit: PlacedVisit, findings: Sequence[Finding], seen: dict[int, Seen]
@@ -134,7 +134,7 @@ class History:
         return next((each for each in lesions if any(is_same_place(place, at) for at in self.places_of(each))), None)
 
     def _link(
-        self, findings: Sequence[Finding], outlines: dict[int, list[Outline]], seen: dict[int, Seen]
+        self, findings: Sequence[Finding], outlines: dict[int, list[LastSeen]], seen: dict[int, Seen]
     ) -> list[Finding]:
         """Link findings to the lesions that have none yet, and give those that are left over."""
         waiting = [lesion for lesion, each in seen.items() if not each.pieces]
@@ -147,7 +147,7 @@ class History:
             seen[lesion].notes.append(f"It lies {distance_mm:.0f} mm from where it was. Check the link.")
         return [finding for index, finding in enumerate(findings) if index not in links.lesion_of]
 
-    def _seek(self, lesion: int, visit: PlacedVisit, outlines: Sequence[Outline], seen: dict[int, Seen]) -> None:
+    def _seek(self, lesion: int, visit: PlacedVisit, outlines: Sequence[LastSeen], seen: dict[int, Seen]) -> None:
         """Account for a lesion that has no finding: it is still merged, outside the scan, or worth a second look."""
         examination, points_mm = visit.examination, np.concatenate([each.points_mm for each in outlines])
         radius_mm = max(each.finding.radius_mm for each in outlines)

@@ -22,7 +22,7 @@ _NO_LINK = 1e6
 
 
 @dataclass(frozen=True, eq=False)
-class Outline:
+class LastSeen:
     """Where a lesion, or one piece of it, was last seen on its own, placed in the scan that is being matched."""
 
     lesion: int
@@ -45,7 +45,7 @@ class Outline:
     def share_of(self, finding: Finding) -> float:
         return float(self.finding.holds(self.to_scan.inverse().move(finding.points_mm)).mean())
 
-    def shifted(self, shift_mm: np.ndarray) -> "Outline":
+    def shifted(self, shift_mm: np.ndarray) -> "LastSeen":
         matrix = self.to_scan.matrix.copy()
         matrix[:3, 3] += shift_mm
         return replace(self, to_scan=Registration(matrix))
@@ -60,7 +60,7 @@ class Links:
     """How far each lesion has moved that does not overlap its last outline, and so should be checked."""
 
 
-def link(outlines: Sequence[Outline], findings: Sequence[Finding]) -> Links:
+def link(outlines: Sequence[LastSeen], findings: Sequence[Finding]) -> Links:
     """Pair findings with outlines at the least total cost, then find the lesions that have merged or split."""
     links = Links()
     if not outlines or not findings:
@@ -95,7 +95,7 @@ def link(outlines: Sequence[Outline], findings: Sequence[Finding]) -> Links:
     return links
 
 
-def _pair(outlines: Sequence[Outline], findings: Sequence[Finding]) -> list[tuple[int, int]]:
+def _pair(outlines: Sequence[LastSeen], findings: Sequence[Finding]) -> list[tuple[int, int]]:
     distances_mm = cdist([each.centre_mm for each in outlines], [each.centre_mm for each in findings])
     costs = np.full(distances_mm.shape, _NO_LINK)
     reach_mm = np.add.outer([_reach_mm(each.finding) for each in outlines], [_reach_mm(each) for each in findings])
@@ -106,7 +106,7 @@ def _pair(outlines: Sequence[Outline], findings: Sequence[Finding]) -> list[tupl
     return [(int(old), int(new)) for old, new in zip(rows, columns, strict=True) if costs[old, new] < _NO_LINK]
 
 
-def _cost(outline: Outline, finding: Finding, distance_mm: float) -> float:
+def _cost(outline: LastSeen, finding: Finding, distance_mm: float) -> float:
     before, now = outline.finding.radius_mm, finding.radius_mm
     # On a thick slice a centre is known only to half of the thickness.
     slice_mm = max(outline.finding.grid.spacing_mm.max(), finding.grid.spacing_mm.max())
@@ -122,8 +122,8 @@ def _cost(outline: Outline, finding: Finding, distance_mm: float) -> float:
 
 
 def _with_neighbours(
-    outlines: Sequence[Outline], findings: Sequence[Finding], pairs: Sequence[tuple[int, int]]
-) -> list[Outline]:
+    outlines: Sequence[LastSeen], findings: Sequence[Finding], pairs: Sequence[tuple[int, int]]
+) -> list[LastSeen]:
     """Move each outline as the lesions near it have moved, which a rigid registration cannot."""
     # The centre of a lesion that has changed much, or merged, says little of how the brain has moved.
     alike = [(old, new) for old, new in pairs if 0.7 < findings[new].radius_mm / outlines[old].finding.radius_mm < 1.4]
@@ -138,7 +138,7 @@ def _with_neighbours(
     return [each.shifted(shift_mm) for each, shift_mm in zip(outlines, expected_mm, strict=True)]
 
 
-def _near(outlines: Sequence[Outline], finding: Finding) -> list[Outline]:
+def _near(outlines: Sequence[LastSeen], finding: Finding) -> list[LastSeen]:
     return [
         each
         for each in outlines

@@ -76,7 +76,7 @@ class Drawing:
         return _Boundary(self.lesions, self.plane.axes, self.plane.spacing_mm, self.plane.reach_mm)
 
 
-class Comparison:
+class DrawingPair:
     """A candidate against a reference. The figures equal those of the functions on arrays, for each matched lesion."""
 
     def __init__(self, reference: Drawing, candidate: Drawing, min_overlap: float) -> None:

@@ -17,7 +17,7 @@ from tumsam.runtime.start import PACKAGES_VARIABLE
 
 
 @dataclass(frozen=True)
-class Finding:
+class DiagnosisLine:
     """One line of a diagnosis. With a warning the work can be done, if slowly. With a problem it cannot."""
 
     level: Literal["ok", "warning", "problem"]
@@ -28,11 +28,11 @@ class Finding:
         return f"{self.level:8} {self.subject}: {self.text}"
 
 
-def diagnose(purpose: Purpose, quick: bool = False, progress: Progress = silent) -> Iterator[Finding]:
+def diagnose(purpose: Purpose, quick: bool = False, progress: Progress = silent) -> Iterator[DiagnosisLine]:
     """Check this Python. A quick check reads versions; a full one imports each package, and tries the graphics card."""
-    yield Finding("ok", "TumSam", __version__)
-    yield Finding("ok", "Python", f"{platform.python_version()} on {platform.machine()}, {sys.executable}")
-    yield Finding("ok", "Packages", os.environ.get(PACKAGES_VARIABLE, "this Python's own"))
+    yield DiagnosisLine("ok", "TumSam", __version__)
+    yield DiagnosisLine("ok", "Python", f"{platform.python_version()} on {platform.machine()}, {sys.executable}")
+    yield DiagnosisLine("ok", "Packages", os.environ.get(PACKAGES_VARIABLE, "this Python's own"))
     wanted, usable = requirements(purpose), set()
     for done, requirement in enumerate(wanted):
         progress("Checking the packages", done, len(wanted))
@@ -43,20 +43,20 @@ def diagnose(purpose: Purpose, quick: bool = False, progress: Progress = silent)
         try:
             check_platform()
         except TumSamError as error:
-            yield Finding("problem", "Platform", str(error))
+            yield DiagnosisLine("problem", "Platform", str(error))
     elif purpose == "contouring" and not quick:
         progress("Checking the graphics card")
         yield device_finding(first_card())
 
 
-def device_finding(card: Card | None) -> Finding:
+def device_finding(card: Card | None) -> DiagnosisLine:
     from tumsam.networks.device import choose_hardware
 
     hardware = choose_hardware()
     if hardware.device.type != "cpu":
-        return Finding("ok", "Device", f"{hardware.name}; a test computation ran on it")
+        return DiagnosisLine("ok", "Device", f"{hardware.name}; a test computation ran on it")
     if card is None:
-        return Finding("ok", "Device", "the CPU; no graphics card that PyTorch can use was found")
+        return DiagnosisLine("ok", "Device", "the CPU; no graphics card that PyTorch can use was found")
     if card.build is None:
         remedy = f"No PyTorch build runs on it with driver {card.driver}. A newer driver may help."
     else:
@@ -64,23 +64,23 @@ def device_finding(card: Card | None) -> Finding:
             f"It needs the {card.build} build. In Slicer, press Install or repair; elsewhere run: "
             f"pip install --force-reinstall torch torchvision --index-url {index_of(card.build)}"
         )
-    return Finding("warning", "Device", f"the CPU, as this PyTorch cannot use the {card.name}. {remedy}")
+    return DiagnosisLine("warning", "Device", f"the CPU, as this PyTorch cannot use the {card.name}. {remedy}")
 
 
-def _package(requirement: str, quick: bool) -> Finding:
+def _package(requirement: str, quick: bool) -> DiagnosisLine:
     name = name_of(requirement)
     try:
         version = metadata.version(name)
     except metadata.PackageNotFoundError:
-        return Finding("problem", name, "not installed")
+        return DiagnosisLine("problem", name, "not installed")
     if not _satisfies(version, requirement):
-        return Finding("problem", name, f"{version} is installed, but {requirement} is needed")
+        return DiagnosisLine("problem", name, f"{version} is installed, but {requirement} is needed")
     if not quick:
         try:
             import_module(module_of(name))
         except Exception as error:  # a damaged package can raise anything
-            return Finding("problem", name, f"{version} is installed, but cannot be imported ({error})")
-    return Finding("ok", name, version)
+            return DiagnosisLine("problem", name, f"{version} is installed, but cannot be imported ({error})")
+    return DiagnosisLine("ok", name, version)
 
 
 def _satisfies(version: str, requirement: str) -> bool:

@@ -15,7 +15,7 @@ from tumsam.progress import Progress, silent
 from tumsam.segmentation.candidates import find_candidates, with_filled_core
 from tumsam.segmentation.context import Context
 from tumsam.segmentation.prepared import ScanKind
-from tumsam.training.data.cases import OUTSIDE, Case
+from tumsam.training.data.cases import OUTSIDE, TrainingCase
 from tumsam.training.generated.acquisition import vary_acquisition, widen_ventricles
 from tumsam.training.generated.lesions import LesionGenerator
 
@@ -24,7 +24,7 @@ _LEAST_OVERLAP = 0.1  # the share of a finding that must lie in a lesion
 
 
 @dataclass(frozen=True)
-class Finding:
+class LabelledFinding:
     probability: Patch  # on the working grid, with its core filled
     true: bool
     added: bool  # whether it lies on a generated lesion
@@ -32,14 +32,14 @@ class Finding:
 
 @dataclass(frozen=True)
 class SearchedScan:
-    case: Case
+    case: TrainingCase
     context: Context
     lesions: np.ndarray  # numbered
-    findings: list[Finding]
+    findings: list[LabelledFinding]
 
 
 def searched_scans(
-    cases: Sequence[Case],
+    cases: Sequence[TrainingCase],
     kind: ScanKind,
     entry: DetectorEntry,
     generator: LesionGenerator | None,
@@ -67,7 +67,7 @@ def searched_scans(
             patch = with_filled_core(candidate.probability)
             mask = patch.values > 0.5
             true = bool(lesions[patch.region][mask].mean() >= _LEAST_OVERLAP)
-            findings.append(Finding(patch, true, true and not own[patch.region][mask].any()))
+            findings.append(LabelledFinding(patch, true, true and not own[patch.region][mask].any()))
         context = Context(replace(volume, values=kind.z_scores(volume)), probability, case.placement)
         yield SearchedScan(case, context, label_lesions(lesions)[0], findings)
 

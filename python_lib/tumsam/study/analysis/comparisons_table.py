@@ -10,7 +10,7 @@ from tumsam.errors import TumSamError
 from tumsam.files.spelling import folded
 from tumsam.files.tables import Row, Table, read_table
 from tumsam.stats import Comparison
-from tumsam.study.analysis.preference import Choice
+from tumsam.study.analysis.preference import PairwiseChoice
 
 MAX_COMPARISONS = 1_000_000
 # Each column's headings, best first.
@@ -36,7 +36,7 @@ _NOT_A_SOURCE = ("tie", "tied", "draw", "equal", "both", "neither")
 @dataclass(frozen=True)
 class ComparisonsTable:
     path: Path
-    choices: list[Choice]
+    choices: list[PairwiseChoice]
     unused_columns: list[str]
 
 
@@ -48,7 +48,7 @@ def read_comparisons(path: Path) -> ComparisonsTable:
     columns = {"winner": sources[::2], "loser": sources[1::2]}
     for name in ("patient", "reader", "case", "lesion"):
         columns[name] = table.names(keys[name], initials=name == "reader") if keys[name] else [""] * len(table.rows)
-    choices: list[Choice] = []
+    choices: list[PairwiseChoice] = []
     for place, row in enumerate(table.rows):
         choice = _choice(table, row, keys, {name: column[place] for name, column in columns.items()})
         count = _count(table, row, keys["count"])
@@ -66,7 +66,7 @@ def _column(table: Table, options: tuple[str, ...]) -> str:
     return next((key for key in options if key in table.headings and any(row[key] for row in table.rows)), "")
 
 
-def _choice(table: Table, row: Row, keys: dict[str, str], names: dict[str, str]) -> Choice:
+def _choice(table: Table, row: Row, keys: dict[str, str], names: dict[str, str]) -> PairwiseChoice:
     winner, loser = names["winner"], names["loser"]
     if winner == loser:
         raise table.error(row, f"{winner!r} is both winner and loser. Name two different sources.")
@@ -78,7 +78,7 @@ def _choice(table: Table, row: Row, keys: dict[str, str], names: dict[str, str])
     comparison = Comparison(winner, loser, names["patient"], names["reader"], side, _flag(table, row, keys["tie"]))
     # A case alone may hold several lesions, so it does not say what was compared.
     item = (names["case"], names["lesion"]) if names["lesion"] else ()
-    return Choice(comparison, item, _flag(table, row, keys["repeat"]))
+    return PairwiseChoice(comparison, item, _flag(table, row, keys["repeat"]))
 
 
 def _flag(table: Table, row: Row, key: str) -> bool:

@@ -21,7 +21,7 @@ _LABELS = ("higher ranked", "lower ranked", "tie")
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
+class PairwiseChoice:
     comparison: Comparison
     item: tuple[str, ...] = ()  # names the lesion or image, if that is known
     repeat: bool = False
@@ -65,15 +65,17 @@ class ConsensusDice:
     leave_one_out: Estimate
 
 
-def as_choice(verdict: Verdict) -> Choice:
+def as_choice(verdict: Verdict) -> PairwiseChoice:
     """Turn a pairwise answer into a comparison. In a tie, the left source is listed as the winner."""
     side: Literal["left", "right"] = "right" if verdict.final.choice == "right" else "left"
     winner, loser = verdict.view.sources[:: 1 if side == "left" else -1]
     comparison = Comparison(winner, loser, verdict.item.patient, verdict.reader, side, verdict.final.choice == "tie")
-    return Choice(comparison, (verdict.item.case, str(verdict.item.lesion)), verdict.view.repeat)
+    return PairwiseChoice(comparison, (verdict.item.case, str(verdict.item.lesion)), verdict.view.repeat)
 
 
-def analyse_preference(choices: Sequence[Choice], options: RankingOptions, progress: Progress = silent) -> Preference:
+def analyse_preference(
+    choices: Sequence[PairwiseChoice], options: RankingOptions, progress: Progress = silent
+) -> Preference:
     comparisons = [choice.comparison for choice in choices if not choice.repeat]
     progress("Fitting the model")
     ranking = rank_sources(comparisons, options)
@@ -148,7 +150,7 @@ def consensus_dice(items: Sequence[Item], sources: Sequence[str], members: Seque
     }
 
 
-def _opinions(choices: Sequence[Choice], places: dict[str, int]) -> Iterator[Opinion]:
+def _opinions(choices: Sequence[PairwiseChoice], places: dict[str, int]) -> Iterator[Opinion]:
     """Label the choices for kappa. A reader's second choice between two contours is a repeat, marked or not."""
     judged = set()
     for choice in choices:

@@ -8,8 +8,8 @@ import numpy as np
 import SimpleITK as sitk
 import torch
 
-from tumsam import cohorts
 from tumsam.anatomy import Placement
+from tumsam.cohorts import Case
 from tumsam.errors import TumSamError, errors_about, setting
 from tumsam.files.output import fresh_file, write_json
 from tumsam.files.spelling import folded
@@ -35,7 +35,7 @@ OUTSIDE = -1  # nnU-Net's label for voxels outside the brain
 
 
 @dataclass(frozen=True)
-class Case:
+class TrainingCase:
     """One scan on the working grid. Its key, which nnU-Net writes into its logs, is a number and not a name."""
 
     key: str
@@ -72,8 +72,8 @@ class Case:
 
 @dataclass(frozen=True)
 class Split:
-    training: list[Case]
-    validation: list[Case]
+    training: list[TrainingCase]
+    validation: list[TrainingCase]
     patients: dict[str, list[str]]  # as in split.json
     kind: ScanKind
     checksums: dict[Path, str] = field(default_factory=dict)  # of the files that were read
@@ -102,7 +102,7 @@ def prepare_cases(
     split = Split([], [], _patients(job, checksums, folder, kind, base), kind, checksums)
     for number, scan in enumerate(job.scans):
         progress("Preparing scans", number, len(job.scans))
-        case = Case(f"case{number:04}", folder)
+        case = TrainingCase(f"case{number:04}", folder)
         if not case.file("json").exists():
             with errors_about(f"Case {scan.name}"):
                 _prepare(scan, *(read_labelled(scan, job.contours) if number else first), case, job, device, kind)
@@ -135,10 +135,10 @@ def _patients(
 
 
 def _prepare(
-    scan: cohorts.Case,
+    scan: Case,
     image: sitk.Image,
     mask: sitk.Image,
-    case: Case,
+    case: TrainingCase,
     job: TrainingJob,
     device: torch.device,
     kind: ScanKind,

@@ -18,7 +18,7 @@ from tumsam.networks.arrays import CT_RANGE_HU, ORIENTATION, axes_between, reori
 from tumsam.progress import Progress
 from tumsam.segmentation.brain import WORKING_SPACING_MM
 from tumsam.segmentation.chest import CT_DEVIATION_HU, CT_MEAN_HU, CT_SPACING_MM
-from tumsam.training.data.cases import OUTSIDE, Case, Split
+from tumsam.training.data.cases import OUTSIDE, Split, TrainingCase
 from tumsam.training.detector.base import COMPACT_FEATURES, Base
 
 DATASET = "Dataset001_Lesions"
@@ -92,7 +92,7 @@ class _Preprocessor(DefaultPreprocessor):
         super().__init__(verbose=False)
         self._kind, self._compact, self._orientation = kind, compact, orientation
 
-    def run_case(self, case: Case, _: None, *plans: Any) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+    def run_case(self, case: TrainingCase, _: None, *plans: Any) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
         marks = (case.labels > 0).astype(np.int8)
         marks[*case.rejected.T] = _REJECTED
         values = case.intensities(case.z_scores, case.labels != OUTSIDE)

@@ -22,7 +22,7 @@ from tumsam.segmentation.choice import SegmentOptions
 from tumsam.segmentation.judge import JUDGE_FILE, load_judge
 from tumsam.training.card import publish
 from tumsam.training.comparison import score_detector
-from tumsam.training.data.cases import Case, Split, prepare_cases
+from tumsam.training.data.cases import Split, TrainingCase, prepare_cases
 from tumsam.training.detector.base import Base, load_base
 from tumsam.training.detector.judge import LEAST_PEAK, Evidence, calibrated, train_judge
 from tumsam.training.detector.planning import CONFIGURATION, DATASET, dataset_description, plan_and_preprocess
@@ -134,7 +134,7 @@ def _with_judge(
     """Add a judge and let the detector report fainter findings, if there are enough findings to learn from."""
     sensitive = replace(entry, least_peak=LEAST_PEAK)
 
-    def evidence(cases: list[Case]) -> Evidence:
+    def evidence(cases: list[TrainingCase]) -> Evidence:
         generator = generator_for(job, cases)
         return Evidence.of(
             searched_scans(cases, split.kind, sensitive, generator, rounds, hardware, job.seed, progress)

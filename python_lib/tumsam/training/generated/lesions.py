@@ -13,7 +13,7 @@ from tumsam.imaging import label_lesions
 from tumsam.networks.arrays import Region, widen
 from tumsam.phantom.lesion import Look, draw_lesion, draw_vessel, random_look
 from tumsam.segmentation.brain import WORKING_SPACING_MM
-from tumsam.training.data.cases import Case
+from tumsam.training.data.cases import TrainingCase
 from tumsam.training.generated.acquisition import acquired_slices, thick_slices
 from tumsam.training.job import TrainingJob
 
@@ -96,7 +96,7 @@ class LesionGenerator:
         return draw_lesion(image, inside, WORKING_SPACING_MM, centre + rng.uniform(-0.5, 0.5, 3), look, rng)
 
 
-def generator_for(job: TrainingJob, cases: Sequence[Case]) -> LesionGenerator | None:
+def generator_for(job: TrainingJob, cases: Sequence[TrainingCase]) -> LesionGenerator | None:
     """Make a generator from these cases' tumours, if the job asks for generated lesions."""
     return LesionGenerator((case.z_scores, case.labels > 0) for case in cases) if job.generated_lesions else None
 

@@ -10,7 +10,7 @@ from scipy.special import expit
 from tumsam.imaging import bounding_box
 from tumsam.phantom.lesion import draw_vessel, smooth_noise
 from tumsam.segmentation.brain import WORKING_SPACING_MM
-from tumsam.training.data.cases import OUTSIDE, Case
+from tumsam.training.data.cases import OUTSIDE, TrainingCase
 from tumsam.training.generated.acquisition import thick_slices, vary_acquisition
 from tumsam.training.generated.lesions import LesionGenerator, free_site, random_diameter_mm
 from tumsam.training.refiner.examples import real_lesion
@@ -32,7 +32,7 @@ class Scene:
     magnification: float = 1.0  # its voxels stand for ones so much larger
 
 
-def random_scene(cases: Sequence[Case], generator: LesionGenerator | None, rng: np.random.Generator) -> Scene:
+def random_scene(cases: Sequence[TrainingCase], generator: LesionGenerator | None, rng: np.random.Generator) -> Scene:
     found, healthy = None, rng.random() < _HEALTHY_SHARE
     while found is None:
         case = cases[int(rng.integers(len(cases)))]
@@ -58,7 +58,9 @@ def random_scene(cases: Sequence[Case], generator: LesionGenerator | None, rng: 
     return Scene(image, lesion, neighbour, healthy)
 
 
-def _surroundings(case: Case, centre: np.ndarray, diameter_mm: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _surroundings(
+    case: TrainingCase, centre: np.ndarray, diameter_mm: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The z-scores and the brain's mask, which may reach beyond the case, and the first voxel's place in it."""
     reach = np.ceil(max(30, 0.85 * diameter_mm + 10) / _SPACING_MM).astype(int)
     low, high = np.maximum(centre - reach, 0), np.minimum(centre + reach, case.labels.shape)
@@ -66,7 +68,7 @@ def _surroundings(case: Case, centre: np.ndarray, diameter_mm: float) -> tuple[n
     return np.pad(case.z_scores[region], padding), np.pad(case.labels[region] != OUTSIDE, padding), centre - reach
 
 
-def _real(case: Case, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+def _real(case: TrainingCase, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     if not (found := real_lesion(case, rng)):
         return None
     region, mask = found
@@ -81,7 +83,7 @@ def _real(case: Case, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray,
 
 
 def _generated(
-    case: Case, generator: LesionGenerator, healthy: bool, rng: np.random.Generator
+    case: TrainingCase, generator: LesionGenerator, healthy: bool, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     diameter_mm = rng.uniform(14, 50) if rng.random() < 0.15 else random_diameter_mm(rng)
     centre = free_site(case.z_scores, case.labels != OUTSIDE, case.labels > 0, diameter_mm, rng, rng.random() < 0.15)

@@ -19,7 +19,7 @@ from tumsam.networks.guide import GUIDE_FILE, GuideNetwork, load_guide
 from tumsam.networks.weights import read_weights
 from tumsam.progress import Progress
 from tumsam.prompting.cubes import CUBE, channels
-from tumsam.training.data.cases import Case, Split
+from tumsam.training.data.cases import Split, TrainingCase
 from tumsam.training.generated.lesions import LesionGenerator, generator_for
 from tumsam.training.generated.scenes import random_scene
 from tumsam.training.guide.examples import GuideExample, corrected, prompted
@@ -74,7 +74,7 @@ class GuideTraining:
     spacing_mm: Sequence[float]
     progress: Progress
 
-    def run(self, cases: Sequence[Case], generator: LesionGenerator | None, checkpoint: Path) -> None:
+    def run(self, cases: Sequence[TrainingCase], generator: LesionGenerator | None, checkpoint: Path) -> None:
         network, total, done = self.network.train(), self.epochs * self.steps, 0
         kernels = [weight for weight in network.parameters() if weight.ndim == 5 and len(weight) > 1]
         others = [weight for weight in network.parameters() if all(weight is not kernel for kernel in kernels)]
@@ -111,7 +111,7 @@ class GuideTraining:
             save_checkpoint(states | {"epoch": epoch + 1}, checkpoint)
             self.progress(f"Epoch {epoch + 1}: training loss {np.mean(losses):.3f}")
 
-    def mean_dice(self, cases: Sequence[Case], generator: LesionGenerator | None) -> float:
+    def mean_dice(self, cases: Sequence[TrainingCase], generator: LesionGenerator | None) -> float:
         """Of single looks, prompted as in training."""
         fresh, scores = self._examples(cases, generator, CUBE, np.random.default_rng([self.seed, 0])), []
         for _ in range(min(_MOST_VALIDATION_EXAMPLES, self.steps * _BATCH)):
@@ -130,7 +130,7 @@ class GuideTraining:
         return (self.network.eval()(torch.from_numpy(cubes).to(self._device)) > 0).cpu().numpy()
 
     def _examples(
-        self, cases: Sequence[Case], generator: LesionGenerator | None, shape: Shape, rng: np.random.Generator
+        self, cases: Sequence[TrainingCase], generator: LesionGenerator | None, shape: Shape, rng: np.random.Generator
     ) -> Iterator[GuideExample]:
         """A scene is costly, so it serves several prompts, which are shuffled among those of other scenes."""
         waiting: list[GuideExample] = []

@@ -11,7 +11,7 @@ from tumsam.models.entry import RefinerEntry
 from tumsam.networks.device import Hardware
 from tumsam.progress import Progress
 from tumsam.segmentation.prepared import ScanKind
-from tumsam.training.data.cases import Case
+from tumsam.training.data.cases import TrainingCase
 from tumsam.training.findings import FoundLesion, found_lesions, searched_scans
 from tumsam.training.generated.lesions import LesionGenerator, generator_for
 from tumsam.training.job import TrainingJob
@@ -30,7 +30,7 @@ _MOST_SCANS_SEARCHED = 100  # their lesions are kept in memory
 
 @dataclass(frozen=True)
 class Batches:
-    cases: Sequence[Case]
+    cases: Sequence[TrainingCase]
     generator: LesionGenerator | None
     found: Sequence[FoundLesion]  # by the job's detector; without one, boxes are jittered instead
     entry: RefinerEntry
@@ -40,7 +40,7 @@ class Batches:
     @classmethod
     def of(
         cls,
-        cases: Sequence[Case],
+        cases: Sequence[TrainingCase],
         kind: ScanKind,
         job: TrainingJob,
         entry: RefinerEntry,

@@ -12,7 +12,7 @@ from tumsam.models.entry import RefinerEntry
 from tumsam.networks.arrays import Patch, Region, widen
 from tumsam.networks.sam.views import Prompt, View, brightness, picture, slice_prompts, views_for
 from tumsam.segmentation.brain import WORKING_SPACING_MM
-from tumsam.training.data.cases import OUTSIDE, Case
+from tumsam.training.data.cases import OUTSIDE, TrainingCase
 from tumsam.training.findings import FoundLesion
 from tumsam.training.generated.acquisition import vary_acquisition
 from tumsam.training.generated.lesions import LesionGenerator, free_site, random_diameter_mm
@@ -32,12 +32,12 @@ class Example:
         return self.image.shape[-1]
 
 
-def lesion_slices(cases: Sequence[Case]) -> list[tuple[Case, int]]:
+def lesion_slices(cases: Sequence[TrainingCase]) -> list[tuple[TrainingCase, int]]:
     return [(case, index) for case in cases for index in np.flatnonzero((case.labels > 0).any(axis=(1, 2))).tolist()]
 
 
 def slice_example(
-    case: Case, index: int, entry: RefinerEntry, generator: LesionGenerator | None, rng: np.random.Generator
+    case: TrainingCase, index: int, entry: RefinerEntry, generator: LesionGenerator | None, rng: np.random.Generator
 ) -> Example:
     """Make the paper's example: a whole slice, on which every lesion has its own box at the fixed margin."""
     image, inside, lesions = np.array(case.z_scores), case.labels != OUTSIDE, case.labels > 0
@@ -52,7 +52,7 @@ def slice_example(
 
 
 def crop_example(
-    cases: Sequence[Case], entry: RefinerEntry, generator: LesionGenerator | None, rng: np.random.Generator
+    cases: Sequence[TrainingCase], entry: RefinerEntry, generator: LesionGenerator | None, rng: np.random.Generator
 ) -> Example:
     """Make an example from one slice of a lesion, with a jittered box. Some lie just past its end, and are empty."""
     block = None
@@ -98,14 +98,14 @@ def _example(scaled: np.ndarray, view: View, masks: np.ndarray, entry: RefinerEn
     return Example(picture(scaled, view, entry), view.boxes_px(), torch.from_numpy(view.cut(masks)))
 
 
-def _real(case: Case, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+def _real(case: TrainingCase, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     if not (found := real_lesion(case, rng)):
         return None
     region, mask = found
     return np.array(case.z_scores[region]), case.labels[region] != OUTSIDE, mask
 
 
-def real_lesion(case: Case, rng: np.random.Generator) -> tuple[Region, np.ndarray] | None:
+def real_lesion(case: TrainingCase, rng: np.random.Generator) -> tuple[Region, np.ndarray] | None:
     """Choose a region round one of the case's own lesions, and its mask there."""
     if not (lesions := _lesions_of(case, case.folder.stat().st_mtime_ns)):
         return None
@@ -115,7 +115,7 @@ def real_lesion(case: Case, rng: np.random.Generator) -> tuple[Region, np.ndarra
 
 
 @lru_cache(maxsize=256)
-def _lesions_of(case: Case, prepared_ns: int) -> list[tuple[Region, np.ndarray]]:
+def _lesions_of(case: TrainingCase, prepared_ns: int) -> list[tuple[Region, np.ndarray]]:
     """List a case's lesions. The time tells it from a case that an earlier training prepared in the same folder."""
     labels, _ = label_lesions(case.labels > 0)
     regions = {label: widen(box, SURROUNDINGS, labels.shape) for label, box in label_boxes(labels).items()}
@@ -123,7 +123,7 @@ def _lesions_of(case: Case, prepared_ns: int) -> list[tuple[Region, np.ndarray]]
 
 
 def _generated(
-    case: Case, generator: LesionGenerator, rng: np.random.Generator
+    case: TrainingCase, generator: LesionGenerator, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     diameter_mm, inside = random_diameter_mm(rng), case.labels != OUTSIDE
     centre = free_site(case.z_scores, inside, case.labels > 0, diameter_mm, rng, dural=rng.random() < 0.15)
