@@ -19,9 +19,9 @@ set(MODULE_PYTHON_SCRIPTS
   TumSamSlicerLib/panel/export_presenter.py
   TumSamSlicerLib/panel/frame.py
   TumSamSlicerLib/panel/lesion_table.py
+  TumSamSlicerLib/panel/review_presenter.py
   TumSamSlicerLib/panel/review_tab.py
   TumSamSlicerLib/parameters.py
-  TumSamSlicerLib/presenter.py
   TumSamSlicerLib/review/__init__.py
   TumSamSlicerLib/review/added_lesions.py
   TumSamSlicerLib/review/export.py
@@ -31,6 +31,7 @@ set(MODULE_PYTHON_SCRIPTS
   TumSamSlicerLib/review/three_d.py
   TumSamSlicerLib/review/training_case.py
   TumSamSlicerLib/scene/__init__.py
+  TumSamSlicerLib/scene/changes.py
   TumSamSlicerLib/scene/irregular_series.py
   TumSamSlicerLib/scene/markups.py
   TumSamSlicerLib/scene/own_scan.py
@@ -56,6 +57,7 @@ set(MODULE_PYTHON_SCRIPTS
   TumSamSlicerLib/worklist/cases.py
   TumSamSlicerLib/worklist/presenter.py
   TumSamSlicerLib/worklist/tab.py
+  TumSamSlicerLib/workspace.py
   )
 
 set(MODULE_PYTHON_RESOURCES

@@ -3,7 +3,7 @@
     python Testing/benchmarks/click_speed.py OTHER_CHECKOUT [SCAN I,J,K ...]
 
 Without a scan it clicks the lesions of a generated head. Each scan is also tried with voxels half as long. It runs the
-panel's presenters and the real child process on Slicer's scene, without drawing. Times are the CPU time of both
+panel's workspaces and the real child process on Slicer's scene, without drawing. Times are the CPU time of both
 processes, with the models loaded.
 """
 
@@ -29,7 +29,7 @@ def time_clicks(file, points_lps):
     from tumsam.scene import image_to_volume
     from TumSamSlicerLib.drawing.presenter import PromptPresenter, Tool
     from TumSamSlicerLib.logic import TumSamSlicerLogic
-    from TumSamSlicerLib.presenter import Presenter
+    from TumSamSlicerLib.workspace import Workspace
 
     scene, application = slicer.vtkMRMLScene(), slicer.vtkSlicerApplicationLogic()
     application.SetMRMLScene(scene)
@@ -38,8 +38,8 @@ def time_clicks(file, points_lps):
         logic.SetMRMLApplicationLogic(application)
         logic.SetMRMLScene(scene)
     image_to_volume(scene, sitk.ReadImage(file), "Scan")
-    presenter = Presenter(TumSamSlicerLogic(scene, Python), lambda _: False)
-    prompts, work = PromptPresenter(presenter), getattr(presenter, "work", None) or presenter.desk
+    workspace = Workspace(TumSamSlicerLogic(scene, Python), lambda _: False)
+    prompts, work = PromptPresenter(workspace), workspace.work
 
     def cpu_s():
         return time.process_time() + sum(sum(each.cpu_times()[:2]) for each in psutil.Process().children())
@@ -47,7 +47,7 @@ def time_clicks(file, points_lps):
     def wait(condition):
         while not condition():
             time.sleep(0.02)
-            presenter.tick()
+            workspace.tick()
             prompts.tick()
             assert not work.failed, work.notice
 
@@ -56,12 +56,12 @@ def time_clicks(file, points_lps):
         prompts.toggle(Tool.CLICK)
         start = cpu_s()
         scene.GetFirstNodeByClass("vtkMRMLMarkupsNode").AddControlPointWorld([-left, -back, up])
-        wait(lambda: presenter.lesions)
+        wait(lambda: workspace.lesions)
         shown = cpu_s()
         wait(lambda: not work.busy)
         times.append((shown - start, cpu_s() - start))
         prompts.undo()
-    presenter.logic.stop()
+    workspace.logic.stop()
     print(json.dumps([median(each) for each in zip(*times[1:], strict=True)]), flush=True)
     os._exit(0)  # the scene and its logics cannot be torn down in any order
 

@@ -36,6 +36,11 @@ def presenter(scene, worker):
     return presenter_on_bright_blocks(scene, worker, ask=pytest.fail)
 
 
+@pytest.fixture
+def workspace(presenter):
+    return presenter.workspace
+
+
 @pytest.fixture(scope="session")
 def screen():
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):

@@ -24,38 +24,39 @@ from tumsam.scene import add_segments, image_to_volume, new_segmentation
 from tumsam.scene.voxels import voxels_of
 from TumSamSlicerLib.logic import TumSamSlicerLogic
 from TumSamSlicerLib.parameters import Options
-from TumSamSlicerLib.presenter import Presenter
 from TumSamSlicerLib.review.added_lesions import stored_prompt
 from TumSamSlicerLib.scene.results import make_result, run_of, was_made_from
 from TumSamSlicerLib.scene.scan_identity import dicom_origin
 from TumSamSlicerLib.scene.segments import index_in, labelmap_of, tags_of
 from TumSamSlicerLib.setup.models import cards, offers, published
+from TumSamSlicerLib.setup.presenter import SetupPresenter
+from TumSamSlicerLib.workspace import Workspace
 
 
-def test_each_lesion_becomes_a_measured_draft_segment(presenter):
+def test_each_lesion_becomes_a_measured_draft_segment(presenter, workspace):
     review = contour(presenter)
-    assert table(presenter) == [("Lesion 1", "draft"), ("Lesion 2", "draft"), ("Small candidate 1", "candidate")]
+    assert table(workspace) == [("Lesion 1", "draft"), ("Lesion 2", "draft"), ("Small candidate 1", "candidate")]
     assert review.node.GetSegmentation().GetNumberOfSegments() == 2
-    for row, lesion in enumerate(presenter.lesions):
-        assert np.array_equal(mask_of(presenter, row), row + 1 == TRUTH)
+    for row, lesion in enumerate(workspace.lesions):
+        assert np.array_equal(mask_of(workspace, row), row + 1 == TRUTH)
         assert (lesion.shape.volume_ml, lesion.confidence) == pytest.approx((np.sum(row + 1 == TRUTH) * VOXEL_ML, 0.75))
-    assert "Mass" in tags_of(review.segment(presenter.lesions[0].key), "TerminologyEntry")["TerminologyEntry"]
+    assert "Mass" in tags_of(review.segment(workspace.lesions[0].key), "TerminologyEntry")["TerminologyEntry"]
     assert review.node.GetSegmentation().ContainsRepresentation("Closed surface")
     assert presenter.summary == "2 lesions, 0.76 mL · 2 to review · 1 set aside"
 
 
-def test_a_click_brings_the_lesion_to_the_centre_under_a_parent_transform(presenter, scene, render):
+def test_a_click_brings_the_lesion_to_the_centre_under_a_parent_transform(presenter, workspace, scene, render):
     node, transform = turned(scene)
-    presenter.scan.SetAndObserveTransformNodeID(node.GetID())
+    workspace.scan.SetAndObserveTransformNodeID(node.GetID())
     view = slicer.vtkMRMLSliceNode()
     view.SetLayoutName("Red")
     scene.AddNode(view)
     render(view.GetID())
     contour(presenter)
-    presenter.select(presenter.lesions[1].key)
+    workspace.select(workspace.lesions[1].key)
     expected = transform.TransformPoint(np.multiply(SCAN.TransformIndexToPhysicalPoint((27, 20, 7)), (-1, -1, 1)))
     assert [view.GetSliceToRAS().GetElement(row, 3) for row in range(3)] == pytest.approx(expected, abs=1e-3)
-    assert min(view.GetFieldOfView()[:2]) == pytest.approx(60 + 1.5 * presenter.selected.shape.diameter_mm)
+    assert min(view.GetFieldOfView()[:2]) == pytest.approx(60 + 1.5 * workspace.selected.shape.diameter_mm)
     view.SetFieldOfView(16, 16, 1)
     pixels = render(view.GetID())
     assert pixels[SIZE // 2, SIZE // 2].min() > 150
@@ -63,8 +64,8 @@ def test_a_click_brings_the_lesion_to_the_centre_under_a_parent_transform(presen
     assert outline.mean(axis=0) == pytest.approx([SIZE / 2] * 2, abs=6)
 
 
-def test_the_views_come_back_from_a_scan_that_lies_elsewhere_and_is_tilted(presenter, scene):
-    scan, view, layers = presenter.scan, slicer.vtkMRMLSliceNode(), slicer.vtkMRMLSliceCompositeNode()
+def test_the_views_come_back_from_a_scan_that_lies_elsewhere_and_is_tilted(workspace, scene):
+    scan, view, layers = workspace.scan, slicer.vtkMRMLSliceNode(), slicer.vtkMRMLSliceCompositeNode()
     for node in (view, layers):
         node.SetLayoutName("Red")
         scene.AddNode(node)
@@ -72,83 +73,85 @@ def test_the_views_come_back_from_a_scan_that_lies_elsewhere_and_is_tilted(prese
     elsewhere.Translate(0, 240, 0)
     elsewhere.RotateX(12)
     view.GetSliceToRAS().DeepCopy(elsewhere.GetMatrix())
-    presenter.choose_scan(scan)
+    workspace.choose_scan(scan)
     matrix = np.reshape(view.GetSliceToRAS().GetData(), (4, 4))
     assert index_in(scan, matrix[:3, 3]) == pytest.approx((np.array(SCAN.GetSize()) - 1) / 2)
     assert abs(matrix[:3, 2] @ (np.reshape(SCAN.GetDirection(), (3, 3))[:, 2] * (-1, -1, 1))) == pytest.approx(1)
 
 
-def test_a_refined_copy_still_names_the_detector(presenter):
+def test_a_refined_copy_still_names_the_detector(presenter, workspace):
     node = contour(presenter).node
-    make_result(node, {"detector": {"name": "ours"}}, presenter.scan)
+    make_result(node, {"detector": {"name": "ours"}}, workspace.scan)
     presenter.refine()
-    until_idle(presenter.work)
-    assert presenter.review.node is not node
-    assert run_of(presenter.review.node)["detector"] == {"name": "ours"}
+    until_idle(workspace.work)
+    assert workspace.review.node is not node
+    assert run_of(workspace.review.node)["detector"] == {"name": "ours"}
 
 
-def test_reviewing_moves_on_and_loses_nothing(presenter):
+def test_reviewing_moves_on_and_loses_nothing(presenter, workspace):
     review = contour(presenter)
     presenter.reject()
-    assert presenter.selected.name == "Lesion 2"
+    assert workspace.selected.name == "Lesion 2"
     presenter.accept()
     presenter.next()
     presenter.accept()
-    assert table(presenter) == [("Lesion 1", "rejected"), ("Lesion 2", "accepted"), ("Lesion 3", "accepted")]
+    assert table(workspace) == [("Lesion 1", "rejected"), ("Lesion 2", "accepted"), ("Lesion 3", "accepted")]
     assert review.node.GetSegmentation().GetNumberOfSegments() == 2
-    presenter.select(presenter.lesions[0].key)
+    workspace.select(workspace.lesions[0].key)
     node, segment_id, scan = presenter.prepare_edit()
-    assert (node.GetSegmentation().GetSegment(segment_id).GetName(), scan) == ("Lesion 1", presenter.scan)
-    assert table(presenter)[0] == ("Lesion 1", "draft")
-    assert all(np.array_equal(mask_of(presenter, row), row + 1 == TRUTH) for row in range(3))
+    assert (node.GetSegmentation().GetSegment(segment_id).GetName(), scan) == ("Lesion 1", workspace.scan)
+    assert table(workspace)[0] == ("Lesion 1", "draft")
+    assert all(np.array_equal(mask_of(workspace, row), row + 1 == TRUTH) for row in range(3))
 
 
 @pytest.mark.parametrize("harden", [False, True])
-def test_a_candidate_stays_in_place_when_the_scan_is_transformed_later(presenter, scene, harden):
+def test_a_candidate_stays_in_place_when_the_scan_is_transformed_later(presenter, workspace, scene, harden):
     review, transform = contour(presenter), turned(scene)[0]
-    for node in (presenter.scan, review.node):
+    for node in (workspace.scan, review.node):
         node.SetAndObserveTransformNodeID(transform.GetID())
         if harden:
             node.HardenTransform()
-    presenter.select(presenter.lesions[2].key)
+    workspace.select(workspace.lesions[2].key)
     presenter.accept()
-    assert np.array_equal(mask_of(presenter, 2), TRUTH == 3)
+    assert np.array_equal(mask_of(workspace, 2), TRUTH == 3)
 
 
-def world_centres(presenter):
-    presenter.tick()
-    return np.array([presenter.review.centre_world(lesion.key) for lesion in presenter.lesions])
+def world_centres(workspace):
+    workspace.tick()
+    return np.array([workspace.review.centre_world(lesion.key) for lesion in workspace.lesions])
 
 
-def test_a_result_follows_its_scan_onto_a_transform_off_it_and_through_hardening(presenter, scene):
+def test_a_result_follows_its_scan_onto_a_transform_off_it_and_through_hardening(presenter, workspace, scene):
     contour(presenter)
-    (node, transform), before = turned(scene), world_centres(presenter)
+    (node, transform), before = turned(scene), world_centres(workspace)
     moved = np.array([transform.TransformPoint(centre) for centre in before])
     for transform_id, expected in ((node.GetID(), moved), (None, before), (node.GetID(), moved)):
-        presenter.scan.SetAndObserveTransformNodeID(transform_id)
-        assert world_centres(presenter) == pytest.approx(expected, abs=1e-3)
-    presenter.scan.HardenTransform()
-    presenter.tick()
+        workspace.scan.SetAndObserveTransformNodeID(transform_id)
+        assert world_centres(workspace) == pytest.approx(expected, abs=1e-3)
+    workspace.scan.HardenTransform()
+    workspace.tick()
     scene.RemoveNode(node)
-    assert world_centres(presenter) == pytest.approx(moved, abs=1e-3)
-    assert all(np.array_equal(mask_of(presenter, row), row + 1 == TRUTH) for row in range(3))
+    assert world_centres(workspace) == pytest.approx(moved, abs=1e-3)
+    assert all(np.array_equal(mask_of(workspace, row), row + 1 == TRUTH) for row in range(3))
 
 
 @pytest.mark.parametrize("harden", [False, True])
-def test_contours_that_the_user_moved_on_their_own_stay_there(presenter, scene, harden):
+def test_contours_that_the_user_moved_on_their_own_stay_there(presenter, workspace, scene, harden):
     review = contour(presenter)
     review.node.SetAndObserveTransformNodeID(turned(scene)[0].GetID())
     if harden:
         review.node.HardenTransform()
-    placed = world_centres(presenter)[:2]
-    presenter.scan.SetAndObserveTransformNodeID(scene.AddNewNodeByClass("vtkMRMLLinearTransformNode").GetID())
-    assert world_centres(presenter)[:2] == pytest.approx(placed)
+    placed = world_centres(workspace)[:2]
+    workspace.scan.SetAndObserveTransformNodeID(scene.AddNewNodeByClass("vtkMRMLLinearTransformNode").GetID())
+    assert world_centres(workspace)[:2] == pytest.approx(placed)
 
 
 @pytest.mark.parametrize("route", ["database", "add data"])
-def test_a_dicom_scans_identity_reaches_the_child_and_stays_with_the_result(presenter, tmp_path, monkeypatch, route):
+def test_a_dicom_scans_identity_reaches_the_child_and_stays_with_the_result(
+    presenter, workspace, tmp_path, monkeypatch, route
+):
     write_series(SCAN, tmp_path)
-    scan, files, identity = presenter.scan, sorted(map(str, tmp_path.iterdir())), identity_of(read_image(tmp_path))
+    scan, files, identity = workspace.scan, sorted(map(str, tmp_path.iterdir())), identity_of(read_image(tmp_path))
     assert dicom_origin(scan) is None
     if route == "database":
         database = SimpleNamespace(fileForInstance=lambda uid: files[int(uid)])
@@ -166,26 +169,26 @@ def test_a_dicom_scans_identity_reaches_the_child_and_stays_with_the_result(pres
     assert Identity.from_json(node.GetAttribute("TumSam.Identity")) == identity
 
 
-def test_a_scene_of_release_0_1_opens_whole(presenter, scene, tmp_path):
+def test_a_scene_of_release_0_1_opens_whole(workspace, scene, tmp_path):
     allow_bundles(scene, tmp_path)
     assert scene.ReadFromMRB(str(Path(__file__).with_name("release-0.1.mrb")), True)
-    assert table(presenter) == [("Lesion 1", "rejected"), ("Lesion 2", "accepted"), ("Small candidate 1", "candidate")]
-    assert presenter.logic.parameters.options == Options("", "none", "cpu")
-    assert all(np.array_equal(mask_of(presenter, row), row + 1 == TRUTH) for row in range(3))
-    assert was_made_from(presenter.review.node, presenter.scan)
-    presenter.logic.add_lesion(presenter.scan, LesionPrompt(inside=((5, 5, 3),)), presenter.review.node)
-    assert table(presenter)[2] == ("Lesion 3", "draft")
+    assert table(workspace) == [("Lesion 1", "rejected"), ("Lesion 2", "accepted"), ("Small candidate 1", "candidate")]
+    assert workspace.logic.parameters.options == Options("", "none", "cpu")
+    assert all(np.array_equal(mask_of(workspace, row), row + 1 == TRUTH) for row in range(3))
+    assert was_made_from(workspace.review.node, workspace.scan)
+    workspace.logic.add_lesion(workspace.scan, LesionPrompt(inside=((5, 5, 3),)), workspace.review.node)
+    assert table(workspace)[2] == ("Lesion 3", "draft")
 
 
-def test_a_scene_of_release_0_2_opens_whole_and_its_clicks_can_be_continued(presenter, scene, tmp_path):
+def test_a_scene_of_release_0_2_opens_whole_and_its_clicks_can_be_continued(workspace, scene, tmp_path):
     allow_bundles(scene, tmp_path)
     assert scene.ReadFromMRB(str(Path(__file__).with_name("release-0.2.mrb")), True)
-    assert [status for _, status in table(presenter)] == ["accepted", "rejected", "draft", "candidate"]
-    assert presenter.logic.parameters.options == Options("", "none", "cpu", "starter")
+    assert [status for _, status in table(workspace)] == ["accepted", "rejected", "draft", "candidate"]
+    assert workspace.logic.parameters.options == Options("", "none", "cpu", "starter")
     clicked = (TRUTH == 2) & (np.arange(len(TRUTH)) != 8)[:, None, None]
     for row, expected in enumerate((TRUTH == 1, TRUTH == 2, clicked, TRUTH == 3)):
-        assert np.array_equal(mask_of(presenter, row), expected)
-    prompt = stored_prompt(presenter.review, presenter.lesions[2].key, presenter.scan)
+        assert np.array_equal(mask_of(workspace, row), expected)
+    prompt = stored_prompt(workspace.review, workspace.lesions[2].key, workspace.scan)
     assert prompt == LesionPrompt(inside=((27, 20, 7),), outside=((27, 20, 8),))
 
 
@@ -208,138 +211,138 @@ def test_a_scene_of_release_0_2_opens_whole_and_its_clicks_can_be_continued(pres
         ("Wrote it to C:/my. tumsam results/a.csv.", "Wrote it to C:/my. tumsam results/a.csv."),
     ],
 )
-def test_a_slicer_user_is_told_of_controls_and_never_of_flags_or_commands(presenter, message, worded):
-    presenter.work.say(message)
-    assert presenter.work.notice == worded
+def test_a_slicer_user_is_told_of_controls_and_never_of_flags_or_commands(workspace, message, worded):
+    workspace.work.say(message)
+    assert workspace.work.notice == worded
 
 
-def test_a_second_run_keeps_the_edited_segments_and_the_process(presenter):
+def test_a_second_run_keeps_the_edited_segments_and_the_process(presenter, workspace):
     first = contour(presenter)
-    process = presenter.work.notice.splitlines()[-1]
-    labelmap = labelmap_of(first.node, presenter.lesions[0].key.segment_id)
+    process = presenter.notes
+    labelmap = labelmap_of(first.node, workspace.lesions[0].key.segment_id)
     voxels_of(labelmap)[0] = 0
     labelmap.Modified()
-    presenter.tick()
-    assert presenter.lesions[0].shape.voxels == 4 * 81
+    workspace.tick()
+    assert workspace.lesions[0].shape.voxels == 4 * 81
     assert contour(presenter).node is not first.node
-    assert presenter.work.notice.endswith(f'{process}\nYour earlier contours are hidden, in "T1 lesions".')
-    assert (presenter.lesions[0].shape.voxels, first.lesions()[0].shape.voxels) == (5 * 81, 4 * 81)
+    assert (presenter.notes, workspace.work.notice) == (process, 'Your earlier contours are hidden, in "T1 lesions".')
+    assert (workspace.lesions[0].shape.voxels, first.lesions()[0].shape.voxels) == (5 * 81, 4 * 81)
     assert not first.node.GetDisplayNode().GetVisibility()
 
 
-def test_refining_takes_the_visible_segments_and_keeps_small_ones(presenter, scene):
+def test_refining_takes_the_visible_segments_and_keeps_small_ones(presenter, workspace, scene):
     drawn = new_segmentation(scene, "By hand")
     rough = TRUTH.copy()
     rough[2] = 0
     ids = add_segments(drawn, image_like(rough, SCAN), [Segment(f"GTV {label}", label) for label in (1, 2, 3)])
     drawn.GetDisplayNode().SetSegmentVisibility(ids[1], False)
-    presenter.choose_lesions(drawn)
+    workspace.choose_lesions(drawn)
     presenter.refine()
-    until_idle(presenter.work)
-    assert [(lesion.shape.voxels, lesion.status) for lesion in presenter.lesions] == [
+    until_idle(workspace.work)
+    assert [(lesion.shape.voxels, lesion.status) for lesion in workspace.lesions] == [
         (405, "draft"),
         (75, "draft"),
         (3, "draft"),
     ]
-    assert [lesion.confidence for lesion in presenter.lesions] == [0.75, None, None]
+    assert [lesion.confidence for lesion in workspace.lesions] == [0.75, None, None]
     assert drawn.GetSegmentation().GetNumberOfSegments() == 3
 
 
-def test_exports_hold_the_kept_lesions_only(presenter, tmp_path):
+def test_exports_hold_the_kept_lesions_only(presenter, workspace, tmp_path):
     write_series(SCAN, tmp_path / "dicom" / "t1")
     another_patient = image_like(voxels(SCAN)[::-1].copy(), SCAN)
     write_series(another_patient, tmp_path / "other")
     contour(presenter)
     presenter.reject()
     for format in ("rtstruct", "seg"):
-        export(presenter, tmp_path / f"{format}.dcm", format, tmp_path / "dicom")
-        assert "Included, but not reviewed yet: Lesion 2." in presenter.work.notice
+        export(workspace, tmp_path / f"{format}.dcm", format, tmp_path / "dicom")
+        assert "Included, but not reviewed yet: Lesion 2." in workspace.work.notice
         assert np.array_equal(voxels(read_mask(tmp_path / f"{format}.dcm", SCAN)), TRUTH == 2)
-    export(presenter, tmp_path / "wrong.dcm", "rtstruct", tmp_path / "other")
-    assert "No DICOM series" in presenter.work.notice
+    export(workspace, tmp_path / "wrong.dcm", "rtstruct", tmp_path / "other")
+    assert "No DICOM series" in workspace.work.notice
     assert not (tmp_path / "wrong.dcm").exists()
-    presenter.review.segment(presenter.lesions[1].key).SetName("=1+1")
-    export(presenter, tmp_path / "lesions.csv", "csv")
+    workspace.review.segment(workspace.lesions[1].key).SetName("=1+1")
+    export(workspace, tmp_path / "lesions.csv", "csv")
     (row,) = csv.DictReader((tmp_path / "lesions.csv").read_text(encoding="utf-8").splitlines())
     assert (row["name"], float(row["volume_ml"])) == ("'=1+1", pytest.approx(75 * VOXEL_ML, abs=1e-4))
     assert float(row["right_mm"]) == pytest.approx(-SCAN.TransformIndexToPhysicalPoint((27, 20, 7))[0], abs=0.01)
 
 
-def test_contours_whose_scan_was_closed_never_go_onto_another_patient(presenter, scene, tmp_path):
+def test_contours_whose_scan_was_closed_never_go_onto_another_patient(presenter, workspace, scene, tmp_path):
     another_patient = image_like(voxels(SCAN)[::-1].copy(), SCAN)
     write_series(SCAN, tmp_path / "own")
     write_series(another_patient, tmp_path / "other")
     contour(presenter)
-    scene.RemoveNode(presenter.scan)
+    scene.RemoveNode(workspace.scan)
     image_to_volume(scene, another_patient, "Next patient")
-    export(presenter, tmp_path / "wrong.dcm", "rtstruct", tmp_path / "other")
+    export(workspace, tmp_path / "wrong.dcm", "rtstruct", tmp_path / "other")
     assert not (tmp_path / "wrong.dcm").exists()
     presenter.refine()
-    until_idle(presenter.work)
-    assert 'was not made from "Next patient"' in presenter.work.notice
+    until_idle(workspace.work)
+    assert 'was not made from "Next patient"' in workspace.work.notice
     image_to_volume(scene, SCAN, "Loaded again")
-    export(presenter, tmp_path / "right.dcm", "rtstruct", tmp_path / "own")
+    export(workspace, tmp_path / "right.dcm", "rtstruct", tmp_path / "own")
     assert np.array_equal(voxels(read_mask(tmp_path / "right.dcm", SCAN)), np.isin(TRUTH, (1, 2)))
 
 
-def test_rejecting_never_trades_a_surface_for_voxels(presenter):
+def test_rejecting_never_trades_a_surface_for_voxels(presenter, workspace):
     segmentation = contour(presenter).node.GetSegmentation()
     segmentation.SetSourceRepresentationName("Closed surface")
     presenter.reject()
-    assert "stored as surfaces" in presenter.work.notice
+    assert "stored as surfaces" in workspace.work.notice
     assert segmentation.GetNumberOfSegments() == 2
 
 
-def test_settings_and_review_survive_saving_and_loading(presenter, scene, tmp_path):
+def test_settings_and_review_survive_saving_and_loading(presenter, workspace, scene, tmp_path):
     allow_bundles(scene, tmp_path)
-    presenter.choose(refiner="none", device="cpu")
+    workspace.choose(refiner="none", device="cpu")
     contour(presenter)
     presenter.reject()
     presenter.accept()
-    before = table(presenter)
+    before = table(workspace)
     assert scene.WriteToMRB(str(tmp_path / "scene.mrb"))
     scene.Clear(False)
-    assert (table(presenter), presenter.scan, presenter.logic.parameters.options) == ([], None, Options())
+    assert (table(workspace), workspace.scan, workspace.logic.parameters.options) == ([], None, Options())
     assert scene.ReadFromMRB(str(tmp_path / "scene.mrb"))
-    assert (table(presenter), presenter.logic.parameters.options) == (before, Options("", "none", "cpu"))
-    presenter.select(presenter.lesions[0].key)
+    assert (table(workspace), workspace.logic.parameters.options) == (before, Options("", "none", "cpu"))
+    workspace.select(workspace.lesions[0].key)
     presenter.accept()
-    assert np.array_equal(mask_of(presenter, 0), TRUTH == 1)
+    assert np.array_equal(mask_of(workspace, 0), TRUTH == 1)
 
 
 @pytest.mark.parametrize("ending", ["cancel", "close the scene", "delete the scan"])
-def test_ending_a_run_ends_its_processes_and_deletes_the_scan_file(presenter, scene, ending):
-    presenter.choose(detector="hang")
+def test_ending_a_run_ends_its_processes_and_deletes_the_scan_file(presenter, workspace, scene, ending):
+    workspace.choose(detector="hang")
     presenter.contour()
-    until(lambda: presenter.work.progress[2], presenter.tick)
-    child, grandchild, scan_file = presenter.work.progress[0].split(maxsplit=2)
+    until(lambda: workspace.work.progress[2], workspace.tick)
+    child, grandchild, scan_file = workspace.work.progress[0].split(maxsplit=2)
     processes = [psutil.Process(int(pid)) for pid in (child, grandchild)]
     assert Path(scan_file).exists()
     {
-        "cancel": presenter.work.cancel,
+        "cancel": workspace.work.cancel,
         "close the scene": lambda: scene.Clear(False),
-        "delete the scan": lambda: scene.RemoveNode(presenter.scan),
+        "delete the scan": lambda: scene.RemoveNode(workspace.scan),
     }[ending]()
-    presenter.tick()
-    assert (presenter.work.busy, presenter.work.failed, presenter.review) == (False, False, None)
+    workspace.tick()
+    assert (workspace.work.busy, workspace.work.failed, workspace.review) == (False, False, None)
     assert not Path(scan_file).exists()
     until(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in processes))
 
 
 @pytest.mark.parametrize(("detector", "words"), [("fail", "The model is damaged."), ("crash", "libcudnn is missing")])
-def test_a_failed_run_shows_the_childs_own_error_and_no_result(presenter, scene, detector, words):
-    presenter.choose(detector=detector)
+def test_a_failed_run_shows_the_childs_own_error_and_no_result(presenter, workspace, scene, detector, words):
+    workspace.choose(detector=detector)
     presenter.contour()
-    until_idle(presenter.work)
-    assert presenter.work.failed
-    assert words in presenter.work.notice
+    until_idle(workspace.work)
+    assert workspace.work.failed
+    assert words in workspace.work.notice
     assert scene.GetNumberOfNodesByClass("vtkMRMLSegmentationNode") == 0
 
 
-def test_a_scan_without_lesions_is_said_to_prove_nothing(presenter, scene):
-    presenter.choose_scan(image_to_volume(scene, SCAN * 0 + 1, "Healthy"))
+def test_a_scan_without_lesions_is_said_to_prove_nothing(presenter, workspace, scene):
+    workspace.choose_scan(image_to_volume(scene, SCAN * 0 + 1, "Healthy"))
     contour(presenter)
-    assert presenter.work.notice.startswith("No lesion was found. That does not rule one out.")
+    assert presenter.state == "No lesion was found. That does not rule one out."
     assert presenter.summary == "No lesions"
 
 
@@ -350,19 +353,19 @@ def test_the_models_terms_are_in_view_and_an_unknown_model_is_explained():
     assert offers("detector", "gone")[-1].value == "gone"
 
 
-def test_sam_2_is_offered_and_used_for_clicks_only(presenter, monkeypatch):
+def test_sam_2_is_offered_and_used_for_clicks_only(workspace, monkeypatch):
     monkeypatch.setattr(Entry, "installed", True)
     assert "sam2.1-tiny" in dict(offers("prompter", "")).keys() - dict(offers("refiner", ""))
     assert cards(Options(prompter="sam2.1-tiny"))[-1].heading.startswith("Clicks and boxes: SAM 2.1")
     sent = []
-    monkeypatch.setattr(presenter.logic.worker, "submit", lambda _, arguments: sent.append(arguments))
+    monkeypatch.setattr(workspace.logic.worker, "submit", lambda _, arguments: sent.append(arguments))
     options = Options(refiner="sam", prompter="sam2.1-tiny")
-    next(presenter.logic.outlining(presenter.scan, LesionPrompt(inside=((1, 1, 1),)), options))
-    next(presenter.logic.segmenting(presenter.scan, options))
+    next(workspace.logic.outlining(workspace.scan, LesionPrompt(inside=((1, 1, 1),)), options))
+    next(workspace.logic.segmenting(workspace.scan, options))
     assert ("--refiner=sam2.1-tiny" in sent[0], "--refiner=sam" in sent[1]) == (True, True)
 
 
-def test_an_installed_detector_is_checked_if_the_user_agrees(presenter, monkeypatch):
+def test_an_installed_detector_is_checked_if_the_user_agrees(workspace, monkeypatch):
     sent = []
 
     def running(arguments):
@@ -370,20 +373,20 @@ def test_an_installed_detector_is_checked_if_the_user_agrees(presenter, monkeypa
         yield from ()
         return SimpleNamespace(messages=["It passed."])
 
-    monkeypatch.setattr(presenter.logic, "running", running)
-    presenter.setup._ask = lambda _: True
-    presenter.setup.install_model("aurora")
-    until_idle(presenter.work)
-    assert (sent, presenter.work.notice) == (["install", "check"], "It passed.")
+    monkeypatch.setattr(workspace.logic, "running", running)
+    workspace.ask = lambda _: True
+    SetupPresenter(workspace).install_model("aurora")
+    until_idle(workspace.work)
+    assert (sent, workspace.work.notice) == (["install", "check"], "It passed.")
 
 
 def test_a_model_is_installed_only_after_its_terms_are_accepted(scene):
     questions = []
-    presenter = Presenter(TumSamSlicerLogic(scene, pytest.fail), ask=questions.append)
-    presenter.setup.install_model("ucsf-bmsr")
-    assert "then press From file" in presenter.work.notice
-    presenter.setup.install_model("medsam")
+    workspace = Workspace(TumSamSlicerLogic(scene, pytest.fail), ask=questions.append)
+    SetupPresenter(workspace).install_model("ucsf-bmsr")
+    assert "then press From file" in workspace.work.notice
+    SetupPresenter(workspace).install_model("medsam")
     assert "CC BY" in questions[0]
-    assert not presenter.work.busy
+    assert not workspace.work.busy
     assert "medsam" in dict(published())
     assert "medsam" not in dict(offers("refiner", ""))

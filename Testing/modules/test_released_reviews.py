@@ -26,19 +26,19 @@ def samples(request, tmp_path):
 
 
 @pytest.mark.parametrize("stored", ["scene", "worklist"])
-def test_a_review_keeps_its_contours_decisions_and_clicks(presenter, scene, samples, stored):
+def test_a_review_keeps_its_contours_decisions_and_clicks(workspace, scene, samples, stored):
     if stored == "scene":
         allow_bundles(scene, samples)
         assert scene.ReadFromMRB(str(samples / "scene.mrb"), True)
     else:
         record = samples / "results/p1/run.json"
         record.write_text(json.dumps(json.loads(record.read_bytes()) | {"scan": str(samples / "p1.nii.gz")}))
-        (worklist := WorklistPresenter(presenter)).start(samples / "results")
+        (worklist := WorklistPresenter(workspace)).start(samples / "results")
         worklist.open(worklist.cases[0])
-    assert [status for _, status in table(presenter)] == ["accepted", "rejected", "accepted", "candidate"]
-    assert [lesion.reviewed_by for lesion in presenter.lesions] == ["Dr Émile | A"] * 3 + [""]
-    assert all(np.array_equal(mask_of(presenter, row), label == TRUTH) for row, label in enumerate((1, 2, 2, 3)))
-    assert stored_prompt(presenter.review, presenter.lesions[2].key, presenter.scan).inside == (IN_SECOND,)
+    assert [status for _, status in table(workspace)] == ["accepted", "rejected", "accepted", "candidate"]
+    assert [lesion.reviewed_by for lesion in workspace.lesions] == ["Dr Émile | A"] * 3 + [""]
+    assert all(np.array_equal(mask_of(workspace, row), label == TRUTH) for row, label in enumerate((1, 2, 2, 3)))
+    assert stored_prompt(workspace.review, workspace.lesions[2].key, workspace.scan).inside == (IN_SECOND,)
 
 
 def test_a_saved_case_can_be_trained_on(samples):

@@ -24,6 +24,7 @@ from tumsam.scene.voxels import voxels_of
 from TumSamSlicerLib.drawing.presenter import Tool
 from TumSamSlicerLib.review.export import write_lesions
 from TumSamSlicerLib.review.three_d import brain_sphere
+from TumSamSlicerLib.scene.changes import SceneChanges
 from TumSamSlicerLib.scene.scan_identity import add_scan
 from TumSamSlicerLib.scene.segments import Voxels, labelmap_of, tags_of
 
@@ -53,11 +54,11 @@ def from_patient(scan, patient, **fields):
 
 
 @pytest.mark.parametrize("route", ["paint", "paint, then save unseen", "move", "move and harden"])
-def test_any_change_of_an_accepted_lesion_makes_it_a_draft(presenter, scene, tmp_path, route):
+def test_any_change_of_an_accepted_lesion_makes_it_a_draft(presenter, workspace, scene, tmp_path, route):
     allow_bundles(scene, tmp_path)
     node = contour(presenter).node
     presenter.accept()
-    first = presenter.lesions[0]
+    first = workspace.lesions[0]
     assert (first.status, first.reviewed_by, first.origin) == ("accepted", "Dr Émile | A", "AUTOMATIC")
     assert first.reviewed_at.startswith(time.strftime("%Y-"))
     if "paint" in route:
@@ -70,82 +71,83 @@ def test_any_change_of_an_accepted_lesion_makes_it_a_draft(presenter, scene, tmp
     if "save" in route:
         assert scene.WriteToMRB(str(tmp_path / "scene.mrb"))
         assert scene.ReadFromMRB(str(tmp_path / "scene.mrb"), True)
-    assert table(presenter)[0] == ("Lesion 1", "draft")
-    assert presenter.lesions[0].reviewed_by == ""
-    assert presenter.lesions[0].origin == ("SEMIAUTOMATIC" if "paint" in route else "AUTOMATIC")
+    assert table(workspace)[0] == ("Lesion 1", "draft")
+    assert workspace.lesions[0].reviewed_by == ""
+    assert workspace.lesions[0].origin == ("SEMIAUTOMATIC" if "paint" in route else "AUTOMATIC")
 
 
-def test_a_decision_outlives_saving_and_moving_the_scan_with_its_contours(presenter, scene, tmp_path):
+def test_a_decision_outlives_saving_and_moving_the_scan_with_its_contours(presenter, workspace, scene, tmp_path):
     allow_bundles(scene, tmp_path)
     contour(presenter)
     presenter.accept()
-    presenter.scan.SetAndObserveTransformNodeID(turned(scene)[0].GetID())
-    assert table(presenter)[0][1] == "accepted"
-    presenter.scan.HardenTransform()
-    presenter.tick()
+    workspace.scan.SetAndObserveTransformNodeID(turned(scene)[0].GetID())
+    assert table(workspace)[0][1] == "accepted"
+    workspace.scan.HardenTransform()
+    workspace.tick()
     assert scene.WriteToMRB(str(tmp_path / "scene.mrb"))
     assert scene.ReadFromMRB(str(tmp_path / "scene.mrb"), True)
-    presenter.tick()
-    first = presenter.lesions[0]
+    workspace.tick()
+    first = workspace.lesions[0]
     assert (first.status, first.reviewed_by, first.origin) == ("accepted", "Dr Émile | A", "AUTOMATIC")
     assert (first.location, first.probability) == ("left parietal", 0.9)
 
 
-def test_a_double_click_or_a_held_key_decides_once(presenter, monkeypatch):
+def test_a_double_click_or_a_held_key_decides_once(presenter, workspace, monkeypatch):
     contour(presenter)
     presenter.least_look_s, now = 0.6, [1e9]
-    monkeypatch.setattr("TumSamSlicerLib.presenter.time", type("Clock", (), {"monotonic": lambda: now[0]}))
-    presenter.tick()
+    for module in ("workspace", "panel.review_presenter"):
+        monkeypatch.setattr(f"TumSamSlicerLib.{module}.time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    workspace.tick()
     for pause_s in (1, 0, 0.2, 0.3, 0.3):
         now[0] += pause_s
         presenter.accept()
-        presenter.tick()
-    assert [status for _, status in table(presenter)] == ["accepted", "draft", "candidate"]
+        workspace.tick()
+    assert [status for _, status in table(workspace)] == ["accepted", "draft", "candidate"]
     now[0] += 0.7
     presenter.reject()
-    assert table(presenter)[1][1] == "rejected"
+    assert table(workspace)[1][1] == "rejected"
 
 
-def test_hiding_lasts_until_the_next_lesion_is_shown(presenter):
+def test_hiding_lasts_until_the_next_lesion_is_shown(presenter, workspace):
     contour(presenter)
     presenter.hide_or_show()
     assert presenter.contours_hidden
     presenter.next()
-    assert (presenter.contours_hidden, presenter.selected.name) == (False, "Lesion 2")
+    assert (presenter.contours_hidden, workspace.selected.name) == (False, "Lesion 2")
 
 
-def test_the_scan_on_screen_is_contoured(presenter, scene):
-    first = presenter.scan
+def test_the_scan_on_screen_is_contoured(presenter, workspace, scene):
+    first = workspace.scan
     add_view(scene, first)
     earlier = contour(presenter).node
     add_view(scene, second := image_to_volume(scene, SCAN + 1, "Patient B"))
-    presenter.follow_views()
-    assert (presenter.scan, presenter.review, earlier.GetDisplayNode().GetVisibility()) == (second, None, 0)
+    workspace.follow_views()
+    assert (workspace.scan, workspace.review, earlier.GetDisplayNode().GetVisibility()) == (second, None, 0)
     assert contour(presenter).scan is second
 
 
 @pytest.mark.parametrize("answer", [True, False])
-def test_another_scan_of_the_patient_keeps_the_review_until_contouring_asks(presenter, scene, answer):
-    first, questions = from_patient(presenter.scan, "7", date="2024-01-31"), []
+def test_another_scan_of_the_patient_keeps_the_review_until_contouring_asks(presenter, workspace, scene, answer):
+    first, questions = from_patient(workspace.scan, "7", date="2024-01-31"), []
     add_view(scene, first)
     contour(presenter)
     add_view(scene, second := from_patient(image_to_volume(scene, SCAN + 1, "Later"), "7"))
-    presenter.follow_views()
-    assert (presenter.scan, presenter.caption) == (first, "ID 7 · 2024-01-31")
-    presenter.ask = lambda question: questions.append(question) or answer
+    workspace.follow_views()
+    assert (workspace.scan, workspace.caption) == (first, "ID 7 · 2024-01-31")
+    workspace.ask = lambda question: questions.append(question) or answer
     assert contour(presenter).scan is (second if answer else first)
-    assert (len(presenter.logic.results_of(first)), len(questions)) == (1, 1)
+    assert (len(workspace.logic.results_of(first)), len(questions)) == (1, 1)
 
 
 @pytest.mark.parametrize("insist", [False, True])
-def test_a_t2_is_refused_unless_the_user_insists(presenter, insist):
-    from_patient(presenter.scan, "7", repetition_ms=5000, echo_ms=100)
+def test_a_t2_is_refused_unless_the_user_insists(presenter, workspace, insist):
+    from_patient(workspace.scan, "7", repetition_ms=5000, echo_ms=100)
     questions = []
-    presenter.ask = lambda question: questions.append(question) or insist
+    workspace.ask = lambda question: questions.append(question) or insist
     presenter.contour()
-    until_idle(presenter.work)
+    until_idle(workspace.work)
     assert "is a T2 scan" in questions[0]
-    assert (bool(presenter.lesions), "setting" in questions[0] + presenter.work.notice) == (insist, False)
+    assert (bool(workspace.lesions), "setting" in questions[0] + workspace.work.notice) == (insist, False)
 
 
 @pytest.mark.parametrize(
@@ -162,20 +164,20 @@ def test_a_name_gives_the_type(name, kind):
     assert type_of(name, {}) == kind
 
 
-def test_names_and_types_last_through_refining_and_export(presenter, tmp_path):
+def test_names_and_types_last_through_refining_and_export(presenter, workspace, tmp_path):
     node = contour(presenter).node
     presenter.next()
     presenter.reject()
-    presenter.rename(presenter.lesions[0].key, " L  frontal ")
-    presenter.rename(presenter.lesions[0].key, "lesion 2")
-    assert "already named" in presenter.work.notice
+    presenter.rename(workspace.lesions[0].key, " L  frontal ")
+    presenter.rename(workspace.lesions[0].key, "lesion 2")
+    assert "already named" in workspace.work.notice
     ptv, brainstem = block(slice(1, 8), slice(1, 14), slice(2, 15)), block(slice(6, 9), slice(16, 25), slice(20, 32))
     paint(node, "PTV_2mm", ptv)
     paint(node, "Brainstem", brainstem)
     presenter.refine()
-    until_idle(presenter.work)
-    assert presenter.review.node is not node
-    assert [(each.name, each.type, each.status, each.origin) for each in presenter.lesions] == [
+    until_idle(workspace.work)
+    assert workspace.review.node is not node
+    assert [(each.name, each.type, each.status, each.origin) for each in workspace.lesions] == [
         ("L frontal", "GTV", "draft", "AUTOMATIC"),
         ("Lesion 2", "GTV", "rejected", "AUTOMATIC"),
         ("Small candidate 1", "GTV", "candidate", "AUTOMATIC"),
@@ -183,38 +185,38 @@ def test_names_and_types_last_through_refining_and_export(presenter, tmp_path):
         ("PTV_2mm", "PTV", "draft", "MANUAL"),
     ]
     for row, expected in ((0, TRUTH == 1), (3, brainstem), (4, ptv)):
-        assert np.array_equal(mask_of(presenter, row), expected)
+        assert np.array_equal(mask_of(workspace, row), expected)
     assert presenter.summary.startswith("1 lesion, 0.64 mL · 1 to review")
 
 
-def test_a_lesion_in_two_pieces_is_refined_as_one(presenter, scene):
+def test_a_lesion_in_two_pieces_is_refined_as_one(presenter, workspace, scene):
     paint(
-        drawn := new_segmentation(scene, "By hand", presenter.scan), "GTV", np.isin(TRUTH, (1, 2)) & block(slice(3, 8))
+        drawn := new_segmentation(scene, "By hand", workspace.scan), "GTV", np.isin(TRUTH, (1, 2)) & block(slice(3, 8))
     )
-    presenter.choose_lesions(drawn)
+    workspace.choose_lesions(drawn)
     presenter.refine()
-    until_idle(presenter.work)
-    assert [(each.name, each.shape.voxels, each.origin) for each in presenter.lesions] == [
+    until_idle(workspace.work)
+    assert [(each.name, each.shape.voxels, each.origin) for each in workspace.lesions] == [
         ("GTV", 480, "SEMIAUTOMATIC")
     ]
 
 
-def test_an_export_holds_accepted_lesions_and_states_each_type_and_origin(presenter, tmp_path):
+def test_an_export_holds_accepted_lesions_and_states_each_type_and_origin(presenter, workspace, tmp_path):
     write_series(SCAN, tmp_path / "dicom")
-    review, physician = contour(presenter), Physician(presenter)
+    review, physician = contour(presenter), Physician(workspace)
     assert "No lesion is accepted" in export(
-        presenter, tmp_path / "rs.dcm", "rtstruct", tmp_path / "dicom", drafts=False
+        workspace, tmp_path / "rs.dcm", "rtstruct", tmp_path / "dicom", drafts=False
     )
     physician.click(Tool.CLICK, IN_THIRD)
     physician.click(Tool.CLICK, IN_THIRD)
-    presenter.select(presenter.lesions[1].key)
+    workspace.select(workspace.lesions[1].key)
     physician.erase_a_slice()
     paint(review.node, "Segment_1", block(0, slice(20, 24), slice(2, 6)))
     paint(review.node, "PTV_2mm", block(slice(1, 8), slice(1, 14), slice(2, 15)))
     for lesion in review.kept():
         if lesion.name != "Lesion 4":
             review.set_status(lesion.key, "accepted")
-    notice = export(presenter, tmp_path / "rs.dcm", "rtstruct", tmp_path / "dicom", drafts=False)
+    notice = export(workspace, tmp_path / "rs.dcm", "rtstruct", tmp_path / "dicom", drafts=False)
     assert "4 lesions and 1 other structure" in notice
     assert notice.endswith("Left out, because not reviewed yet: Lesion 4.")
     written = pydicom.dcmread(tmp_path / "rs.dcm")
@@ -226,41 +228,41 @@ def test_an_export_holds_accepted_lesions_and_states_each_type_and_origin(presen
         ("Segment_1", "GTV", "MANUAL"),
         ("PTV_2mm", "PTV", "MANUAL"),
     ]
-    export(presenter, tmp_path / "all.csv", "csv", drafts=False)
+    export(workspace, tmp_path / "all.csv", "csv", drafts=False)
     rows = list(csv.DictReader((tmp_path / "all.csv").read_text(encoding="utf-8").splitlines()))
     assert [row["reviewed_by"] for row in rows] == ["Dr Émile | A"] * 3 + ["", "Dr Émile | A", ""]
     review.segment(review.kept()[0].key).SetTag("TumSam.Other", "kept")
-    write_lesions(review, review.lesions(), presenter.scan, tmp_path / "all.seg.nrrd")
+    write_lesions(review, review.lesions(), workspace.scan, tmp_path / "all.seg.nrrd")
     first = named_segments(tmp_path / "all.seg.nrrd")[0]
     assert (first.tags["TumSam.Status"], first.tags["TumSam.Other"]) == ("accepted", "kept")
 
 
 @pytest.mark.parametrize("route", ["scan chosen in Segment Editor", "scan overwritten", "another grid", "its file"])
-def test_contours_never_go_out_under_another_patients_id(presenter, scene, tmp_path, route):
+def test_contours_never_go_out_under_another_patients_id(presenter, workspace, scene, tmp_path, route):
     other = image_like(voxels(SCAN)[::-1].copy(), SCAN)
     write_series(other, tmp_path / "other")
     scan = add_scan(scene, read_image(tmp_path / "other"), "Other", tmp_path / "other")
-    presenter.choose_scan(from_patient(scene.GetFirstNodeByName("T1"), "someone else", series="1.2", frame="1.3"))
+    workspace.choose_scan(from_patient(scene.GetFirstNodeByName("T1"), "someone else", series="1.2", frame="1.3"))
     review = contour(presenter)
     node = review.node if "scan" in route else new_segmentation(scene, "Loaded")
     if route == "scan chosen in Segment Editor":
         node.SetReferenceImageGeometryParameterFromVolumeNode(scan)
     elif route == "scan overwritten":
-        presenter.scan.RemoveAttribute("TumSam.Identity")
-        presenter.scan.GetImageData().DeepCopy(scan.GetImageData())
+        workspace.scan.RemoveAttribute("TumSam.Identity")
+        workspace.scan.GetImageData().DeepCopy(scan.GetImageData())
     elif route == "another grid":
         add_segments(node, sitk.BinShrink(image_like(TRUTH == 2, SCAN), (2, 2, 1)), [Segment("GTV", 1)])
     else:
-        write_lesions(review, review.kept(), presenter.scan, tmp_path / "result.seg.nrrd")
+        write_lesions(review, review.kept(), workspace.scan, tmp_path / "result.seg.nrrd")
         node.AddDefaultStorageNode(str(tmp_path / "result.seg.nrrd"))
         assert node.GetStorageNode().ReadData(node)
     with pytest.raises(TumSamError, match=r"was not made from|different patients|another frame"):
-        presenter.logic.export(node, tmp_path / "rs.dcm", "rtstruct", tmp_path / "other", scan=scan)
+        workspace.logic.export(node, tmp_path / "rs.dcm", "rtstruct", tmp_path / "other", scan=scan)
 
 
-def test_an_irregular_series_is_corrected_before_it_is_contoured(presenter, scene, tmp_path):
+def test_an_irregular_series_is_corrected_before_it_is_contoured(presenter, workspace, scene, tmp_path):
     write_series(SCAN, tmp_path / "dicom")
-    scan, files = presenter.scan, sorted((tmp_path / "dicom").iterdir())
+    scan, files = workspace.scan, sorted((tmp_path / "dicom").iterdir())
     scan.AddDefaultStorageNode(str(files[0]))
     first = np.array(pydicom.dcmread(files[0]).ImagePositionPatient, float)
     for file in files:  # a tilted gantry
@@ -271,15 +273,15 @@ def test_an_irregular_series_is_corrected_before_it_is_contoured(presenter, scen
         header.save_as(file)
         scan.GetStorageNode().AddFileName(str(file))
     with pytest.raises(TumSamError, match="tilted or unevenly spaced"):
-        presenter.logic.segment(scan)
+        workspace.logic.segment(scan)
     assert contour(presenter).scan.GetName() == "T1 corrected"
-    assert "Wrote 2 lesions" in export(presenter, tmp_path / "rs.dcm", "rtstruct", tmp_path / "dicom")
+    assert "Wrote 2 lesions" in export(workspace, tmp_path / "rs.dcm", "rtstruct", tmp_path / "dicom")
     exported = voxels(read_mask(tmp_path / "rs.dcm", read_image(tmp_path / "dicom"), segment="Lesion 1")) > 0
-    assert (exported & mask_of(presenter, 0)).sum() > 0.9 * 405
+    assert (exported & mask_of(workspace, 0)).sum() > 0.9 * 405
 
 
 @pytest.mark.parametrize(("error_mm", "refused"), [(0.01, False), (1.0, True)])
-def test_slicers_correction_counts_only_if_it_moves_a_voxel(presenter, scene, error_mm, refused):
+def test_slicers_correction_counts_only_if_it_moves_a_voxel(presenter, workspace, scene, error_mm, refused):
     transform, shifts = (
         scene.AddNewNodeByClass("vtkMRMLGridTransformNode", "T1 acquisition transform"),
         vtk.vtkImageData(),
@@ -289,63 +291,93 @@ def test_slicers_correction_counts_only_if_it_moves_a_voxel(presenter, scene, er
     shifts.GetPointData().GetScalars().Fill(error_mm)
     transform.SetAndObserveTransformToParent(grid := slicer.vtkOrientedGridTransform())
     grid.SetDisplacementGridData(shifts)
-    presenter.scan.SetAndObserveTransformNodeID(transform.GetID())
+    workspace.scan.SetAndObserveTransformNodeID(transform.GetID())
     presenter.contour()
-    until_idle(presenter.work)
-    assert ("tilted or unevenly" in presenter.work.notice, not presenter.lesions) == (refused, refused)
+    until_idle(workspace.work)
+    assert ("tilted or unevenly" in workspace.work.notice, not workspace.lesions) == (refused, refused)
 
 
-def test_a_lesion_that_no_detector_found_gets_a_location_and_a_brain(presenter, scene):
+def test_a_lesion_that_no_detector_found_gets_a_location_and_a_brain(workspace, scene):
     head, _ = generate_head(seed=1)
-    presenter.choose_scan(scan := image_to_volume(scene, head, "Head"))
-    review, grid = presenter.logic.review_for(scan, None, {}), Grid.of(head)
+    workspace.choose_scan(scan := image_to_volume(scene, head, "Head"))
+    review, grid = workspace.logic.review_for(scan, None, {}), Grid.of(head)
     mask = np.zeros(grid.shape, bool)
     mask[tuple(np.rint(grid.to_index(np.add(grid.corners_mm().mean(axis=0), (30, -45, 20)))).astype(int))] = True
     add_segments(review.node, image_like(mask, head), [Segment("Lesion 1", 1)])
-    presenter.choose_lesions(review.node)
-    presenter.tick()
+    workspace.choose_lesions(review.node)
+    workspace.tick()
     assert review.lesions()[0].location == "left frontal"
     assert 60 < brain_sphere(review.node)[1] < 110
 
     labelmap = labelmap_of(review.node, review.lesions()[0].key.segment_id)
     labelmap.SetOrigin(np.add(labelmap.GetOrigin(), (60, 0, 0)))  # erased, and drawn on the other side
-    presenter.tick()
-    presenter.tick()
+    workspace.tick()
+    workspace.tick()
     assert review.lesions()[0].location == "right frontal"
 
 
-def test_surfaces_are_true_after_an_edit_and_the_brain_moves_and_hides_with_its_result(presenter, scene):
+def test_surfaces_are_true_after_an_edit_and_the_brain_moves_and_hides_with_its_result(presenter, workspace, scene):
     review, measure = contour(presenter), vtk.vtkMassProperties()
     presenter.next()
-    Physician(presenter).erase_a_slice()
-    presenter.tick()
+    Physician(workspace).erase_a_slice()
+    workspace.tick()
     for lesion in review.kept():
         measure.SetInputData(review.segment(lesion.key).GetRepresentation("Closed surface"))
         assert measure.GetVolume() / 1000 == pytest.approx(lesion.shape.volume_ml, rel=0.01)
-    assert tags_of(review.segment(presenter.selected.key))["TumSam.Origin"] == "SEMIAUTOMATIC"
+    assert tags_of(review.segment(workspace.selected.key))["TumSam.Origin"] == "SEMIAUTOMATIC"
     brain, (transform, _) = review.node.GetNodeReference("TumSam.Brain"), turned(scene)
-    presenter.scan.SetAndObserveTransformNodeID(transform.GetID())
-    presenter.tick()
+    workspace.scan.SetAndObserveTransformNodeID(transform.GetID())
+    workspace.tick()
     assert (brain.GetParentTransformNode(), brain.GetDisplayNode().GetVisibility()) == (transform, 1)
-    presenter.choose_scan(image_to_volume(scene, SCAN + 1, "Next patient"))
+    workspace.choose_scan(image_to_volume(scene, SCAN + 1, "Next patient"))
     assert not brain.GetDisplayNode().GetVisibility()
 
 
-def test_candidates_follow_the_lesions_from_the_most_probable_and_stay_in_place_when_rejected(presenter):
+def test_candidates_follow_the_lesions_from_the_most_probable_and_stay_in_place_when_rejected(presenter, workspace):
     review = contour(presenter)
     for number, probability in ((2, "0.05"), (3, "0.95")):
         paint(review.node, f"Candidate {number}", block(number, slice(0, 2), slice(0, 2)))
         key = next(lesion.key for lesion in review.lesions() if lesion.name == f"Candidate {number}")
         review.segment(review.set_status(key, CANDIDATE)).SetTag(PROBABILITY_TAG, probability)
     presenter.accept()
-    assert presenter.work.notice.startswith("Drafts are ready")
+    assert presenter.state.startswith("Drafts are ready")
     presenter.accept()
-    assert presenter.work.notice.startswith("No draft is left")
-    assert presenter.selected.name == "Lesion 2"  # one more Accept must not promote a candidate
+    assert presenter.state.startswith("No draft is left")
+    assert workspace.selected.name == "Lesion 2"  # one more Accept must not promote a candidate
     presenter.next()
     presenter.reject()
-    assert table(presenter) == [
+    assert table(workspace) == [
         *[("Lesion 1", "accepted"), ("Lesion 2", "accepted"), ("Candidate 3", "rejected")],
         *[("Small candidate 1", "candidate"), ("Candidate 2", "candidate")],
     ]
-    assert presenter.selected.name == "Small candidate 1"
+    assert workspace.selected.name == "Small candidate 1"
+
+
+def test_every_change_that_the_panel_follows_is_announced_and_following_it_comes_to_rest(presenter, workspace, scene):
+    seen, physician, (transform, _) = [], Physician(workspace), turned(scene)
+    changes = SceneChanges(scene, lambda: seen.append(1))
+    add_view(scene, workspace.scan)
+    node, other = contour(presenter).node, image_to_volume(scene, SCAN + 1, "Other")
+    for change in (
+        physician.erase_a_slice,
+        lambda: workspace.review.segment(workspace.selected.key).SetName("Renamed"),
+        lambda: node.GetDisplayNode().SetVisibility(False),
+        lambda: workspace.scan.SetAndObserveTransformNodeID(transform.GetID()),
+        lambda: transform.Inverse(),
+        lambda: physician.prompts.toggle(Tool.INCLUDE),
+        physician.mouse.SwitchToViewTransformMode,
+        lambda: add_view(scene, other),
+        lambda: scene.RemoveNode(node),
+        lambda: scene.Clear(False),
+    ):
+        for _ in range(3):
+            seen.clear()
+            physician.tick()
+        assert not seen
+        change()
+        assert seen
+    changes.close()
+    seen.clear()
+    other.Modified()
+    image_to_volume(scene, SCAN, "Unwatched")
+    assert not seen

@@ -22,42 +22,42 @@ def patient(tmp_path_factory):
 
 
 @pytest.fixture
-def tab(presenter, scene, patient):
+def tab(workspace, scene, patient):
     """The first lesion is accepted, the last rejected, and the one CT is offered."""
     mr, ct = (add_scan(scene, read_image(patient / name), name, patient / name) for name in ("mr", "ct"))
     node = new_segmentation(scene, "Lesions", mr)
     add_segments(node, *read_segments(patient / "lesions.seg.nrrd"))
     scene.AddNewNodeByClass("vtkMRMLSliceCompositeNode")
-    presenter.choose_lesions(node)
+    workspace.choose_lesions(node)
     for place, status in ((0, "accepted"), (3, "rejected")):
-        presenter.review.set_status(presenter.lesions[place].key, status)
-    presenter.tick()
-    tab = TargetsPresenter(presenter)
+        workspace.review.set_status(workspace.lesions[place].key, status)
+    workspace.tick()
+    tab = TargetsPresenter(workspace)
     tab.tick()
     assert tab.choices.ct is ct
     yield tab
     tab.discard()
 
 
-def test_accepted_lesions_are_exported_only_after_the_fusion_is_confirmed(tab, presenter, scene, tmp_path):
+def test_accepted_lesions_are_exported_only_after_the_fusion_is_confirmed(tab, workspace, scene, tmp_path):
     assert tab.summary == "Targets from Lesion 1. Left out: Lesion 2 and Lesion 3 (not accepted); Lesion 4 (rejected)."
     tab.choose(margin_mm=1.5)
     tab.make()
-    until_idle(presenter.work)
+    until_idle(workspace.work)
     tab.tick()
     layers = scene.GetFirstNodeByClass("vtkMRMLSliceCompositeNode")
-    assert layers.GetBackgroundVolumeID() == tab.choices.ct.GetID(), presenter.work.notice
+    assert layers.GetBackgroundVolumeID() == tab.choices.ct.GetID(), workspace.work.notice
     assert scene.GetNodeByID(layers.GetForegroundVolumeID()).GetOrigin() == pytest.approx(
         tab.choices.ct.GetOrigin(), abs=1
     )
     assert scene.GetFirstNodeByName("Targets").GetSegmentation().GetNumberOfSegments() == 2
     tab.export(tmp_path)
-    assert not presenter.work.busy
+    assert not workspace.work.busy
     assert not list(tmp_path.iterdir())
 
     tab.confirm(True)
     tab.export(tmp_path)
-    until_idle(presenter.work)
+    until_idle(workspace.work)
     written = pydicom.dcmread(tmp_path / "targets/targets.rtstruct.dcm")
     assert [roi.ROIName for roi in written.StructureSetROISequence] == ["GTV1", "PTV1"]
     page = tab.record.read_text(encoding="utf-8")
@@ -69,51 +69,51 @@ def test_accepted_lesions_are_exported_only_after_the_fusion_is_confirmed(tab, p
     ):
         assert text in page
 
-    presenter.review.set_status(presenter.lesions[1].key, "accepted")
-    presenter.tick()
+    workspace.review.set_status(workspace.lesions[1].key, "accepted")
+    workspace.tick()
     tab.tick()
     assert not tab.can_export
     assert (layers.GetBackgroundVolumeID(), layers.GetForegroundVolumeID()) == (tab.scan.GetID(), None)
-    assert presenter.review.node.GetDisplayNode().GetVisibility()
+    assert workspace.review.node.GetDisplayNode().GetVisibility()
 
 
-def test_drafts_that_are_moved_on_the_scan_need_new_targets(tab, presenter, scene):
-    presenter.review.set_status(presenter.lesions[0].key, "draft")
-    presenter.tick()
+def test_drafts_that_are_moved_on_the_scan_need_new_targets(tab, workspace, scene):
+    workspace.review.set_status(workspace.lesions[0].key, "draft")
+    workspace.tick()
     tab.choose(ct=None, drafts=True)
     tab.make()
-    until_idle(presenter.work)
+    until_idle(workspace.work)
     assert tab.can_export
-    presenter.review.node.SetAndObserveTransformNodeID(turned(scene)[0].GetID())
-    presenter.tick()
+    workspace.review.node.SetAndObserveTransformNodeID(turned(scene)[0].GetID())
+    workspace.tick()
     tab.tick()
     assert not tab.can_export
 
 
-def test_the_fusion_is_shown_in_the_cts_slices_and_the_views_tilt_comes_back(tab, presenter, scene):
+def test_the_fusion_is_shown_in_the_cts_slices_and_the_views_tilt_comes_back(tab, workspace, scene):
     view, tilt = scene.AddNewNodeByClass("vtkMRMLSliceNode"), vtk.vtkTransform()
     tilt.RotateX(12)
     view.GetSliceToRAS().DeepCopy(tilt.GetMatrix())
     view.UpdateMatrices()
     tab.make()
-    until_idle(presenter.work)
+    until_idle(workspace.work)
     tab.tick()
     assert abs(view.GetSliceToRAS().GetElement(2, 2)) == pytest.approx(1)
     tab.discard()
     assert view.GetSliceToRAS().GetData() == tilt.GetMatrix().GetData()
 
 
-def test_a_registration_in_the_scene_is_taken_up_and_a_moved_ct_is_refused(tab, presenter, scene, tmp_path):
+def test_a_registration_in_the_scene_is_taken_up_and_a_moved_ct_is_refused(tab, workspace, scene, tmp_path):
     matrix, ct = vtk.vtkMatrix4x4(), tab.choices.ct
     matrix.DeepCopy((_SWAP @ POSE @ _SWAP).ravel().tolist())
     transform = scene.AddNewNodeByClass("vtkMRMLLinearTransformNode")
     transform.SetMatrixTransformToParent(matrix)
-    for node in (tab.scan, presenter.review.node, presenter.review.set_aside()):
+    for node in (tab.scan, workspace.review.node, workspace.review.set_aside()):
         node.SetAndObserveTransformNodeID(transform.GetID())
-    presenter.tick()
+    workspace.tick()
     tab.choose_ct(ct)
     assert tab.choices.as_aligned
     assert alignment(tab.scan, ct) == pytest.approx(POSE)
     ct.SetOrigin(np.add(ct.GetOrigin(), (0, 0, 1)))
     with pytest.raises(TumSamError, match="no longer lies where its DICOM files say"):
-        target_arguments(presenter.review, tab.scan, tab.choices, tmp_path)
+        target_arguments(workspace.review, tab.scan, tab.choices, tmp_path)

@@ -29,45 +29,45 @@ def cohort(tmp_path):
     return tmp_path / "results"
 
 
-def test_each_decision_is_saved_and_the_worklist_resumes(presenter, scene, cohort):
+def test_each_decision_is_saved_and_the_worklist_resumes(presenter, workspace, scene, cohort):
     before = {path: path.read_bytes() for path in cohort.rglob("*.*")}
-    worklist = WorklistPresenter(presenter)
+    worklist = WorklistPresenter(workspace)
     worklist.start(cohort)
-    Physician(presenter).erase_a_slice()
+    Physician(workspace).erase_a_slice()
     presenter.accept()
     worklist.tick()
-    edited = mask_of(presenter, 0)
+    edited = mask_of(workspace, 0)
     scene.Clear(False)  # as if Slicer had been ended
 
-    worklist = WorklistPresenter(presenter)
+    worklist = WorklistPresenter(workspace)
     worklist.start(cohort)
-    assert table(presenter) == [("Lesion 1", "accepted"), ("Lesion 2", "draft"), ("Small candidate 1", "candidate")]
-    assert np.array_equal(mask_of(presenter, 0), edited)
-    assert (presenter.selected.name, presenter.lesions[0].reviewed_by) == ("Lesion 2", presenter.reviewer)
+    assert table(workspace) == [("Lesion 1", "accepted"), ("Lesion 2", "draft"), ("Small candidate 1", "candidate")]
+    assert np.array_equal(mask_of(workspace, 0), edited)
+    assert (workspace.selected.name, workspace.lesions[0].reviewed_by) == ("Lesion 2", workspace.reviewer)
     presenter.reject()
     worklist.next()
-    assert (presenter.scan.GetName(), presenter.lesions, worklist.progress) == ("p2", [], "1 of 3 cases reviewed")
+    assert (workspace.scan.GetName(), workspace.lesions, worklist.progress) == ("p2", [], "1 of 3 cases reviewed")
     worklist.next()
     worklist.next()
     assert (worklist.current.name, worklist.progress) == ("p3", "2 of 3 cases reviewed")
     assert [scene.GetNumberOfNodesByClass(f"vtkMRML{kind}Node") for kind in ("ScalarVolume", "Segmentation")] == [1, 2]
     worklist.open(worklist.cases[0])
-    assert [status for _, status in table(presenter)] == ["accepted", "rejected", "candidate"]
+    assert [status for _, status in table(workspace)] == ["accepted", "rejected", "candidate"]
     assert {path: path.read_bytes() for path in cohort.rglob("*.*")} == before
 
 
-def test_the_next_case_does_not_delete_what_was_drawn_in_another_segmentation(presenter, scene, cohort):
-    worklist = WorklistPresenter(presenter)
+def test_the_next_case_does_not_delete_what_was_drawn_in_another_segmentation(workspace, scene, cohort):
+    worklist = WorklistPresenter(workspace)
     worklist.start(cohort)
-    own = new_segmentation(scene, "Organs", scan := presenter.scan)
+    own = new_segmentation(scene, "Organs", scan := workspace.scan)
     add_segments(own, image_like(TRUTH == 2, SCAN), [Segment("Brainstem", 1)])
     worklist.next()
     assert (scene.IsNodePresent(own) > 0, scene.IsNodePresent(scan) > 0) == (True, True)
     assert not own.GetDisplayNode().GetVisibility()
 
 
-def test_a_saved_review_is_replaced_neither_by_a_new_run_nor_over_a_colleagues(presenter, cohort):
-    worklist, record = WorklistPresenter(presenter), cohort.with_name("results-reviews") / "p1" / "review.json"
+def test_a_saved_review_is_replaced_neither_by_a_new_run_nor_over_a_colleagues(presenter, workspace, cohort):
+    worklist, record = WorklistPresenter(workspace), cohort.with_name("results-reviews") / "p1" / "review.json"
     worklist.start(cohort)
     presenter.accept()
     worklist.tick()
@@ -78,35 +78,35 @@ def test_a_saved_review_is_replaced_neither_by_a_new_run_nor_over_a_colleagues(p
     record.write_text(json.dumps(json.loads(saved) | {"by": "a colleague"}))
     presenter.reject()
     worklist.tick()
-    assert "Somebody else has saved a review of p1" in presenter.work.notice
+    assert "Somebody else has saved a review of p1" in workspace.work.notice
 
 
-def test_a_case_whose_scan_is_gone_or_replaced_is_skipped_and_named(presenter, scene, cohort):
-    worklist = WorklistPresenter(presenter)
+def test_a_case_whose_scan_is_gone_or_replaced_is_skipped_and_named(workspace, scene, cohort):
+    worklist = WorklistPresenter(workspace)
     worklist.start(cohort)
     worklist.next()
     write_image(SCAN + 5, cohort.parent / "p1.nii.gz")
     (cohort.parent / "p2.nii.gz").unlink()
     worklist.start(cohort)
     assert worklist.current.name == "p3"
-    assert "is of another scan" in presenter.work.notice
-    assert "The scan of p2 is no longer at" in presenter.work.notice
+    assert "is of another scan" in workspace.work.notice
+    assert "The scan of p2 is no longer at" in workspace.work.notice
     with pytest.raises(TumSamError, match="holds no results"):
         worklist.start(cohort / "p1")
 
 
-def test_reviewed_visits_become_one_patients_training_cases(presenter, scene, tmp_path):
-    exports, questions = ExportPresenter(presenter), []
-    presenter.ask = questions.append
-    for scan, date in ((presenter.scan, "2024-01-31"), (image_to_volume(scene, SCAN + 1, "Later"), "")):
+def test_reviewed_visits_become_one_patients_training_cases(presenter, workspace, scene, tmp_path):
+    exports, questions = ExportPresenter(workspace), []
+    workspace.ask = questions.append
+    for scan, date in ((workspace.scan, "2024-01-31"), (image_to_volume(scene, SCAN + 1, "Later"), "")):
         scan.SetAttribute("TumSam.Identity", Identity("MR", "MRN 4711", date=date).to_json())
-        presenter.choose_scan(scan)
+        workspace.choose_scan(scan)
         contour(presenter)
         presenter.reject()
         exports.save_for_training(tmp_path)
-        assert presenter.work.notice.endswith("Not reviewed: Lesion 2.")
+        assert workspace.work.notice.endswith("Not reviewed: Lesion 2.")
         presenter.reject()
-        Physician(presenter).click(Tool.CLICK, IN_FIRST)  # so the rejected Lesion 1 was no false positive
+        Physician(workspace).click(Tool.CLICK, IN_FIRST)  # so the rejected Lesion 1 was no false positive
         presenter.accept()
         assert not exports.can_save_for_training()
         assert "1 set-aside finding" in questions.pop()
@@ -119,15 +119,15 @@ def test_reviewed_visits_become_one_patients_training_cases(presenter, scene, tm
     assert np.array_equal(voxels(read_image(cases[0].mask)), TRUTH == 1)
     assert np.array_equal(voxels(read_image(cases[0].scan.with_name("rejected.nii.gz"))), TRUTH == 2)
     record = cases[0].scan.with_name("review.json").read_text(encoding="utf-8")
-    assert ("4711" in record, presenter.reviewer in record) == (False, True)
+    assert ("4711" in record, workspace.reviewer in record) == (False, True)
 
 
-def test_a_case_without_a_patient_needs_a_name_that_no_other_scan_has(presenter, tmp_path):
+def test_a_case_without_a_patient_needs_a_name_that_no_other_scan_has(presenter, workspace, tmp_path):
     node = contour(presenter).node
     for _ in range(3):
         presenter.accept()
     (tmp_path / "taken").mkdir()
     for name, words in (("", "no patient ID"), ("../out", "cannot name a folder"), ("taken", "another scan")):
         with pytest.raises(TumSamError, match=words):
-            presenter.logic.save_for_training(presenter.scan, node, tmp_path, name)
-    assert presenter.logic.save_for_training(presenter.scan, node, tmp_path, "p01") == tmp_path / "p01"
+            workspace.logic.save_for_training(workspace.scan, node, tmp_path, name)
+    assert workspace.logic.save_for_training(workspace.scan, node, tmp_path, "p01") == tmp_path / "p01"

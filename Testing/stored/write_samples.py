@@ -122,14 +122,15 @@ def write_panels_files():
     with application_logic() as application:
         scene, worker = application.GetMRMLScene(), Worker()
         presenter = presenter_on_bright_blocks(scene, worker, ask=None)
+        workspace = presenter.workspace
         scene.Clear(False)
-        (worklist := WorklistPresenter(presenter)).start(Path("panel/results"))
+        (worklist := WorklistPresenter(workspace)).start(Path("panel/results"))
         presenter.accept()
         presenter.reject()
-        Physician(presenter).click(Tool.CLICK, IN_SECOND)
+        Physician(workspace).click(Tool.CLICK, IN_SECOND)
         presenter.accept()
         worklist.tick()
-        presenter.logic.save_for_training(presenter.scan, presenter.review.node, Path("panel/training"), "p1")
+        workspace.logic.save_for_training(workspace.scan, workspace.review.node, Path("panel/training"), "p1")
         allow_bundles(scene, Path("bundles").resolve())
         assert scene.WriteToMRB(str(Path("panel/scene.mrb").resolve()))
         worker.stop()

@@ -23,27 +23,28 @@ VOXEL_ML = np.prod(GRID.GetSpacing()) / 1000
 
 
 def contour(presenter):
+    workspace = presenter.workspace
     presenter.contour()
-    until_idle(presenter.work)
-    assert not presenter.work.failed, presenter.work.notice
-    return presenter.review
+    until_idle(workspace.work)
+    assert not workspace.work.failed, workspace.work.notice
+    return workspace.review
 
 
-def export(presenter, *arguments, drafts=True):
-    exports = ExportPresenter(presenter)
+def export(workspace, *arguments, drafts=True):
+    exports = ExportPresenter(workspace)
     exports.drafts = drafts
     exports.export(*arguments)
-    return presenter.work.notice
+    return workspace.work.notice
 
 
-def table(presenter):
-    presenter.tick()
-    return [(lesion.name, lesion.status) for lesion in presenter.lesions]
+def table(workspace):
+    workspace.tick()
+    return [(lesion.name, lesion.status) for lesion in workspace.lesions]
 
 
-def mask_of(presenter, row):
-    key = presenter.lesions[row].key
-    return Voxels.of(presenter.review.holder(key), key.segment_id).on_scan(presenter.scan, "")
+def mask_of(workspace, row):
+    key = workspace.lesions[row].key
+    return Voxels.of(workspace.review.holder(key), key.segment_id).on_scan(workspace.scan, "")
 
 
 def turned(scene):

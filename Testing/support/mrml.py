@@ -8,7 +8,8 @@ import vtk
 from support.bright_blocks import PYTHON, SCAN
 from tumsam.scene import image_to_volume
 from TumSamSlicerLib.logic import TumSamSlicerLogic
-from TumSamSlicerLib.presenter import Presenter
+from TumSamSlicerLib.panel.review_presenter import ReviewPresenter
+from TumSamSlicerLib.workspace import Workspace
 
 
 @contextmanager
@@ -35,6 +36,6 @@ def presenter_on_bright_blocks(scene, worker, ask):
     logic = TumSamSlicerLogic(scene, lambda: PYTHON)
     logic.worker = worker
     image_to_volume(scene, SCAN, "T1")
-    presenter = Presenter(logic, ask=ask)
-    presenter.least_look_s, presenter.reviewer = 0, "Dr Émile | A"
+    presenter = ReviewPresenter(Workspace(logic, ask))
+    presenter.least_look_s, presenter.workspace.reviewer = 0, "Dr Émile | A"
     return presenter

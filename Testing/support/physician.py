@@ -12,8 +12,8 @@ IN_FIRST, IN_SECOND, IN_THIRD, IN_NONE = (5, 6, 3), (27, 20, 7), (31, 5, 10), (2
 
 
 class Physician:
-    def __init__(self, presenter):
-        self.main, self.scene, self.prompts = presenter, presenter.logic.scene, PromptPresenter(presenter)
+    def __init__(self, workspace):
+        self.main, self.scene, self.prompts = workspace, workspace.logic.scene, PromptPresenter(workspace)
         self.mouse = self.scene.GetNodeByID("vtkMRMLInteractionNodeSingleton")
 
     @property

@@ -27,24 +27,24 @@ def contour_review_and_export(test: TestCase) -> None:
     scan = image_to_volume(slicer.mrmlScene, head, "Generated head")
     slicer.util.selectModule("TumSamSlicer")
     panel = slicer.util.getModuleWidget("TumSamSlicer").panel
-    ui, presenter = panel.review_tab.ui, panel.presenter
+    ui, workspace = panel.review_tab.ui, panel.workspace
     wait_until(lambda: panel.ui.contourButton.enabled)
     panel.ui.contourButton.click()
-    wait_until(lambda: not presenter.work.busy)
-    test.assertIsNotNone(presenter.review, presenter.work.notice)
-    largest = presenter.lesions[0]
-    drawn = Voxels.of(presenter.review.node, largest.key.segment_id).on_scan(scan, largest.name)
+    wait_until(lambda: not workspace.work.busy)
+    test.assertIsNotNone(workspace.review, workspace.work.notice)
+    largest = workspace.lesions[0]
+    drawn = Voxels.of(workspace.review.node, largest.key.segment_id).on_scan(scan, largest.name)
     test.assertGreater(dice(drawn, sitk.GetArrayFromImage(truth) == 1), 0.7)
-    test.assertEqual(ui.lesionTable.rowCount, len(presenter.lesions))
+    test.assertEqual(ui.lesionTable.rowCount, len(workspace.lesions))
 
-    presenter.least_look_s, usual_look_s = 0, presenter.least_look_s
+    panel.review_tab.presenter.least_look_s, usual_look_s = 0, panel.review_tab.presenter.least_look_s
     ui.acceptButton.click()
-    while presenter.selected.status == "draft":
-        panel.do(presenter.reject)
-    presenter.least_look_s = usual_look_s
+    while workspace.selected.status == "draft":
+        panel.do(panel.review_tab.presenter.reject)
+    panel.review_tab.presenter.least_look_s = usual_look_s
     added = _add_by_click(test, panel, head, truth)
     _paint(test, panel)
-    reviewed = [(lesion.name, lesion.status) for lesion in presenter.lesions]
+    reviewed = [(lesion.name, lesion.status) for lesion in workspace.lesions]
     with tempfile.TemporaryDirectory() as folder:
         panel.review_tab.exports.export(Path(folder) / "lesions.csv", "csv")
         rows = list(csv.DictReader((Path(folder) / "lesions.csv").read_text(encoding="utf-8").splitlines()))
@@ -55,7 +55,7 @@ def contour_review_and_export(test: TestCase) -> None:
         wait_until(lambda: ui.lesionTable.rowCount == 0, 30)
         slicer.util.loadScene(str(Path(folder) / "review.mrb"))
     wait_until(lambda: ui.lesionTable.rowCount, 30)
-    test.assertEqual([(lesion.name, lesion.status) for lesion in presenter.lesions], reviewed)
+    test.assertEqual([(lesion.name, lesion.status) for lesion in workspace.lesions], reviewed)
 
     ui.lesionTable.selectRow(0)
     ui.editButton.click()
@@ -67,37 +67,37 @@ def contour_review_and_export(test: TestCase) -> None:
 
 def _paint(test: TestCase, panel: Panel) -> None:
     """A stroke across the first lesion makes it a draft again, and Undo brings back what was accepted."""
-    ui, presenter = panel.review_tab.ui, panel.presenter
+    ui, workspace = panel.review_tab.ui, panel.workspace
     ui.lesionTable.selectRow(0)
-    accepted = presenter.lesions[0]
+    accepted = workspace.lesions[0]
     ui.paintButton.click()
     view = slicer.app.layoutManager().sliceWidget("Red")
     middle = (view.sliceView().width // 2, view.sliceView().height // 2)
     slicer.util.clickAndDrag(view, start=middle, end=(5, middle[1]), steps=5)
-    wait_until(lambda: presenter.lesions[0].checksum != accepted.checksum, 30)
-    test.assertEqual((presenter.lesions[0].status, presenter.lesions[0].origin), ("draft", "SEMIAUTOMATIC"))
+    wait_until(lambda: workspace.lesions[0].checksum != accepted.checksum, 30)
+    test.assertEqual((workspace.lesions[0].status, workspace.lesions[0].origin), ("draft", "SEMIAUTOMATIC"))
     ui.undoButton.click()
     ui.paintButton.click()
-    test.assertEqual(presenter.lesions[0], accepted)
+    test.assertEqual(workspace.lesions[0], accepted)
 
 
 def _add_by_click(test: TestCase, panel: Panel, head: sitk.Image, truth: sitk.Image) -> tuple[str, str]:
     """The second lesion, with a correction that is then undone. Gives its name and status."""
-    ui, presenter, lesion = panel.review_tab.ui, panel.presenter, sitk.GetArrayFromImage(truth) == 2
+    ui, workspace, lesion = panel.review_tab.ui, panel.workspace, sitk.GetArrayFromImage(truth) == 2
     centre = np.argwhere(lesion).mean(axis=0)
 
     def click(button: qt.QPushButton, index: np.ndarray) -> None:
         button.click()
         markup = slicer.mrmlScene.GetNodeByID(slicer.app.applicationLogic().GetSelectionNode().GetActivePlaceNodeID())
         markup.AddControlPointWorld(list(LPS_TO_RAS * Grid.of(head).to_mm(index)))
-        wait_until(lambda: presenter.work.busy or presenter.work.notice, 30)
-        wait_until(lambda: not presenter.work.busy)
-        test.assertFalse(presenter.work.failed, presenter.work.notice)
+        wait_until(lambda: workspace.work.busy or workspace.work.notice, 30)
+        wait_until(lambda: not workspace.work.busy)
+        test.assertFalse(workspace.work.failed, workspace.work.notice)
 
     def drawn() -> np.ndarray:
-        assert presenter.review
-        assert presenter.selected
-        return Voxels.of(presenter.review.node, presenter.selected.key.segment_id).on_scan(presenter.scan, "")
+        assert workspace.review
+        assert workspace.selected
+        return Voxels.of(workspace.review.node, workspace.selected.key.segment_id).on_scan(workspace.scan, "")
 
     click(ui.clickButton, centre)
     first = drawn()
@@ -107,5 +107,5 @@ def _add_by_click(test: TestCase, panel: Panel, head: sitk.Image, truth: sitk.Im
     test.assertFalse(drawn()[tuple(edge)])
     ui.undoButton.click()
     test.assertTrue(np.array_equal(drawn(), first))
-    assert presenter.selected
-    return presenter.selected.name, "draft"
+    assert workspace.selected
+    return workspace.selected.name, "draft"

@@ -6,6 +6,7 @@ CONTROLS = {
     "device": "Advanced > Device",
     "ct": "Targets > Planning CT",
 }
+NOT_INSTALLED = "Nothing was installed. To use a Python that already has the packages, choose it under Advanced."
 _OTHER_DETECTOR = "Choose another detector under Advanced."
 REMEDIES = {
     "detector_labels": _OTHER_DETECTOR,

@@ -68,6 +68,7 @@ class Lasso:
             self._curve.AddControlPointWorld(self._loop[-1])
         if event in ("LeftButtonReleaseEvent", "RightButtonPressEvent"):
             self.placing, self._finished = False, event == "LeftButtonReleaseEvent"
+            self._curve.Modified()  # which the panel notices
 
 
 def _prompt_from(loop: np.ndarray, view: slicer.vtkMRMLSliceNode, scan: slicer.vtkMRMLScalarVolumeNode) -> LesionPrompt:

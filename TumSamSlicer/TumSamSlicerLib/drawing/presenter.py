@@ -14,10 +14,10 @@ from TumSamSlicerLib.drawing.brush import Brush
 from TumSamSlicerLib.drawing.corrections import changed_near, prompt_round, with_click
 from TumSamSlicerLib.drawing.lasso import Lasso, SliceView
 from TumSamSlicerLib.logic import Scan
-from TumSamSlicerLib.presenter import Presenter
 from TumSamSlicerLib.review.added_lesions import Change, ModelContour, Snapshot, apply, overlaps, stored_prompt
 from TumSamSlicerLib.review.lesions import Key, Review
 from TumSamSlicerLib.scene.markups import Placement
+from TumSamSlicerLib.workspace import Workspace
 
 
 class Tool(Enum):
@@ -71,16 +71,16 @@ class _Use:
 
 
 class PromptPresenter:
-    """The panel calls `tick` after the main presenter's. Clicks that come during a run wait for their turn."""
+    """The panel calls `tick` after the workspace's. Clicks that come during a run wait for their turn."""
 
-    def __init__(self, presenter: Presenter, slice_views: Callable[[], Iterable[SliceView]] = list) -> None:
-        self._main, self._work, self._logic = presenter, presenter.work, presenter.logic
-        self._slice_views, self.brush = slice_views, Brush(presenter.logic.scene)
+    def __init__(self, workspace: Workspace, slice_views: Callable[[], Iterable[SliceView]] = list) -> None:
+        self._workspace, self._work, self._logic = workspace, workspace.work, workspace.logic
+        self._slice_views, self.brush = slice_views, Brush(workspace.logic.scene)
         self._use: _Use | None = None
         self._waiting: deque[tuple[_Use, LesionPrompt]] = deque()
-        self._running = self._succeeded = self._undone = False
+        self.running = self._succeeded = self._undone = False
         self._changes: list[Change] = []
-        self._subject, self._decisions = self._current_subject(), presenter.decisions
+        self._subject, self._decisions = self._current_subject(), workspace.decisions
 
     @property
     def tool(self) -> Tool | None:
@@ -95,17 +95,12 @@ class PromptPresenter:
 
     @property
     def can_undo(self) -> bool:
-        return (self._running and not self._undone) or (bool(self._changes) and (self._running or not self._work.busy))
-
-    @property
-    def awaited(self) -> bool:
-        """Whether a click, or the answer to one, may come at any moment."""
-        return self._running or (self.tool is not None and not self.tool.paints)
+        return (self.running and not self._undone) or (bool(self._changes) and (self.running or not self._work.busy))
 
     def can_use(self, tool: Tool) -> bool:
-        if self._main.scan is None or (self._work.busy and (tool.paints or not self._running)):
+        if self._workspace.scan is None or (self._work.busy and (tool.paints or not self.running)):
             return False
-        lesion = self._main.selected
+        lesion = self._workspace.selected
         return not tool.corrects or (lesion is not None and not lesion.key.set_aside)
 
     def toggle(self, tool: Tool) -> None:
@@ -135,7 +130,7 @@ class PromptPresenter:
             return
         if self._use and not (self._use.tool.corrects or self._use.tool.paints):
             self.put_down()
-        if self._running and not self._undone:  # it is not cancelled, which would unload the models
+        if self.running and not self._undone:  # it is not cancelled, which would unload the models
             self._undone = True
             self._waiting.clear()
             if not self._succeeded:
@@ -146,8 +141,8 @@ class PromptPresenter:
     def tick(self) -> None:
         if self._logic.scene.IsBatchProcessing():
             return
-        if self._running and not self._work.busy:
-            self._running = False
+        if self.running and not self._work.busy:
+            self.running = False
             if not self._succeeded:
                 self._waiting.clear()
         self._notice_other_work()
@@ -155,19 +150,19 @@ class PromptPresenter:
             self._take_marks(self._use)
         if self._waiting and not self._work.busy:
             use, prompt = self._waiting.popleft()
-            self._running, self._succeeded, self._undone = True, False, False
-            self._main.work_on(use.scan, self._outlining(use, prompt))
-        if self._use and not self._running:
+            self.running, self._succeeded, self._undone = True, False, False
+            self._workspace.begin(self._outlining(use, prompt), scan=use.scan)
+        if self._use and not self.running:
             self._use.mouse.hide_clicks()
             if not self._still_wanted(self._use):
                 self.put_down()
 
     def _pick_up(self, tool: Tool) -> None:
-        if (scan := self._main.scan_to_work_on()) is None or not self.can_use(tool):
+        if (scan := self._workspace.scan_to_work_on()) is None or not self.can_use(tool):
             return
         if tool is Tool.BY_HAND:
-            self._show(*self._logic.add_empty_lesion(scan, self._main.review))
-        review, lesion, scene = self._main.review, self._main.selected, self._logic.scene
+            self._show(*self._logic.add_empty_lesion(scan, self._workspace.review))
+        review, lesion, scene = self._workspace.review, self._workspace.selected, self._logic.scene
         key = lesion.key if lesion and (tool.corrects or tool.paints) else None
         left = Snapshot.of(review, key) if review and key else None
         self._logic.show(scan, review.node if review else None)  # a click means what the views show
@@ -183,7 +178,7 @@ class PromptPresenter:
 
     def _take_back(self, change: Change) -> None:
         change.undo()
-        self._main.select(change.key if change.before else None, jump=False)
+        self._workspace.select(change.key if change.before else None, jump=False)
         if (use := self._use) and use.key == change.key and change.before:
             use.left = change.before
             if use.tool.paints:  # the segment is a new one to the brush
@@ -192,24 +187,24 @@ class PromptPresenter:
 
     def _current_subject(self) -> tuple[object, ...]:
         # A scan that has just been loaded takes over the views.
-        review = self._main.review
-        return self._main.scan, self._logic.newest_scan(), review.node if review else None
+        review = self._workspace.review
+        return self._workspace.scan, self._logic.newest_scan(), review.node if review else None
 
     def _notice_other_work(self) -> None:
-        subject, decisions = self._current_subject(), self._main.decisions
+        subject, decisions = self._current_subject(), self._workspace.decisions
         if subject != self._subject:
             self._waiting.clear()
         if (subject, decisions) != (self._subject, self._decisions):
             self._subject, self._decisions, self._changes = subject, decisions, []
             self.put_down()
-        elif self._work.busy and not self._running:
+        elif self._work.busy and not self.running:
             self.put_down()
 
     def _has_voxels(self, key: Key) -> bool:
-        return any(lesion.key == key and lesion.shape for lesion in self._main.lesions)
+        return any(lesion.key == key and lesion.shape for lesion in self._workspace.lesions)
 
     def _still_wanted(self, use: _Use) -> bool:
-        lesion = self._main.selected
+        lesion = self._workspace.selected
         if use.key and use.key != (lesion.key if lesion else None):
             return False
         if use.placed and not use.tool.corrects:
@@ -217,7 +212,7 @@ class PromptPresenter:
         return use.mouse.placing
 
     def _take_marks(self, use: _Use) -> None:
-        review, lesion = self._main.review, self._main.selected
+        review, lesion = self._workspace.review, self._workspace.selected
         if use.tool.paints and review and lesion and use.left and use.key == lesion.key:
             if lesion.checksum != use.left.voxels.checksum:
                 self._changes.append(Change(review, lesion.key, use.left, Snapshot.of(review, lesion.key)))
@@ -230,7 +225,7 @@ class PromptPresenter:
 
     def _outlining(self, use: _Use, marked: LesionPrompt) -> Steps[str]:
         """Show the model's quick answer as soon as it is there, and then put its full answer in that place."""
-        review, key, earlier, decisions = self._main.review, use.key, None, self._main.decisions
+        review, key, earlier, decisions = self._workspace.review, use.key, None, self._workspace.decisions
         if review:
             self._logic.require_editable(review, use.scan)
         before = Snapshot.of(review, key) if review and key and use.tool.corrects else use.left
@@ -256,7 +251,7 @@ class PromptPresenter:
             if review and key and before and not quick:
                 before.require_unchanged(review, key)
             quick = self._put(use, review, outline, before, replaces=quick)
-            review, notes, decisions = quick.review, outline.notes, self._main.decisions
+            review, notes, decisions = quick.review, outline.notes, self._workspace.decisions
         if not quick or quick.review.segment(quick.key) is None:
             return ""
         outcome = f"{quick.after.segment.GetName()} was {'redrawn' if before else 'added'}."
@@ -288,12 +283,12 @@ class PromptPresenter:
 
     def _is_as_shown(self, quick: Change, decisions: int) -> bool:
         """Whether the user has left a quick answer alone. What they have decided on or edited is not replaced."""
-        if decisions != self._main.decisions or not (self._changes and self._changes[-1] is quick):
+        if decisions != self._workspace.decisions or not (self._changes and self._changes[-1] is quick):
             return False
         lesions = quick.review.lesions()
         return any((each.key, each.checksum) == (quick.key, quick.after.voxels.checksum) for each in lesions)
 
     def _show(self, review: Review, key: Key) -> None:
-        self._main.choose_lesions(review.node)
-        self._main.select(key, jump=False)
+        self._workspace.choose_lesions(review.node)
+        self._workspace.select(key, jump=False)
         self._subject = self._current_subject()

@@ -26,11 +26,11 @@ from tumsam.wording import listed
 from TumSamSlicerLib.followup.new_visit import NewVisit, visit_added
 from TumSamSlicerLib.followup.views import Contours, FollowUpViews, window_on_brain
 from TumSamSlicerLib.logic import Scan, Segmentation
-from TumSamSlicerLib.presenter import Presenter
 from TumSamSlicerLib.review.lesions import Key, Review
 from TumSamSlicerLib.scene.results import is_result, make_result, reviewed_node
 from TumSamSlicerLib.scene.scan_file import version_of
 from TumSamSlicerLib.scene.scan_identity import add_scan, identity_in
+from TumSamSlicerLib.workspace import Workspace
 
 _VISIT = "TumSam.FollowUpScan"  # an attribute of a scan that was loaded for a visit
 _WHOLE_HEAD_MM = 110
@@ -39,8 +39,8 @@ _WHOLE_HEAD_MM = 110
 class FollowUpPresenter:
     """Each decision is stored at once, and the table is then followed again, which takes only a moment."""
 
-    def __init__(self, presenter: Presenter) -> None:
-        self._main = presenter
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
         self.output: Path | None = None
         self.courses: dict[str, Path] = {}
         self.course: Course | None = None
@@ -86,14 +86,14 @@ class FollowUpPresenter:
 
     def scans_to_add(self) -> list[Scan]:
         """The scans in the scene: the one that the user chose, then the newest. Those that are visits come last."""
-        if not (scans := self._main.logic.scans()[::-1]):
+        if not (scans := self._workspace.logic.scans()[::-1]):
             raise TumSamError("Load the visit's scan first, with the DICOM module or Add Data.")
-        chosen = self._users_scan if self.views else self._main.scan
+        chosen = self._users_scan if self.views else self._workspace.scan
         return sorted(scans, key=lambda scan: (bool(self.visits_of(scan)), scan is not chosen))
 
     def contours_of(self, scan: Scan) -> list[Segmentation]:
         """The segmentations of a scan that could be a visit's contours, the newest first."""
-        nodes = self._main.logic.segmentations_of(scan)[::-1]
+        nodes = self._workspace.logic.segmentations_of(scan)[::-1]
         return [node for node in nodes if is_result(node) or (reviewed_node(node) is node and Review(node).kept())]
 
     def visits_of(self, scan: Scan, course: Course | None = None) -> list[TimePoint]:
@@ -165,7 +165,7 @@ class FollowUpPresenter:
 
     def undo(self) -> None:
         """Take back the latest decision, say which it was, and turn to it: it may be of another visit."""
-        if not (self.output and self.course) or self._main.work.busy:
+        if not (self.output and self.course) or self._workspace.work.busy:
             return
         run, undone = run_of(self.output), Reviewer(self.output, self.course.patient).undo()
         if undone.action == TARGETS:
@@ -193,17 +193,17 @@ class FollowUpPresenter:
         visit, scan, (labels, segments) = self.visit, self._scan, self._contours(self.visit)
         node = new_segmentation(scan.GetScene(), scan.GetScene().GenerateUniqueName(f"{scan.GetName()} lesions"), scan)
         make_result(node, {"notes": visit.notes}, scan)
-        review = Review(node, self._main.reviewer)
+        review = Review(node, self._workspace.reviewer)
         # A follow-up asks whether a lesion is there. Whether its contour is fit to treat from is decided in Review.
         for segment_id, segment in zip(add_segments(node, labels, segments), segments, strict=True):
             if segment.name not in visit.lesions:
                 review.set_status(Key(False, segment_id), CANDIDATE)
-        self._main.begin_review(node)
+        self._workspace.begin_review(node)
         treated = [f"{name} on {each.treated_on}" for name, each in visit.lesions.items() if visit.treated_before(each)]
-        note = (
-            f"Treated before, and left out of the targets unless you insist: {', '.join(treated)}." if treated else ""
-        )
-        self._main.work.say(f"{note}\n{self._main.outcome}".strip())
+        if treated:
+            self._workspace.work.say(
+                f"Treated before, and left out of the targets unless you insist: {', '.join(treated)}."
+            )
 
     def enter(self) -> None:
         if not self._in_view:
@@ -218,22 +218,22 @@ class FollowUpPresenter:
 
     def tick(self) -> None:
         """This goes on in other tabs too, where the same scan may be contoured again."""
-        if self._scan and not self._main.logic.scene.IsNodePresent(self._scan):
+        if self._scan and not self._workspace.logic.scene.IsNodePresent(self._scan):
             self.leave()
             self._scan = self.course = self.output = None
-        elif self.views and self._main.scan is not self._scan:
+        elif self.views and self._workspace.scan is not self._scan:
             # The patient who is named above the tabs must be the one in the views.
-            self._main.choose_scan(self._scan)
+            self._workspace.choose_scan(self._scan)
         elif self.views and self._just_opened:
             # A new view's slider puts it back at 0 mm when it is first drawn.
             self._just_opened = False
             self.select(self.selected)
         self._mark_treated()
-        self._main.caution = self._caution()
+        self._workspace.caution = self._caution()
 
     def _caution(self) -> str:
         """Warn of a review that may be this patient's, and whose treated lesions are unmarked since it is no visit."""
-        scan = self._main.review.scan if self._main.review else None
+        scan = self._workspace.review.scan if self._workspace.review else None
         if not (self.course and self._scan and scan):
             return ""
         dates = [visit.date for visit in self.course.visits if visit.treatment]
@@ -246,7 +246,7 @@ class FollowUpPresenter:
         )
 
     def _mark_treated(self) -> None:
-        review, lesions = self._main.review, self._main.lesions
+        review, lesions = self._workspace.review, self._workspace.lesions
         if not (self.course and review and review.scan) or self._marked == (self.course, lesions):
             return
         self._marked = (self.course, lesions)
@@ -259,9 +259,9 @@ class FollowUpPresenter:
                     review.segment(lesion.key).RemoveTag(TREATED_TAG)
 
     def _decide(self, record: Callable[[Reviewer, str], None], go_on: bool = False, then: str = "") -> None:
-        if self.output and self.course and self.visit and not self._main.work.busy:
+        if self.output and self.course and self.visit and not self._workspace.work.busy:
             run = run_of(self.output)
-            record(Reviewer(self.output, self.course.patient, self._main.reviewer), self.visit.name)
+            record(Reviewer(self.output, self.course.patient, self._workspace.reviewer), self.visit.name)
             if go_on:
                 then = _next_waiting(self.visit, self.selected)
             self._follow(self.output, run, then)
@@ -270,7 +270,7 @@ class FollowUpPresenter:
         self._begin(self._updating(output, run, then, notice), _lacks_masks(run.table))
 
     def _begin(self, steps: Steps[str], detects: bool) -> None:
-        self._main.work.begin(self._main.setup.with_packages(steps, "contouring" if detects else "reports"))
+        self._workspace.begin(steps, "contouring" if detects else "reports")
 
     def _updating(self, output: Path, run: Run, then: str, notice: str) -> Steps[str]:
         problems = yield from self._following(output, run)
@@ -283,7 +283,7 @@ class FollowUpPresenter:
 
     def _adding(self, new: NewVisit, output: Path, run: Run) -> Steps[str]:
         """A visit that is refused, such as another patient's, does not stay in the table."""
-        self._main.logic.follow_scans()
+        self._workspace.logic.follow_scans()
         before = _course_of(output, new.patient)
         with visit_added(run.table, new, self._visit_in(before, new)):
             problems = yield from self._following(output, run)
@@ -301,20 +301,20 @@ class FollowUpPresenter:
         return next((each for each in known if each.date == str(new.date)), None)
 
     def _following(self, output: Path, run: Run) -> Steps[str]:
-        device = self._main.logic.parameters.options.arguments("device")
+        device = self._workspace.logic.parameters.options.arguments("device")
         arguments = ["follow", run.table, "-o", output, *run.arguments, *device]
         try:
             problems = yield from self._running(arguments)
         except TumSamError as error:
             cause, needed, _ = str(error).partition(f" Use {setting('overwrite')}")
-            if not needed or not self._main.ask(f"{cause}\n\nReplace it? Names and decisions are kept."):
+            if not needed or not self._workspace.ask(f"{cause}\n\nReplace it? Names and decisions are kept."):
                 raise TumSamError(_in_the_table(cause)) from error
             problems = yield from self._running([*arguments, "--overwrite"])
         return _in_the_table(problems)
 
     def _running(self, arguments: list[object]) -> Steps[str]:
         """Run the command, and give the problems of any patients who failed while others did not."""
-        job = self._main.logic.worker.submit(self._main.logic.python(), arguments)
+        job = self._workspace.logic.worker.submit(self._workspace.logic.python(), arguments)
         try:
             yield job
         except TumSamError:
@@ -346,9 +346,9 @@ class FollowUpPresenter:
 
     def _show_scans(self, current: TimePoint, earlier: TimePoint) -> None:
         assert self.course
-        logic, before = self._main.logic, self._scan
+        logic, before = self._workspace.logic, self._scan
         if not self.views:
-            self._users_scan = self._main.scan
+            self._users_scan = self._workspace.scan
         if not before or before.GetAttribute(_VISIT) != current.scan_id:
             # One that was opened for planning is still there, with its review.
             kept = next((each for each in logic.scans() if each.GetAttribute(_VISIT) == current.scan_id), None)
@@ -361,7 +361,7 @@ class FollowUpPresenter:
         assert self._scan
         if self.views:
             self.views.close()
-        self._main.choose_scan(self._scan)
+        self._workspace.choose_scan(self._scan)
         self.views, image = FollowUpViews(logic.scene), _scan_of(earlier)
         self.views.show_scans(self._scan, image, self._name_of(earlier), earlier.to(current))
         self._just_opened = True

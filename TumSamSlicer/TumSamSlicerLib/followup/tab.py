@@ -13,11 +13,10 @@ from tumsam.followup.record import NOT_FOUND, PRESENT, REJECTED, REPORT, Sightin
 from tumsam.imaging import lesion_colour
 from TumSamSlicerLib.followup.presenter import FollowUpPresenter
 from TumSamSlicerLib.followup.visit_dialog import VisitDialog
-from TumSamSlicerLib.presenter import Presenter
+from TumSamSlicerLib.workspace import Workspace
 
 _LAST_FOLDER = "TumSam/FollowUpFolder"
 _TABLES = "Tables (*.csv *.tsv *.txt)"
-_TICK_MS = 300
 _HEADERS = {
     "Lesion": "A star marks a RANO-BM target",
     "Status": "Nobody has confirmed a draft, an equivocal lesion or one that was not found",
@@ -34,12 +33,12 @@ class FollowUpTab:
         self,
         widget: qt.QWidget,
         ui: Any,
-        presenter: Presenter,
+        workspace: Workspace,
         do: Callable[..., None],
         turn_to_review: Callable[[], None],
     ) -> None:
         self.widget, self.ui, self._turn_to_review = widget, ui, turn_to_review
-        self.presenter, self._main, self._do = FollowUpPresenter(presenter), presenter, do
+        self.presenter, self._workspace, self._do = FollowUpPresenter(workspace), workspace, do
         self._drawn: object = None
         follow = self.presenter
         menu = qt.QMenu(ui.openButton)
@@ -85,18 +84,15 @@ class FollowUpTab:
         table.verticalHeader().setSectionResizeMode(qt.QHeaderView.ResizeToContents)
         table.connect("cellClicked(int,int)", lambda *_: self._chosen())
         table.connect("itemSelectionChanged()", self._chosen)
-        self._timer = qt.QTimer(self.widget)
-        self._timer.connect("timeout()", self._tick)
-        self._timer.start(_TICK_MS)
 
     def leave(self) -> None:
         self.presenter.leave()
 
     def render(self) -> None:
         ui, follow = self.ui, self.presenter
-        with self._main.work.reporting():
+        with self._workspace.work.reporting():
             follow.enter()
-        course, lesion, idle = follow.course, follow.lesion, not self._main.work.busy
+        course, lesion, idle = follow.course, follow.lesion, not self._workspace.work.busy
         ui.helpLabel.visible, ui.visitFrame.visible = course is None, course is not None
         ui.patientBox.visible = len(follow.courses) > 1 and course is not None
         ui.openButton.enabled = ui.patientBox.enabled = ui.earlierBox.enabled = ui.currentBox.enabled = idle
@@ -119,11 +115,6 @@ class FollowUpTab:
             if self._selected_rows() != {row := list(follow.visit.lesions).index(follow.selected)}:
                 ui.changeTable.selectRow(row)
             ui.changeTable.blockSignals(False)
-
-    def _tick(self) -> None:
-        if not self._main.logic.scene.IsBatchProcessing():
-            with self._main.work.reporting():
-                self.presenter.tick()
 
     def _fill(self) -> None:
         ui, follow = self.ui, self.presenter

@@ -11,13 +11,15 @@ from tumsam.panels.work_view import WorkView, ask
 from TumSamSlicerLib.followup.tab import FollowUpTab
 from TumSamSlicerLib.logic import TumSamSlicerLogic
 from TumSamSlicerLib.panel.review_tab import ReviewTab
-from TumSamSlicerLib.presenter import Presenter
+from TumSamSlicerLib.scene.changes import SceneChanges
 from TumSamSlicerLib.setup.tab import AdvancedTab
 from TumSamSlicerLib.targets.tab import TargetsTab
 from TumSamSlicerLib.worklist.presenter import WorklistPresenter
 from TumSamSlicerLib.worklist.tab import WorklistTab
+from TumSamSlicerLib.workspace import Workspace
 
-_TICK_MS, _QUICK_TICK_MS = 100, 15  # the second while a click or its answer is awaited
+_SOON_MS = 15  # after a change, whose other events pass meanwhile, and while the answer to a click is awaited
+_RUN_MS = 100  # between looks at a child process that does longer work
 
 
 class Tab(Protocol):
@@ -27,7 +29,7 @@ class Tab(Protocol):
     widget: qt.QWidget
 
     def render(self) -> None:
-        """Draw the present state. It is called several times a second, while the tab is in view."""
+        """Draw the present state. It is called after every change, while the tab is in view."""
 
     def leave(self) -> None:
         """The user has turned to another tab or module."""
@@ -40,14 +42,16 @@ class Panel:
             return widget, slicer.util.childWidgetVariables(widget)
 
         self.widget, self.ui = load("")
-        self.presenter = presenter = Presenter(logic, ask)
-        self.worklist = WorklistPresenter(presenter)
-        self.review_tab = ReviewTab(*load("Review"), presenter, self.worklist, self.do)
-        self._advanced_tab = AdvancedTab(*load("Advanced"), presenter)
+        self.workspace = workspace = Workspace(logic, ask)
+        self.worklist = WorklistPresenter(workspace)
+        self.review_tab = ReviewTab(*load("Review"), workspace, self.worklist, self.do)
+        self._advanced_tab = AdvancedTab(*load("Advanced"), workspace, self.do)
+        self.targets_tab = TargetsTab(workspace, self.do)
+        self.follow_up_tab = FollowUpTab(*load("FollowUp"), workspace, self.do, self._turn_to_review)
         self.tabs: list[Tab] = [
             self.review_tab,
-            TargetsTab(presenter, self.do),
-            FollowUpTab(*load("FollowUp"), presenter, self.do, self._turn_to_review),
+            self.targets_tab,
+            self.follow_up_tab,
             WorklistTab(*load("Worklist"), self.worklist, self.do, self._turn_to_review),
             self._advanced_tab,
         ]
@@ -56,15 +60,16 @@ class Panel:
         for tab in self.tabs:
             ui.tabs.addTab(tab.widget if tab is self.review_tab else _scrolling(tab.widget), tab.title)
         ui.tabs.connect("currentChanged(int)", partial(self.do, self._turn_to))
-        self._work = WorkView(presenter.work, ui.progressRow, ui.stageLabel, ui.progressBar, ui.noticeLabel)
+        self._work = WorkView(workspace.work, ui.progressRow, ui.stageLabel, ui.progressBar, ui.noticeLabel)
         ui.scanSelector.setMRMLScene(logic.scene)
         # Unlike currentNodeChanged, this is only ever the user's doing.
-        ui.scanSelector.connect("nodeActivated(vtkMRMLNode*)", partial(self.do, presenter.choose_scan))
+        ui.scanSelector.connect("nodeActivated(vtkMRMLNode*)", partial(self.do, workspace.choose_scan))
         ui.contourButton.connect("clicked()", partial(self.do, self._contour))
-        ui.cancelButton.connect("clicked()", partial(self.do, presenter.work.cancel))
+        ui.cancelButton.connect("clicked()", partial(self.do, workspace.work.cancel))
         self._timer = qt.QTimer(self.widget)
+        self._timer.singleShot = True
         self._timer.connect("timeout()", self.tick)
-        self._timer.start(_TICK_MS)
+        self._changes = SceneChanges(logic.scene, self._tick_soon)
 
     def enter(self) -> None:
         self._entered = True
@@ -77,39 +82,50 @@ class Panel:
         self._entered = False
 
     def close(self) -> None:
+        self._changes.close()
         self._timer.stop()
         self._current.leave()
-        self.presenter.work.cancel()
-        self.presenter.logic.stop()
+        self.workspace.work.cancel()
+        self.workspace.logic.stop()
 
     def tick(self) -> None:
-        """This goes on in other modules too, where scans are transformed and contours edited."""
-        if self._ticking:  # a question is open, and timers still fire
+        """Follow the scene and the child process, also in other modules, where scans are moved and contours edited."""
+        workspace = self.workspace
+        if self._ticking or workspace.logic.scene.IsBatchProcessing():  # while a question is open, timers still fire
             return
-        self._ticking = True
+        self._ticking, was_busy = True, workspace.work.busy
         try:
             if self._entered and self._current is self.review_tab:
-                self.presenter.follow_views()
-            self.do(self.presenter.tick)
+                workspace.follow_views()
+            for follow in (workspace.tick, self.follow_up_tab.presenter.tick):
+                with workspace.work.reporting():
+                    follow()
+            self._show()
         finally:
             self._ticking = False
+            if was_busy or workspace.work.busy:
+                self._tick_soon(_SOON_MS if self.review_tab.prompts.running else _RUN_MS)
 
     def do(self, action: Callable[..., None], *arguments: object) -> None:
         """Call an action, show any refusal as the notice, and draw the panel."""
-        presenter, prompts = self.presenter, self.review_tab.prompts
-        with presenter.work.reporting():
+        with self.workspace.work.reporting():
             action(*arguments)
-        prompts.tick()
+        self._show()
+        self._tick_soon()
+
+    def _tick_soon(self, pause_ms: int = _SOON_MS) -> None:
+        if not self._timer.active:
+            self._timer.start(pause_ms)
+
+    def _show(self) -> None:
+        self.review_tab.prompts.tick()
         self.worklist.tick()
-        interval_ms = _QUICK_TICK_MS if prompts.awaited else _TICK_MS
-        if self._timer.interval != interval_ms:
-            self._timer.interval = interval_ms
-        if self._entered and not presenter.logic.scene.IsBatchProcessing():
+        if self._entered and not self.workspace.logic.scene.IsBatchProcessing():
             self._render()
 
     def _contour(self) -> None:
         self._turn_to_review()
-        self.presenter.contour()
+        self.review_tab.presenter.contour()
 
     def _turn_to_review(self) -> None:
         self.ui.tabs.setCurrentIndex(0)
@@ -119,8 +135,8 @@ class Panel:
         self._current = self.tabs[index]
 
     def _render(self) -> None:
-        ui, scan, idle = self.ui, self.presenter.scan, not self.presenter.work.busy
-        ui.patientLabel.text = self.presenter.caption
+        ui, scan, idle = self.ui, self.workspace.scan, not self.workspace.work.busy
+        ui.patientLabel.text = self.workspace.caption
         if ui.scanSelector.currentNode() is not scan:
             ui.scanSelector.setCurrentNode(scan)
         ui.scanSelector.enabled = idle

@@ -7,7 +7,7 @@ from html import escape
 import qt
 
 from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, DRAFT, GTV, REJECTED, TYPES
-from TumSamSlicerLib.presenter import Presenter
+from TumSamSlicerLib.panel.review_presenter import ReviewPresenter
 from TumSamSlicerLib.review.lesions import Key, Lesion
 
 _HEADERS = {
@@ -23,8 +23,8 @@ _STATUS_TEXT = {DRAFT: "Draft", ACCEPTED: "Accepted", REJECTED: "Rejected", CAND
 
 
 class LesionTable:
-    def __init__(self, table: qt.QTableWidget, presenter: Presenter, do: Callable[..., None]) -> None:
-        self._table, self._presenter, self._do = table, presenter, do
+    def __init__(self, table: qt.QTableWidget, presenter: ReviewPresenter, do: Callable[..., None]) -> None:
+        self._table, self._presenter, self._workspace, self._do = table, presenter, presenter.workspace, do
         self._lesions: list[Lesion] = []
         table.setColumnCount(len(_HEADERS))
         table.setHorizontalHeaderLabels(list(_HEADERS))
@@ -48,7 +48,7 @@ class LesionTable:
             table.addAction(action)
 
     def render(self) -> None:
-        table, lesions, selected = self._table, self._presenter.lesions, self._presenter.selected
+        table, lesions, selected = self._table, self._workspace.lesions, self._workspace.selected
         table.blockSignals(True)
         if lesions != self._lesions:
             self._lesions = lesions
@@ -68,7 +68,7 @@ class LesionTable:
 
     def _chosen(self) -> None:
         for row in self._selected_rows():
-            self._do(self._presenter.select, self._lesions[row].key)
+            self._do(self._workspace.select, self._lesions[row].key)
 
     def _renamed(self, row: int, column: int) -> None:
         key, name = self._lesions[row].key, self._table.item(row, column).text()

@@ -9,13 +9,15 @@ import qt
 import slicer
 
 from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, GTV, REJECTED
+from tumsam.panels.work_view import show_notice
 from TumSamSlicerLib.drawing.lasso import SliceView
 from TumSamSlicerLib.drawing.presenter import PromptPresenter, Tool
 from TumSamSlicerLib.panel.export_presenter import ExportPresenter
 from TumSamSlicerLib.panel.lesion_table import LesionTable, details_of
-from TumSamSlicerLib.presenter import Presenter
+from TumSamSlicerLib.panel.review_presenter import ReviewPresenter
 from TumSamSlicerLib.scene.scan_identity import dicom_origin, identity_in
 from TumSamSlicerLib.worklist.presenter import WorklistPresenter
+from TumSamSlicerLib.workspace import Workspace
 
 _EXPORTS = {
     "rtstruct": ("DICOM RTSTRUCT", "lesions-rtstruct.dcm"),
@@ -29,10 +31,11 @@ class ReviewTab:
     title = "Review"
 
     def __init__(
-        self, widget: qt.QWidget, ui: Any, presenter: Presenter, worklist: WorklistPresenter, do: Callable[..., None]
+        self, widget: qt.QWidget, ui: Any, workspace: Workspace, worklist: WorklistPresenter, do: Callable[..., None]
     ) -> None:
-        self.widget, self.ui, self._presenter, self._worklist = widget, ui, presenter, worklist
-        self.prompts, self.exports = PromptPresenter(presenter, _slice_views), ExportPresenter(presenter)
+        self.widget, self.ui, self._workspace, self._worklist = widget, ui, workspace, worklist
+        self.presenter = presenter = ReviewPresenter(workspace)
+        self.prompts, self.exports = PromptPresenter(workspace, _slice_views), ExportPresenter(workspace)
         self._table = LesionTable(ui.lesionTable, presenter, do)
         # Two lines hold the longest reason, and a fixed height keeps the table's rows from moving under the pointer.
         ui.hintLabel.wordWrap = True
@@ -59,10 +62,10 @@ class ReviewTab:
                 key.connect("activated()", button.click)
         self._escape = qt.QShortcut(qt.QKeySequence("Esc"), widget)
         self._escape.connect("activated()", partial(do, self.prompts.put_down))
-        ui.lesionsSelector.setMRMLScene(presenter.logic.scene)
-        ui.lesionsSelector.connect("nodeActivated(vtkMRMLNode*)", partial(do, presenter.choose_lesions))
-        ui.reviewerEdit.text = presenter.reviewer
-        ui.reviewerEdit.connect("textEdited(QString)", partial(setattr, presenter, "reviewer"))
+        ui.lesionsSelector.setMRMLScene(workspace.logic.scene)
+        ui.lesionsSelector.connect("nodeActivated(vtkMRMLNode*)", partial(do, workspace.choose_lesions))
+        ui.reviewerEdit.text = workspace.reviewer
+        ui.reviewerEdit.connect("textEdited(QString)", partial(setattr, workspace, "reviewer"))
         ui.reviewerEdit.connect("returnPressed()", ui.reviewerEdit.clearFocus)  # or it would take the next keys
         menu = qt.QMenu(ui.exportButton)
         for format, (title, _) in _EXPORTS.items():
@@ -78,8 +81,8 @@ class ReviewTab:
         self.prompts.put_down()
 
     def render(self) -> None:
-        ui, presenter, prompts = self.ui, self._presenter, self.prompts
-        review, lesion, idle = presenter.review, presenter.selected, not presenter.work.busy
+        ui, workspace, presenter, prompts = self.ui, self._workspace, self.presenter, self.prompts
+        review, lesion, idle = workspace.review, workspace.selected, not workspace.work.busy
         if ui.lesionsSelector.currentNode() is not (node := review.node if review else None):
             ui.lesionsSelector.setCurrentNode(node)
         ui.acceptButton.text = "Promote" if lesion and lesion.status == CANDIDATE else "Accept"
@@ -87,9 +90,9 @@ class ReviewTab:
         ui.acceptButton.enabled = can_accept
         ui.rejectButton.enabled = lesion is not None and lesion.status != REJECTED
         ui.hideButton.checked = presenter.contours_hidden
-        ui.hideButton.enabled = ui.nextButton.enabled = bool(presenter.lesions)
+        ui.hideButton.enabled = ui.nextButton.enabled = bool(workspace.lesions)
         ui.editButton.enabled = lesion is not None
-        ui.refineButton.enabled = idle and presenter.scan is not None and bool(presenter.lesions)
+        ui.refineButton.enabled = idle and workspace.scan is not None and bool(workspace.lesions)
         ui.exportButton.enabled = review is not None
         ui.nextCaseButton.enabled = idle and bool(self._worklist.cases)
         ui.undoButton.enabled = prompts.can_undo
@@ -98,10 +101,11 @@ class ReviewTab:
         self._escape.enabled, self._drafts.checked = bool(prompts.hint), self.exports.drafts
         ui.summaryLabel.text = presenter.summary
         ui.hintLabel.text = prompts.hint or (details_of(lesion) if lesion else "")
+        show_notice(ui.notesLabel, "\n".join([presenter.state, *presenter.notes]) if review else "", failed=False)
         self._table.render()
 
     def _edit(self) -> None:
-        if target := self._presenter.prepare_edit():
+        if target := self.presenter.prepare_edit():
             node, segment_id, scan = target
             slicer.util.selectModule("SegmentEditor")
             editor = slicer.util.getModuleWidget("SegmentEditor").editor
@@ -119,7 +123,7 @@ class ReviewTab:
         if not self.exports.can_export(format):
             return
         if format != "csv":
-            scan = self._presenter.scan
+            scan = self._workspace.scan
             if scan and (origin := dicom_origin(scan)):
                 folder, series = origin
             elif chosen := qt.QFileDialog.getExistingDirectory(self.widget, "Folder with this scan's DICOM files"):
@@ -134,7 +138,7 @@ class ReviewTab:
             self.exports.drafts = False  # or the next patient's drafts would go out too
 
     def _save_for_training(self) -> None:
-        scan, settings, name = self._presenter.scan, slicer.app.userSettings(), ""
+        scan, settings, name = self._workspace.scan, slicer.app.userSettings(), ""
         if scan is None or not self.exports.can_save_for_training():
             return
         start = settings.value(_TRAINING_FOLDER) or slicer.app.defaultScenePath

@@ -1,5 +1,6 @@
 """The Advanced tab: the models, the device and the Python that does the work."""
 
+from collections.abc import Callable
 from dataclasses import fields
 from functools import partial
 from html import escape
@@ -10,8 +11,9 @@ import qt
 from tumsam.panels import application
 from tumsam.runtime.graphics import TORCH_BUILDS
 from TumSamSlicerLib.parameters import Options
-from TumSamSlicerLib.presenter import Presenter
 from TumSamSlicerLib.setup.models import cards, offers, published
+from TumSamSlicerLib.setup.presenter import SetupPresenter
+from TumSamSlicerLib.workspace import Workspace
 
 _DEVICES = {"auto": "Automatic", "cuda": "NVIDIA graphics card", "mps": "Apple graphics", "cpu": "CPU"}
 
@@ -19,8 +21,8 @@ _DEVICES = {"auto": "Automatic", "cuda": "NVIDIA graphics card", "mps": "Apple g
 class AdvancedTab:
     title = "Advanced"
 
-    def __init__(self, widget: qt.QWidget, ui: Any, presenter: Presenter) -> None:
-        self.widget, self._ui, self._presenter = widget, ui, presenter
+    def __init__(self, widget: qt.QWidget, ui: Any, workspace: Workspace, do: Callable[..., None]) -> None:
+        self.widget, self._ui, self._workspace, self._setup = widget, ui, workspace, SetupPresenter(workspace)
         self._shown: tuple[Options, int] | None = None
         self._boxes = {option.name: getattr(ui, f"{option.name}Box") for option in fields(Options)}
         for value, title in _DEVICES.items():
@@ -36,10 +38,10 @@ class AdvancedTab:
         ui.pythonEdit.text = application.chosen_executable()
         ui.pythonEdit.connect("textEdited(QString)", lambda text: application.choose_executable(text.strip(' "')))
         ui.pythonButton.connect("clicked()", self._browse_python)
-        ui.downloadButton.connect("clicked()", lambda: presenter.setup.install_model(ui.publishedBox.currentData))
-        ui.fromFileButton.connect("clicked()", self._install_from_file)
-        ui.checkButton.connect("clicked()", presenter.setup.check)
-        ui.installButton.connect("clicked()", presenter.setup.install)
+        ui.downloadButton.connect("clicked()", lambda: do(self._setup.install_model, ui.publishedBox.currentData))
+        ui.fromFileButton.connect("clicked()", partial(do, self._install_from_file))
+        ui.checkButton.connect("clicked()", partial(do, self._setup.check))
+        ui.installButton.connect("clicked()", partial(do, self._setup.install))
         ui.diagnosisText.hide()
         ui.diagnosisText.font = qt.QFontDatabase.systemFont(qt.QFontDatabase.FixedFont)
 
@@ -50,13 +52,13 @@ class AdvancedTab:
         self._shown = None
 
     def render(self) -> None:
-        ui, presenter, setup = self._ui, self._presenter, self._presenter.setup
-        ui.advancedContent.enabled = ui.publishedContent.enabled = not presenter.work.busy
+        ui, workspace, setup = self._ui, self._workspace, self._setup
+        ui.advancedContent.enabled = ui.publishedContent.enabled = not workspace.work.busy
         if ui.diagnosisText.plainText != setup.diagnosis:
             ui.diagnosisText.plainText, ui.diagnosisText.visible = setup.diagnosis, bool(setup.diagnosis)
             scroll_bar = ui.diagnosisText.verticalScrollBar()
             scroll_bar.value = scroll_bar.maximum  # the verdict is at the end
-        options = presenter.logic.parameters.options
+        options = workspace.logic.parameters.options
         if self._shown == (options, setup.models_installed):
             return
         self._shown = (options, setup.models_installed)
@@ -78,18 +80,18 @@ class AdvancedTab:
         )
 
     def _chosen(self, name: str, index: int) -> None:
-        self._presenter.choose(**{name: self._boxes[name].itemData(index)})
+        self._workspace.choose(**{name: self._boxes[name].itemData(index)})
 
     def _build_chosen(self, index: int) -> None:
-        self._presenter.setup.torch_build = self._ui.torchBuildBox.itemData(index) or None
+        self._workspace.torch_build = self._ui.torchBuildBox.itemData(index) or None
 
     def _browse(self, kind: str) -> None:
         if folder := qt.QFileDialog.getExistingDirectory(self._ui.advancedContent, f"Folder of a trained {kind}"):
-            self._presenter.choose(**{kind: folder})
+            self._workspace.choose(**{kind: folder})
 
     def _install_from_file(self) -> None:
         if file := qt.QFileDialog.getOpenFileName(self._ui.advancedContent, "The model's file, as published"):
-            self._presenter.setup.install_model(self._ui.publishedBox.currentData, file)
+            self._setup.install_model(self._ui.publishedBox.currentData, file)
 
     def _browse_python(self) -> None:
         # A virtual environment's Python is a link, and what it points to lacks the environment's packages.

@@ -16,13 +16,13 @@ from tumsam.runtime.activity import Steps
 from tumsam.scene.volumes import volume_grid
 from tumsam.wording import listed
 from TumSamSlicerLib.logic import Scan
-from TumSamSlicerLib.presenter import Presenter
 from TumSamSlicerLib.review.lesions import Lesion
 from TumSamSlicerLib.scene.scan_file import version_of
 from TumSamSlicerLib.scene.scan_identity import identity_in
 from TumSamSlicerLib.scene.segments import tags_of
 from TumSamSlicerLib.targets.logic import TargetChoices, alignment, own_registration, target_arguments
 from TumSamSlicerLib.targets.view import TargetsView
+from TumSamSlicerLib.workspace import Workspace
 
 _MOST_NAMES = 4
 
@@ -42,8 +42,8 @@ class Preview:
 class TargetsPresenter:
     """Any change to the lesions, the scans or the choices discards the targets, and the fusion's confirmation."""
 
-    def __init__(self, presenter: Presenter) -> None:
-        self.presenter, self.choices = presenter, TargetChoices()
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace, self.choices = workspace, TargetChoices()
         self.preview: Preview | None = None
         self.record: Path | None = None  # of the last export
         self.scan_share = 0.5
@@ -53,24 +53,24 @@ class TargetsPresenter:
 
     @property
     def scan(self) -> Scan | None:
-        review = self.presenter.review
-        return (review.scan or self.presenter.scan) if review else None
+        review = self.workspace.review
+        return (review.scan or self.workspace.scan) if review else None
 
     @property
     def wanted(self) -> list[Lesion]:
-        return [lesion for lesion in self.presenter.lesions if lesion.counts and not self._reason(lesion)]
+        return [lesion for lesion in self.workspace.lesions if lesion.counts and not self._reason(lesion)]
 
     @property
     def has_treated(self) -> bool:
-        return any(lesion.counts and self._treated(lesion) for lesion in self.presenter.lesions)
+        return any(lesion.counts and self._treated(lesion) for lesion in self.workspace.lesions)
 
     @property
     def summary(self) -> str:
         """Say which lesions become targets, and which do not."""
-        if not self.presenter.review:
+        if not self.workspace.review:
             return "Contour and review a scan first."
         reasons: dict[str, list[str]] = {}
-        for lesion in self.presenter.lesions:
+        for lesion in self.workspace.lesions:
             if reason := self._reason(lesion):
                 reasons.setdefault(reason, []).append(lesion.name)
         sources = listed((each.name for each in self.wanted), _MOST_NAMES)
@@ -95,15 +95,15 @@ class TargetsPresenter:
     def tick(self) -> None:
         """Follow the scene, and show the targets while the tab is in view."""
         ct = self.choices.ct
-        if self.scan is not self._scan or (ct and not self.presenter.logic.scene.IsNodePresent(ct)):
+        if self.scan is not self._scan or (ct and not self.workspace.logic.scene.IsNodePresent(ct)):
             # Nothing but the margin is carried over to another patient.
             self._scan, self.choices, self.record = self.scan, TargetChoices(margin_mm=self.choices.margin_mm), None
             self._loaded = []
         self._offer_ct()
-        if self.preview and not self.presenter.work.busy and self.preview.state != self._state():
+        if self.preview and not self.workspace.work.busy and self.preview.state != self._state():
             self.discard()
-            self.presenter.work.say("Something has changed, so make the targets again.")
-        if self.preview and self.scan and not self._view and not self.presenter.work.busy:
+            self.workspace.work.say("Something has changed, so make the targets again.")
+        if self.preview and self.scan and not self._view and not self.workspace.work.busy:
             self._view = TargetsView(self.scan, self.choices.ct, Path(self.preview.work.name) / "targets")
             self._view.blend(self.scan_share)
             self._view.look_at(_centre(self.preview.rows[0]))
@@ -120,9 +120,9 @@ class TargetsPresenter:
         self.preview = self.record = None
 
     def make(self) -> None:
-        if self.scan and self.wanted and not self.presenter.work.busy:
+        if self.scan and self.wanted and not self.workspace.work.busy:
             self.discard()
-            self._begin(self._making(self.scan))
+            self.workspace.begin(self._making(self.scan), "reports")
 
     def blend(self, scan_share: float) -> None:
         self.scan_share = scan_share
@@ -141,13 +141,13 @@ class TargetsPresenter:
         """Write the targets into a new folder inside `parent`."""
         self.tick()
         if self.scan and self.preview and self.can_export:
-            self._begin(self._exporting(self.preview, parent))
+            self.workspace.begin(self._exporting(self.preview, parent), "reports")
 
     def _offer_ct(self) -> None:
         """Choose the CT if the scene has just one of this patient, so that targets do not stay on the MR unnoticed."""
-        earlier, self._loaded = self._loaded, self.presenter.logic.scans()
+        earlier, self._loaded = self._loaded, self.workspace.logic.scans()
         if self.scan and self._loaded != earlier and not (self.choices.ct or self.preview):
-            with self.presenter.work.reporting():
+            with self.workspace.work.reporting():
                 own = identity_in(self.scan)
                 cts = [
                     each
@@ -157,11 +157,8 @@ class TargetsPresenter:
                 if own.patient and own.modality != "CT" and len(cts) == 1:
                     self.choose_ct(cts[0])
 
-    def _begin(self, steps: Steps[str]) -> None:
-        self.presenter.work.begin(self.presenter.setup.with_packages(steps, "reports"))
-
     def _making(self, scan: Scan) -> Steps[str]:
-        review, state = self.presenter.review, self._state()
+        review, state = self.workspace.review, self._state()
         assert review
         work = tempfile.TemporaryDirectory(prefix="tumsam-", ignore_cleanup_errors=True)
         folder = Path(work.name)
@@ -169,7 +166,7 @@ class TargetsPresenter:
             arguments = target_arguments(review, scan, self.choices, folder)
             given = own_registration(scan, self.choices, folder)
             own = [f"--registration={given}"] if given else []
-            job = yield from self.presenter.logic.running([*arguments, *own, "-o", folder / "targets"])
+            job = yield from self.workspace.logic.running([*arguments, *own, "-o", folder / "targets"])
         except BaseException:
             work.cleanup()
             raise
@@ -181,13 +178,13 @@ class TargetsPresenter:
         return " ".join([step, *_notes(job.messages)])
 
     def _exporting(self, preview: Preview, parent: Path) -> Steps[str]:
-        review = self.presenter.review
+        review = self.workspace.review
         assert review
         names = itertools.chain(["targets"], (f"targets-{number}" for number in itertools.count(2)))
         output = next(parent / name for name in names if not (parent / name).exists())
         fusion = [f"--registration={preview.registration}", f"--fusion-checked-by={review.reviewer}"]
         arguments = [*preview.arguments, *fusion] if preview.registration else preview.arguments
-        job = yield from self.presenter.logic.running([*arguments, "-o", output])
+        job = yield from self.workspace.logic.running([*arguments, "-o", output])
         if preview.state != self._state():
             raise TumSamError(f"Something changed during the export, so {output} is out of date. Do not use it.")
         self.record = output / "report.html"
@@ -206,14 +203,14 @@ class TargetsPresenter:
         return "" if lesion.status == ACCEPTED or self.choices.drafts else "not accepted"
 
     def _treated(self, lesion: Lesion) -> str:
-        review = self.presenter.review
+        review = self.workspace.review
         return tags_of(review.segment(lesion.key), TREATED_TAG).get(TREATED_TAG, "") if review else ""
 
     def _state(self) -> object:
         scans = [each for each in (self.scan, self.choices.ct) if each and each.GetImageData()]
         aligned = alignment(*scans) if self.choices.as_aligned and len(scans) == 2 else None
         files = [each for each in (self.choices.registration, self.choices.add_to) if each and each.exists()]
-        review, lesions = self.presenter.review, self.presenter.lesions
+        review, lesions = self.workspace.review, self.workspace.lesions
         on_scan = alignment(review.node, self.scan) if review and self.scan else None
         return (
             self.choices,

@@ -7,8 +7,8 @@ from pathlib import Path
 import qt
 import slicer
 
-from TumSamSlicerLib.presenter import Presenter
 from TumSamSlicerLib.targets.presenter import Preview, TargetsPresenter
+from TumSamSlicerLib.workspace import Workspace
 
 _AUTOMATIC, _AS_ALIGNED, _FROM_FILE = range(3)
 _NO_MARGIN = -0.5
@@ -17,8 +17,8 @@ _NO_MARGIN = -0.5
 class TargetsTab:
     title = "Targets"
 
-    def __init__(self, presenter: Presenter, do: Callable[..., None]) -> None:
-        self.targets = targets = TargetsPresenter(presenter)
+    def __init__(self, workspace: Workspace, do: Callable[..., None]) -> None:
+        self.targets = targets = TargetsPresenter(workspace)
         self._listed: Preview | None = None
         self.widget = qt.QWidget()
         self.summary = qt.QLabel()
@@ -30,7 +30,7 @@ class TargetsTab:
         self.ct.nodeTypes, self.ct.showChildNodeTypes = ["vtkMRMLScalarVolumeNode"], False
         self.ct.addEnabled = self.ct.removeEnabled = self.ct.selectNodeUponCreation = False
         self.ct.noneEnabled, self.ct.noneDisplay = True, "None: stay on the scan"
-        self.ct.setMRMLScene(presenter.logic.scene)
+        self.ct.setMRMLScene(workspace.logic.scene)
         self.registration, self.add_to, self.chosen = _combo(), _combo(), _combo()
         self.registration.addItems(["Automatic", "As aligned in Slicer", "From a file…"])
         self.add_to.addItems(["A new one", "A copy of an RTSTRUCT…"])
@@ -65,9 +65,9 @@ class TargetsTab:
     def render(self) -> None:
         targets = self.targets
         targets.tick()
-        choices, preview, idle = targets.choices, targets.preview, not targets.presenter.work.busy
-        self.summary.text, self.caution.text = targets.summary, targets.presenter.caution
-        self.caution.visible = bool(targets.presenter.caution)
+        choices, preview, idle = targets.choices, targets.preview, not targets.workspace.work.busy
+        self.summary.text, self.caution.text = targets.summary, targets.workspace.caution
+        self.caution.visible = bool(targets.workspace.caution)
         if self.ct.currentNode() is not choices.ct:
             self.ct.setCurrentNode(choices.ct)
         kind = _FROM_FILE if choices.registration else _AS_ALIGNED if choices.as_aligned else _AUTOMATIC

@@ -4,17 +4,17 @@ from pathlib import Path
 
 from tumsam.errors import TumSamError
 from TumSamSlicerLib.logic import Scan
-from TumSamSlicerLib.presenter import Presenter
 from TumSamSlicerLib.review.lesions import Review
 from TumSamSlicerLib.scene.results import is_result
 from TumSamSlicerLib.worklist.cases import WorklistCase, cases_in, open_case, save_review
+from TumSamSlicerLib.workspace import Workspace
 
 
 class WorklistPresenter:
-    """The panel calls `tick` after the main presenter's. One case is in the scene at a time."""
+    """The panel calls `tick` after the workspace's. One case is in the scene at a time."""
 
-    def __init__(self, presenter: Presenter) -> None:
-        self._main = presenter
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
         self.cases: list[WorklistCase] = []
         self.current: WorklistCase | None = None
         self._scan: Scan | None = None
@@ -34,10 +34,10 @@ class WorklistPresenter:
 
     def open(self, case: WorklistCase) -> None:
         self._close()
-        self._scan, node = open_case(self._main.logic, case)
+        self._scan, node = open_case(self._workspace.logic, case)
         self.current = case
-        self._main.begin_review(node)
-        self._main.work.say(f"{case.name}: {self._main.outcome}")
+        self._workspace.begin_review(node)
+        self._workspace.work.say("")
         self._save_changes()
 
     def next(self) -> None:
@@ -47,10 +47,10 @@ class WorklistPresenter:
         self._open_next(place)
 
     def tick(self) -> None:
-        if self._scan and not self._main.logic.scene.IsNodePresent(self._scan):
+        if self._scan and not self._workspace.logic.scene.IsNodePresent(self._scan):
             self.current = self._scan = self._review = None
-        elif not self._main.logic.scene.IsBatchProcessing():
-            with self._main.work.reporting():
+        elif not self._workspace.logic.scene.IsBatchProcessing():
+            with self._workspace.work.reporting():
                 self._save_changes()
 
     def _open_next(self, place: int) -> None:
@@ -63,16 +63,16 @@ class WorklistPresenter:
             except (TumSamError, OSError) as error:
                 problems.append(f"{case.name} was skipped. {error}")
         else:
-            self._main.work.say(f"{self.progress}. The reviews are in {self.cases[0].saved.parent}.")
+            self._workspace.work.say(f"{self.progress}. The reviews are in {self.cases[0].saved.parent}.")
         if problems:
-            self._main.work.say("\n".join([*problems[:3], self._main.work.notice]), failed=True)
+            self._workspace.work.say("\n".join([*problems[:3], self._workspace.work.notice]), failed=True)
 
     def _save_changes(self) -> None:
         """Another segmentation of the scan, such as a new run's, replaces the saved one only once it is worked on."""
-        review = self._main.review
+        review = self._workspace.review
         if review and review.scan is self._scan and is_result(review.node):
             self._review = review
-        if not (self.current and self._review and self._main.logic.scene.IsNodePresent(self._review.node)):
+        if not (self.current and self._review and self._workspace.logic.scene.IsNodePresent(self._review.node)):
             return
         earlier, self._seen = self._seen, (self._review.node, self._review.lesions())
         if isinstance(earlier, tuple) and earlier[0] is self._review.node and earlier != self._seen:
@@ -80,11 +80,11 @@ class WorklistPresenter:
 
     def _close(self, finished: bool = False) -> None:
         """A case whose review cannot be saved stays open."""
-        if self._main.work.busy:
+        if self._workspace.work.busy:
             raise TumSamError("Wait for the run to end, or cancel it, before you leave this case.")
         self.tick()
-        if self.current and self._review and self._main.logic.scene.IsNodePresent(self._review.node):
+        if self.current and self._review and self._workspace.logic.scene.IsNodePresent(self._review.node):
             save_review(self.current, self._review, finished or self.current.done)
         if self._scan:
-            self._main.logic.close_scan(self._scan)
+            self._workspace.logic.close_scan(self._scan)
         self.current = self._scan = self._review = None

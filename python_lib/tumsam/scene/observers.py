@@ -21,6 +21,11 @@ class Observers:
 
         self._tags.append((scene, scene.AddObserver(event, relay)))
 
+    def forget(self, subject: vtk.vtkObject) -> None:
+        for pair in [pair for pair in self._tags if pair[0] is subject]:
+            self._tags.remove(pair)
+            subject.RemoveObserver(pair[1])
+
     def clear(self) -> None:
         while self._tags:
             subject, tag = self._tags.pop()

@@ -1,0 +1,151 @@
+"""Contouring a scan and deciding on its lesions, in plain Python. The Review tab draws this."""
+
+import time
+from collections import Counter
+
+from tumsam.errors import TumSamError, setting
+from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, DRAFT, GTV, REJECTED
+from tumsam.runtime.activity import Steps
+from tumsam.wording import counted
+from TumSamSlicerLib.logic import Scan, Segmentation
+from TumSamSlicerLib.review.lesions import Key, Lesion, Review
+from TumSamSlicerLib.scene.results import notes_of
+from TumSamSlicerLib.workspace import Workspace
+
+
+class ReviewPresenter:
+    least_look_s = 0.6  # at a lesion that came up by itself, so that a double click or a held key decides only once
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+
+    @property
+    def summary(self) -> str:
+        if self.workspace.review is None:
+            return ""
+        kept = [lesion.shape.volume_ml for lesion in self.workspace.lesions if lesion.shape and lesion.counts]
+        counts = Counter(lesion.status for lesion in self.workspace.lesions if lesion.type == GTV and lesion.shape)
+        parts = [f"{counted(len(kept), 'lesion')}, {sum(kept):.2f} mL" if kept else "No lesions"]
+        parts += [f"{counts[DRAFT]} to review"] if counts[DRAFT] else []
+        parts += [f"{counts[REJECTED]} rejected"] if counts[REJECTED] else []
+        parts += [f"{counts[CANDIDATE]} set aside"] if counts[CANDIDATE] else []
+        return " · ".join(parts)
+
+    @property
+    def state(self) -> str:
+        """How far the review is."""
+        lesions = self.workspace.lesions
+        if any(lesion.counts and lesion.status == DRAFT for lesion in lesions):
+            return "Drafts are ready for your review."
+        if not any(lesion.reviewed_by for lesion in lesions):
+            return "No lesion was found. That does not rule one out."
+        if any(lesion.status == CANDIDATE for lesion in lesions):
+            return "No draft is left. A candidate counts only if you promote it."
+        return "Every lesion has been reviewed."
+
+    @property
+    def notes(self) -> list[str]:
+        return notes_of(review.node) if (review := self.workspace.review) else []
+
+    @property
+    def contours_hidden(self) -> bool:
+        display = self.workspace.review.node.GetDisplayNode() if self.workspace.review else None
+        return bool(display and not display.GetVisibility())
+
+    def contour(self) -> None:
+        workspace = self.workspace
+        with workspace.work.reporting():
+            if not workspace.work.busy and (scan := workspace.scan_to_work_on()):
+                workspace.begin(self._reviewing(self._segmenting(scan)), scan=scan)
+
+    def refine(self) -> None:
+        workspace, logic = self.workspace, self.workspace.logic
+        if (scan := workspace.scan) and (review := workspace.review):
+            workspace.begin(self._reviewing(logic.refining(scan, review.node, logic.parameters.options)), scan=scan)
+
+    def next(self) -> None:
+        """Go to the next row, without deciding."""
+        if lesions := self.workspace.lesions:
+            place = lesions.index(self.workspace.selected) + 1 if self.workspace.selected else 0
+            self.workspace.select(lesions[place % len(lesions)].key)
+
+    def hide_or_show(self) -> None:
+        if (review := self.workspace.review) and (display := review.node.GetDisplayNode()):
+            show = self.contours_hidden
+            review.reveal(self.workspace.selected.key if show and self.workspace.selected else None)
+            display.SetVisibility(show)
+
+    def accept(self) -> None:
+        """Accept the chosen lesion, and go to the next. A candidate or a rejected lesion can be accepted too."""
+        self._decide(ACCEPTED)
+
+    def reject(self) -> None:
+        self._decide(REJECTED)
+
+    def rename(self, key: Key, name: str) -> None:
+        with self.workspace.work.reporting():
+            if review := self.workspace.review:
+                review.rename(key, name)
+        self.workspace.measure()
+
+    def set_type(self, type: str) -> None:
+        with self.workspace.work.reporting():
+            if (review := self.workspace.review) and (lesion := self.workspace.selected):
+                review.set_type(lesion.key, type)
+        self.workspace.measure()
+
+    def prepare_edit(self) -> tuple[Segmentation, str, Scan | None] | None:
+        """What to open in Segment Editor. The lesion is a draft again, since it is about to change."""
+        self.workspace.measure()
+        if (review := self.workspace.review) is None or (lesion := self.workspace.selected) is None:
+            return None
+        if (key := self._set_status(review, lesion, DRAFT)) is None:
+            return None
+        self.workspace.select(key)
+        return review.node, key.segment_id, review.scan or self.workspace.scan
+
+    def _segmenting(self, scan: Scan) -> Steps[Segmentation]:
+        options = self.workspace.logic.parameters.options
+        try:
+            return (yield from self.workspace.logic.segmenting(scan, options))
+        except TumSamError as error:
+            if setting("insist") not in str(error):
+                raise
+            reason = self.workspace.work.worded(str(error))
+            if not self.workspace.ask(
+                f"{reason}\n\nContour it all the same? The contours may be wrong, and lesions missed."
+            ):
+                raise TumSamError(reason) from error
+        return (yield from self.workspace.logic.segmenting(scan, options, insist=True))
+
+    def _reviewing(self, steps: Steps[Segmentation]) -> Steps[str]:
+        node = yield from steps
+        earlier = self.workspace.review
+        self.workspace.begin_review(node)
+        return f'Your earlier contours are hidden, in "{earlier.node.GetName()}".' if earlier and earlier.kept() else ""
+
+    def _decide(self, status: str) -> None:
+        looked_s = 0 if self.workspace.shown_at is None else time.monotonic() - self.workspace.shown_at
+        if looked_s < self.least_look_s:
+            self.workspace.shown_at = None
+            return
+        self.workspace.measure()
+        if (review := self.workspace.review) is None or (lesion := self.workspace.selected) is None:
+            return
+        lesions = self.workspace.lesions
+        place = lesions.index(lesion)
+        onward = [each for each in (*lesions[place + 1 :], *lesions[:place]) if each.type == GTV]
+        if (key := self._set_status(review, lesion, status)) is None:
+            return
+        # Accepting never leads on to a candidate, where one more press of the same key would promote it.
+        open_statuses = (DRAFT, CANDIDATE) if status == REJECTED else (DRAFT,)
+        waiting = next((one.key for wanted in open_statuses for one in onward if one.status == wanted), None)
+        self.workspace.select(waiting or key, jump=waiting is not None)
+        if waiting:
+            self.workspace.shown_at = None
+
+    def _set_status(self, review: Review, lesion: Lesion, status: str) -> Key | None:
+        self.workspace.decisions += 1
+        with self.workspace.work.reporting():
+            return review.set_status(lesion.key, status)
+        return None

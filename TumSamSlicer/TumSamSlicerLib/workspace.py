@@ -1,0 +1,190 @@
+"""What the panel's tabs share, in plain Python."""
+
+import getpass
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from tumsam.errors import TumSamError
+from tumsam.imaging.structure_types import DRAFT
+from tumsam.panels.packages import Packages
+from tumsam.panels.work import Work
+from tumsam.runtime.activity import Steps
+from tumsam.runtime.requirements import Purpose
+from TumSamSlicerLib.logic import Scan, Segmentation, TumSamSlicerLogic
+from TumSamSlicerLib.review import three_d
+from TumSamSlicerLib.review.lesions import Key, Lesion, Review
+from TumSamSlicerLib.review.locations import Locator
+from TumSamSlicerLib.scene.irregular_series import corrected
+from TumSamSlicerLib.scene.results import reviewed_node
+from TumSamSlicerLib.scene.scan_identity import caption_of, identity_in
+from TumSamSlicerLib.scene.views import aim_cameras, scans_on_screen
+from TumSamSlicerLib.wording import CONTROLS, NOT_INSTALLED, REMEDIES
+
+_SCAN, _LESIONS = "Scan", "Lesions"
+
+
+class Workspace:
+    """The chosen scan, its review and the work in progress. `ask` puts a question to the user.
+
+    The panel calls `tick` whenever the scene has changed, and all the time while a child process works.
+    """
+
+    def __init__(self, logic: TumSamSlicerLogic, ask: Callable[[str], bool]) -> None:
+        self.logic, self.ask = logic, ask
+        self.work, self.packages = Work(CONTROLS, REMEDIES), Packages(ask)
+        self.torch_build: str | None = None
+        self.reviewer = getpass.getuser()
+        self.lesions: list[Lesion] = []
+        self.caution = ""  # what the open follow-up has to say before targets are made
+        self.decisions = 0  # how often the user has pressed Accept, Reject or Edit
+        self.shown_at: float | None = -math.inf  # when the views turned to a lesion by themselves; None until drawn
+        self._review: Review | None = None
+        self._surfaces, self._locator = three_d.Surfaces(), Locator()
+        self._selected: Key | None = None
+        self._needed: Scan | None = None
+        self._last_scan: Scan | None = None
+        self._on_screen: list[Scan] = []
+        self._caption: tuple[object, str] = (None, "")
+
+    @property
+    def scan(self) -> Scan | None:
+        return self.logic.parameters.node(_SCAN) or self.logic.newest_scan()
+
+    @property
+    def review(self) -> Review | None:
+        node = self.logic.parameters.node(_LESIONS)
+        if node is not (self._review.node if self._review else None):
+            self._review, self._selected = Review(node) if node else None, None
+        if self._review:
+            self._review.reviewer = self.reviewer.strip() or getpass.getuser()
+        return self._review
+
+    @property
+    def selected(self) -> Lesion | None:
+        return next((lesion for lesion in self.lesions if lesion.key == self._selected), None)
+
+    @property
+    def caption(self) -> str:
+        """Whose scan is chosen, and of which date."""
+        if (scan := self.scan) is None:
+            return "Load a scan"
+        if self._caption[0] != (state := (scan, scan.GetMTime())):
+            self._caption = (state, f"{scan.GetName()} · its DICOM files cannot be read")
+            with self.work.reporting():
+                self._caption = (state, caption_of(scan))
+        return self._caption[1]
+
+    def tick(self) -> None:
+        if self.logic.scene.IsBatchProcessing():
+            return
+        if self.shown_at is None:
+            self.shown_at = time.monotonic()
+        self.logic.follow_scans()
+        if self._last_scan not in (None, self.scan) and not self.work.busy:
+            self.work.say("")  # that was about another patient
+        self._last_scan = self.scan
+        if self.work.busy and self._needed and not self.logic.scene.IsNodePresent(self._needed):
+            self.work.cancel("The scan was closed, so the run was stopped.")
+        self.work.tick()
+        if not self.work.busy:
+            self._needed = None
+        self.measure()
+        if not self.work.busy and (review := self.review) and self._locator.complete(review, self.lesions):
+            self._frame_brain(review.node)
+
+    def follow_views(self) -> None:
+        """Turn to the scan that has taken over the views, unless it is known to be of the same patient."""
+        if self.work.busy or self.logic.scene.IsBatchProcessing():
+            return
+        earlier, self._on_screen = self._on_screen, scans_on_screen(self.logic.scene)
+        if earlier != self._on_screen and len(self._on_screen) == 1 and (scan := self.scan) not in self._on_screen:
+            with self.work.reporting():
+                patient = identity_in(scan).patient if scan and self.review else ""
+                if not patient or patient != identity_in(self._on_screen[0]).patient:
+                    self.choose_scan(self._on_screen[0])
+
+    def scan_to_work_on(self) -> Scan | None:
+        """The chosen scan. If the views show another, the user is asked; an irregular series is corrected first."""
+        scan, shown = self.scan, scans_on_screen(self.logic.scene)
+        if scan and shown and scan not in shown:
+            question = f'The views show "{shown[0].GetName()}", but "{scan.GetName()}" is chosen in the panel.'
+            if not self.ask(f'{question}\n\nWork on "{shown[0].GetName()}"?'):
+                self.logic.show(scan, self.review.node if self.review else None)
+                self.work.say(f'The views show "{scan.GetName()}" again. Nothing was started.')
+                return None
+            self.choose_scan(scan := shown[0])
+        if scan and (regular := corrected(scan)) is not scan:
+            self.choose_scan(scan := regular)
+        return scan
+
+    def choose_scan(self, scan: Scan | None) -> None:
+        if scan is not self._last_scan and not self.work.busy:
+            self.work.say("")
+        self.logic.parameters.set_node(_SCAN, scan)
+        self._last_scan = scan
+        if scan:
+            self._choose(scan, next(reversed(self.logic.results_of(scan)), None))
+
+    def choose_lesions(self, node: Segmentation | None) -> None:
+        node = reviewed_node(node) if node else None
+        self._choose((node and Review(node).scan) or self.scan, node)
+
+    def begin_review(self, node: Segmentation) -> None:
+        """Show a new result, and turn to its first draft."""
+        self.choose_lesions(node)
+        self._last_scan = self.scan
+        self._frame_brain(node)
+        if self.lesions:
+            self.select(next((each for each in self.lesions if each.status == DRAFT), self.lesions[0]).key)
+            self.shown_at = None
+
+    def choose(self, **options: Any) -> None:
+        """Set fields of `Options`."""
+        self.logic.parameters.options = replace(self.logic.parameters.options, **options)
+
+    def begin(self, steps: Steps[str], purpose: Purpose = "contouring", scan: Scan | None = None) -> None:
+        """Run steps once the packages for their purpose are there. They are stopped if their `scan` is closed."""
+        if not self.work.busy:
+            self._needed = scan
+            self.work.begin(self._with_packages(steps, purpose))
+
+    def select(self, key: Key | None, jump: bool = True) -> None:
+        if review := self.review:
+            self._selected = key
+            self.measure()
+            if self.selected and jump:
+                self.logic.jump_to(review, self.selected.key)
+            else:
+                review.reveal(key if self.selected else None)
+
+    def measure(self) -> None:
+        """Bring `lesions` up to date."""
+        try:
+            self.lesions = review.lesions() if (review := self.review) else []
+            if review:
+                self._surfaces.update(review, self.lesions)
+        except TumSamError as error:
+            self.logic.parameters.set_node(_LESIONS, None)
+            self.lesions = []
+            self.work.say(str(error), failed=True)
+
+    def _choose(self, scan: Scan | None, node: Segmentation | None) -> None:
+        if (earlier := self.review) and earlier.node is not node and earlier.node.GetDisplayNode():
+            earlier.node.GetDisplayNode().SetVisibility(False)
+        self.logic.parameters.set_node(_LESIONS, node)
+        if scan:
+            self.logic.parameters.set_node(_SCAN, scan)
+            self.logic.show(scan, node)
+        self.measure()
+
+    def _frame_brain(self, node: Segmentation) -> None:
+        if sphere := three_d.brain_sphere(node):
+            aim_cameras(self.logic.scene, *sphere)
+
+    def _with_packages(self, steps: Steps[str], purpose: Purpose) -> Steps[str]:
+        if not (yield from self.packages.ensuring(self.logic.python(), purpose, self.torch_build)):
+            return NOT_INSTALLED
+        return (yield from steps)
