@@ -20,17 +20,15 @@ from tumsam.wording import counted
 if TYPE_CHECKING:
     from BlindCompareLib.logic import BlindCompareLogic
 
-# The form's words for the settings that the library's messages name, and advice for those that the form lacks.
-_CONTROLS = dict.fromkeys(("segment", "segments", "labels"), "the last column of Sources")
-_ONE_FILE_EACH = "Give each source a folder with one file for each case, named like its scan."
+# The form's words for the settings that the library's messages name, and its remedies for errors, by their codes.
+_CONTROLS = {
+    **dict.fromkeys(("segment", "segments", "labels"), "the last column of Sources"),
+    "aligned": '"The masks are aligned with the scans" under More options',
+    "keep_faces": '"Keep faces" under More options',
+}
 _REMEDIES = {
-    "series": "Put each scan's series into a folder of its own.",
-    "masks": _ONE_FILE_EACH,
-    "manifest": _ONE_FILE_EACH,
-    "patient_pattern": "Name each case's patient under Patients.",
-    "aligned": 'If the masks do belong to these scans, tick "The masks are aligned with the scans" under More options.',
-    "keep_faces": 'Choose one structure in the last column of Sources, or tick "Keep faces" under More options.',
-    "TUMSAM_DEBUG": "Please report this message.",
+    "several_series": "Put each scan's series into a folder of its own.",
+    "is_a_table": "Give each source a folder with one file for each case, named like its scan.",
 }
 
 
@@ -94,7 +92,7 @@ class CoordinatorPresenter:
                 self.readers = study_status(self.study)
             except (TumSamError, OSError) as error:
                 self.readers = []
-                self.work.say(str(error), failed=True)
+                self.work.fail(error)
 
     def collect(self, returned: str) -> None:
         """Bring in the answers of a reader who worked on a copy of their folder."""
@@ -103,7 +101,7 @@ class CoordinatorPresenter:
                 reader, new = collect_answers(self.study, Path(returned))
                 self.work.say(f"{new} new answer(s) from {reader}.")
             except (TumSamError, OSError) as error:
-                self.work.say(str(error), failed=True)
+                self.work.fail(error)
             self.refresh()
 
     def preview(self, row: int) -> Preview | None:

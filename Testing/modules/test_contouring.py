@@ -16,7 +16,7 @@ from support.rendering import SIZE
 from support.scans import voxels, write_series
 from support.waiting import until, until_idle
 from tumsam.cli.main import build_parser
-from tumsam.errors import setting
+from tumsam.errors import TumSamError, setting
 from tumsam.imaging import Identity, Segment, identity_of, image_like, read_image, read_mask
 from tumsam.models.entry import Entry
 from tumsam.prompting.request import LesionPrompt
@@ -28,7 +28,7 @@ from TumSamSlicerLib.review.added_lesions import stored_prompt
 from TumSamSlicerLib.scene.results import make_result, run_of, was_made_from
 from TumSamSlicerLib.scene.scan_identity import dicom_origin
 from TumSamSlicerLib.scene.segments import index_in, labelmap_of, tags_of
-from TumSamSlicerLib.setup.models import cards, offers, published
+from TumSamSlicerLib.setup.models import cards, offers, published, terms
 from TumSamSlicerLib.setup.presenter import SetupPresenter
 from TumSamSlicerLib.workspace import Workspace
 
@@ -193,27 +193,33 @@ def test_a_scene_of_release_0_2_opens_whole_and_its_clicks_can_be_continued(work
 
 
 @pytest.mark.parametrize(
-    ("message", "worded"),
+    ("error", "worded"),
     [
         (
-            f"No card. Use {setting('device', 'cpu')}, or run `tumsam doctor`.",
-            'No card. Use "cpu" under Advanced > Device. Advanced > Check shows what is wrong.',
+            TumSamError("No card.", "Run `tumsam doctor`.", "bad_device"),
+            'No card. Choose "CPU" under Advanced > Device. Advanced > Check shows what is wrong.',
         ),
+        (TumSamError("It exists.", f"Use {setting('overwrite')}.", "exists"), "It exists. Choose another name."),
         (
-            f"It exists. Choose another name, or use {setting('overwrite')} to replace it.",
-            "It exists. Choose another name.",
+            TumSamError("Keine Gewichte.", "tumsam models install sam", "not_installed"),
+            "Keine Gewichte. Install it under Advanced, with Download or From file.",
         ),
-        (
-            "No weights. Run: tumsam models install sam",
-            "No weights. Install it under Advanced, with Download or From file.",
-        ),
-        (f"Odd. Go on or, if so, use {setting('insist')}.\nThick slices.", "Odd. Go on.\nThick slices."),
-        ("Wrote it to C:/my. tumsam results/a.csv.", "Wrote it to C:/my. tumsam results/a.csv."),
+        (TumSamError("Odd.", f"Use {setting('refiner', 'none')}."), 'Odd. Use "none" under Advanced > Refiner.'),
+        (TumSamError("Cannot read C:/my. tumsam results/a.csv."), "Cannot read C:/my. tumsam results/a.csv."),
     ],
 )
-def test_a_slicer_user_is_told_of_controls_and_never_of_flags_or_commands(workspace, message, worded):
-    workspace.work.say(message)
+def test_a_slicer_user_is_told_of_controls_and_never_of_flags_or_commands(workspace, error, worded):
+    workspace.work.fail(error)
     assert workspace.work.notice == worded
+
+
+def test_the_terms_of_the_chosen_models_are_shown_before_they_run(presenter, workspace):
+    shown = []
+    workspace.choose(refiner="sam")
+    workspace.show_terms = lambda options: shown.append((terms(options), workspace.review))
+    contour(presenter)
+    (((detector, refiner), review),) = shown
+    assert ("Terms: Non-commercial" in detector, "Terms: Apache-2.0" in refiner, review) == (True, True, None)
 
 
 def test_a_second_run_keeps_the_edited_segments_and_the_process(presenter, workspace):

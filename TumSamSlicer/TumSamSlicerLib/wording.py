@@ -1,22 +1,22 @@
-"""The panel's words for the settings and commands that the library's messages name."""
+"""The panel's words for the settings that the library's messages name, and its remedies for errors, by their codes."""
 
 CONTROLS = {
     "detector": "Advanced > Detector",
     "refiner": "Advanced > Refiner",
     "device": "Advanced > Device",
     "ct": "Targets > Planning CT",
+    **{name: f"the column '{name}' of the table of visits" for name in ("series", "segment", "labels")},
 }
 NOT_INSTALLED = "Nothing was installed. To use a Python that already has the packages, choose it under Advanced."
-_OTHER_DETECTOR = "Choose another detector under Advanced."
 REMEDIES = {
-    "detector_labels": _OTHER_DETECTOR,
-    "plain_trainer": _OTHER_DETECTOR,
-    "from_mask": f"{_OTHER_DETECTOR} Contours that another program made can be loaded, and refined here.",
-    "full_precision": 'Choose "CPU" under Advanced > Device, or another detector.',
-    "insist": "",  # the panel asks instead
-    "series": "Choose the folder that holds only the series of this scan.",
-    "tumsam doctor": "Advanced > Check shows what is wrong.",
-    "tumsam models": "Install it under Advanced, with Download or From file.",
-    "tumsam train": "Choose a model under Advanced.",
-    "TUMSAM_DEBUG": "Please report this message.",
+    "bad_device": 'Choose "CPU" under Advanced > Device. Advanced > Check shows what is wrong.',
+    "bad_model": "Choose another model under Advanced. Contours that another program made can be refined here.",
+    "edited": "Then press Update.",
+    "no_package": "Advanced > Check shows what is wrong.",
+    "not_a_number": 'Choose "CPU" under Advanced > Device, or another detector.',
+    "not_installed": "Install it under Advanced, with Download or From file.",
+    "missing_slices": "Load the whole series.",
+    "outdated": "Nothing was replaced.",
+    "other_sequence": "Choose that series.",
+    "several_series": "Choose a folder that holds only this scan's series, or name it in the table of visits.",
 }

@@ -14,6 +14,7 @@ from tumsam.panels.work import Work
 from tumsam.runtime.activity import Steps
 from tumsam.runtime.requirements import Purpose
 from TumSamSlicerLib.logic import Scan, Segmentation, TumSamSlicerLogic
+from TumSamSlicerLib.parameters import Options
 from TumSamSlicerLib.review import three_d
 from TumSamSlicerLib.review.lesions import Key, Lesion, Review
 from TumSamSlicerLib.review.locations import Locator
@@ -35,6 +36,7 @@ class Workspace:
     def __init__(self, logic: TumSamSlicerLogic, ask: Callable[[str], bool]) -> None:
         self.logic, self.ask = logic, ask
         self.work, self.packages = Work(CONTROLS, REMEDIES), Packages(ask)
+        self.show_terms: Callable[[Options], None] = lambda _: None  # of the models that are about to be used
         self.torch_build: str | None = None
         self.reviewer = getpass.getuser()
         self.lesions: list[Lesion] = []
@@ -145,11 +147,15 @@ class Workspace:
         """Set fields of `Options`."""
         self.logic.parameters.options = replace(self.logic.parameters.options, **options)
 
-    def begin(self, steps: Steps[str], purpose: Purpose = "contouring", scan: Scan | None = None) -> None:
-        """Run steps once the packages for their purpose are there. They are stopped if their `scan` is closed."""
+    def begin(self, steps: Steps[str], purpose: Purpose, models: Options | None = None) -> None:
+        """Run steps once the packages for their purpose are there, and the terms of their `models` have been shown."""
+        self.work.begin(self._prepared(steps, purpose, models))
+
+    def run_models(self, steps: Steps[str], scan: Scan) -> None:
+        """Run steps that use the chosen models on a scan. They are stopped if the scan is closed."""
         if not self.work.busy:
             self._needed = scan
-            self.work.begin(self._with_packages(steps, purpose))
+            self.begin(steps, "contouring", self.logic.parameters.options)
 
     def select(self, key: Key | None, jump: bool = True) -> None:
         if review := self.review:
@@ -169,7 +175,7 @@ class Workspace:
         except TumSamError as error:
             self.logic.parameters.set_node(_LESIONS, None)
             self.lesions = []
-            self.work.say(str(error), failed=True)
+            self.work.fail(error)
 
     def _choose(self, scan: Scan | None, node: Segmentation | None) -> None:
         if (earlier := self.review) and earlier.node is not node and earlier.node.GetDisplayNode():
@@ -184,7 +190,9 @@ class Workspace:
         if sphere := three_d.brain_sphere(node):
             aim_cameras(self.logic.scene, *sphere)
 
-    def _with_packages(self, steps: Steps[str], purpose: Purpose) -> Steps[str]:
+    def _prepared(self, steps: Steps[str], purpose: Purpose, models: Options | None) -> Steps[str]:
         if not (yield from self.packages.ensuring(self.logic.python(), purpose, self.torch_build)):
             return NOT_INSTALLED
+        if models:
+            self.show_terms(models)
         return (yield from steps)

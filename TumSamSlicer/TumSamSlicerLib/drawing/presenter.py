@@ -151,7 +151,7 @@ class PromptPresenter:
         if self._waiting and not self._work.busy:
             use, prompt = self._waiting.popleft()
             self.running, self._succeeded, self._undone = True, False, False
-            self._workspace.begin(self._outlining(use, prompt), scan=use.scan)
+            self._workspace.run_models(self._outlining(use, prompt), use.scan)
         if self._use and not self.running:
             self._use.mouse.hide_clicks()
             if not self._still_wanted(self._use):

@@ -10,7 +10,7 @@ import SimpleITK as sitk
 from tumsam.batch.results import folder_name
 from tumsam.cli.batch_arguments import INCOMPLETE
 from tumsam.cohorts.visits import read_visits
-from tumsam.errors import TumSamError, reword_settings, setting
+from tumsam.errors import TumSamError, setting
 from tumsam.followup import rano
 from tumsam.followup.decisions import TARGETS, Reviewer
 from tumsam.followup.examination import scan_id_of
@@ -26,6 +26,7 @@ from tumsam.wording import listed
 from TumSamSlicerLib.followup.new_visit import NewVisit, visit_added
 from TumSamSlicerLib.followup.views import Contours, FollowUpViews, window_on_brain
 from TumSamSlicerLib.logic import Scan, Segmentation
+from TumSamSlicerLib.parameters import Options
 from TumSamSlicerLib.review.lesions import Key, Review
 from TumSamSlicerLib.scene.results import is_result, make_result, reviewed_node
 from TumSamSlicerLib.scene.scan_file import version_of
@@ -270,7 +271,7 @@ class FollowUpPresenter:
         self._begin(self._updating(output, run, then, notice), _lacks_masks(run.table))
 
     def _begin(self, steps: Steps[str], detects: bool) -> None:
-        self._workspace.begin(steps, "contouring" if detects else "reports")
+        self._workspace.begin(steps, "contouring" if detects else "reports", Options() if detects else None)
 
     def _updating(self, output: Path, run: Run, then: str, notice: str) -> Steps[str]:
         problems = yield from self._following(output, run)
@@ -306,11 +307,11 @@ class FollowUpPresenter:
         try:
             problems = yield from self._running(arguments)
         except TumSamError as error:
-            cause, needed, _ = str(error).partition(f" Use {setting('overwrite')}")
-            if not needed or not self._workspace.ask(f"{cause}\n\nReplace it? Names and decisions are kept."):
-                raise TumSamError(_in_the_table(cause)) from error
+            question = f"{error.cause}\n\nReplace it? Names and decisions are kept."
+            if f" Use {setting('overwrite')}" not in str(error) or not self._workspace.ask(question):
+                raise
             problems = yield from self._running([*arguments, "--overwrite"])
-        return _in_the_table(problems)
+        return problems
 
     def _running(self, arguments: list[object]) -> Steps[str]:
         """Run the command, and give the problems of any patients who failed while others did not."""
@@ -397,12 +398,6 @@ def _course_of(output: Path, patient: str) -> Course | None:
 
 def _lacks_masks(table: Path) -> bool:
     return not all(visit.mask for visits in read_visits(table).values() for visit in visits)
-
-
-def _in_the_table(message: str) -> str:
-    """Name the table's columns in place of the settings that they stand for."""
-    columns = ("series", "segment", "labels")
-    return reword_settings(message, lambda name, _: f"the table's '{name}' column" if name in columns else None)
 
 
 def _next_waiting(visit: TimePoint, after: str = "") -> str:

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 
-from tumsam.errors import TumSamError, setting
+from tumsam.errors import TumSamError
 from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, DRAFT, GTV, REJECTED
 from tumsam.runtime.activity import Steps
 from tumsam.wording import counted
@@ -56,12 +56,12 @@ class ReviewPresenter:
         workspace = self.workspace
         with workspace.work.reporting():
             if not workspace.work.busy and (scan := workspace.scan_to_work_on()):
-                workspace.begin(self._reviewing(self._segmenting(scan)), scan=scan)
+                workspace.run_models(self._reviewing(self._segmenting(scan)), scan)
 
     def refine(self) -> None:
         workspace, logic = self.workspace, self.workspace.logic
         if (scan := workspace.scan) and (review := workspace.review):
-            workspace.begin(self._reviewing(logic.refining(scan, review.node, logic.parameters.options)), scan=scan)
+            workspace.run_models(self._reviewing(logic.refining(scan, review.node, logic.parameters.options)), scan)
 
     def next(self) -> None:
         """Go to the next row, without deciding."""
@@ -109,13 +109,9 @@ class ReviewPresenter:
         try:
             return (yield from self.workspace.logic.segmenting(scan, options))
         except TumSamError as error:
-            if setting("insist") not in str(error):
+            question = f"{error.cause}\n\nContour it all the same? The contours may be wrong, and lesions missed."
+            if error.code not in ("other_sequence", "missing_slices") or not self.workspace.ask(question):
                 raise
-            reason = self.workspace.work.worded(str(error))
-            if not self.workspace.ask(
-                f"{reason}\n\nContour it all the same? The contours may be wrong, and lesions missed."
-            ):
-                raise TumSamError(reason) from error
         return (yield from self.workspace.logic.segmenting(scan, options, insist=True))
 
     def _reviewing(self, steps: Steps[Segmentation]) -> Steps[str]:

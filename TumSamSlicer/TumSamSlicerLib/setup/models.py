@@ -50,6 +50,13 @@ def cards(options: Options) -> list[Card]:
     return found
 
 
+def terms(options: Options) -> list[str]:
+    """What a user must know of each chosen model before using it."""
+    return [
+        "\n".join([card.heading, *map(": ".join, card.facts)]) for card in cards(options) if "Terms" in dict(card.facts)
+    ]
+
+
 def published() -> list[Offer]:
     """The models that can be installed, the best detector first."""
     try:

@@ -32,7 +32,7 @@ class SetupPresenter:
         if not (file or entry.url):
             self._work.say(f"Download {entry.published_file} yourself from {entry.page}, then press From file.")
         elif self._workspace.ask(f"{install_notice(entry)}\n\nAccept these terms and install it?"):
-            self._workspace.begin(self._installing_model(entry, file))
+            self._workspace.begin(self._installing_model(entry, file), "contouring")
 
     def _checking(self) -> Steps[str]:
         self.diagnosis = yield from self._workspace.packages.diagnosing(self._logic.python())

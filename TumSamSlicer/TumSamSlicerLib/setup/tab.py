@@ -9,12 +9,14 @@ from typing import Any
 import qt
 
 from tumsam.panels import application
+from tumsam.panels.work_view import tell_once
 from tumsam.runtime.graphics import TORCH_BUILDS
 from TumSamSlicerLib.parameters import Options
-from TumSamSlicerLib.setup.models import cards, offers, published
+from TumSamSlicerLib.setup.models import cards, offers, published, terms
 from TumSamSlicerLib.setup.presenter import SetupPresenter
 from TumSamSlicerLib.workspace import Workspace
 
+_BEFORE_USE = "Each model has its own terms of use. You can read them again under Advanced."
 _DEVICES = {"auto": "Automatic", "cuda": "NVIDIA graphics card", "mps": "Apple graphics", "cpu": "CPU"}
 
 
@@ -23,6 +25,7 @@ class AdvancedTab:
 
     def __init__(self, widget: qt.QWidget, ui: Any, workspace: Workspace, do: Callable[..., None]) -> None:
         self.widget, self._ui, self._workspace, self._setup = widget, ui, workspace, SetupPresenter(workspace)
+        workspace.show_terms = lambda options: tell_once(_BEFORE_USE, terms(options))
         self._shown: tuple[Options, int] | None = None
         self._boxes = {option.name: getattr(ui, f"{option.name}Box") for option in fields(Options)}
         for value, title in _DEVICES.items():

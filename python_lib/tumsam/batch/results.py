@@ -116,9 +116,9 @@ class BatchFolder:
         if outdated and not overwrite:
             raise TumSamError(
                 f"{self.path} holds {len(outdated)} earlier result(s), such as {outdated[0].name}, whose inputs, "
-                f"settings, files or TumSam version have changed since. Use {setting('overwrite')} to redo those, "
-                "or choose "
-                "another folder."
+                "settings, files or TumSam version have changed since.",
+                f"Use {setting('overwrite')} to redo those, or choose another folder.",
+                "outdated",
             )
         for folder in outdated:
             self.forget_outdated(folder.name)

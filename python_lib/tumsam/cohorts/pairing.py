@@ -111,7 +111,9 @@ def _files(source: str, path: Path, role: Role, manifest: Manifest | None) -> di
     if manifest and (paths := manifest.files(path, role)) is not None:
         return {case: place and file_of_case(place, role) for case, place in paths.items()}
     if is_manifest(path) and path.is_file():
-        raise TumSamError(f"{path} is a table, not a mask or a scan. Give it with {setting('manifest')}.")
+        raise TumSamError(
+            f"{path} is a table, not a mask or a scan.", f"Give it with {setting('manifest')}.", "is_a_table"
+        )
     try:
         return find_files(path, role)
     except TumSamError as error:

@@ -133,7 +133,9 @@ def _check_folder(target: Path, overwrite: bool, owned: Collection[str]) -> None
         raise TumSamError(f"{target} holds other files, such as {foreign[0]}. Choose a new or empty folder.")
     if present and not overwrite:
         raise TumSamError(
-            f"{target} holds an earlier result. Choose another folder, or use {setting('overwrite')} to replace it."
+            f"{target} holds an earlier result.",
+            f"Choose another folder, or use {setting('overwrite')} to replace it.",
+            "exists",
         )
     if not os.access(target, os.W_OK):
         raise TumSamError(f"Cannot write in {target}: it is read-only. Choose another place.")
@@ -143,7 +145,9 @@ def _check_file(target: Path, overwrite: bool) -> None:
     if target.is_dir():
         raise TumSamError(f"{target} is a folder. Give the name of a file to write.")
     if target.exists() and not overwrite:
-        raise TumSamError(f"{target} already exists. Choose another name, or use {setting('overwrite')} to replace it.")
+        raise TumSamError(
+            f"{target} already exists.", f"Choose another name, or use {setting('overwrite')} to replace it.", "exists"
+        )
 
 
 @contextmanager

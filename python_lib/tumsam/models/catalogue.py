@@ -123,7 +123,11 @@ def find(kind: str, name_or_path: str | os.PathLike[str] | None) -> Any:
     if kind == "refiner":
         return _refiner_in_file(path)
     if path.suffix in (".zip", ".tar"):
-        raise TumSamError(f"{path} is packed. Unpack it or, for a published model, see `tumsam models install --help`.")
+        raise TumSamError(
+            f"{path} is packed.",
+            "Unpack it or, for a published model, see `tumsam models install --help`.",
+            "not_installed",
+        )
     unlisted = DetectorEntry if kind == "detector" else StripperEntry
     return unlisted(name=path.name, title=f"{path.name} (nnU-Net v2)", folder=path)
 
@@ -155,7 +159,9 @@ def _bundled(kind: str) -> list[Entry]:
 
 def _refiner_in_file(path: Path) -> RefinerEntry:
     if path.is_dir():
-        raise TumSamError(f"{path} has no {ENTRY_FILE}. Give a folder from `tumsam train refiner`, or a weights file.")
+        raise TumSamError(
+            f"{path} has no {ENTRY_FILE}.", "Give a folder from `tumsam train refiner`, or a weights file.", "bad_model"
+        )
     title = f"{path.name}, prompted as stock SAM"
     own = RefinerEntry(name=path.stem, title=title, scan_kind="any", folder=path.parent, files={path.name: ""})
     # MedSAM's weights have SAM's layout, but expect other intensities. So do weights that were tuned from them.

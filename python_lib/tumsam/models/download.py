@@ -41,8 +41,9 @@ def download(entry: Entry, target: Path, progress: Progress) -> None:
         except requests.RequestException as error:
             cause = type(error).__name__ if error.response is None else f"HTTP {error.response.status_code}"
             raise TumSamError(
-                f"{entry.url} could not be downloaded ({cause}). Try again, or get the file elsewhere. "
-                f"To install it from there, run: tumsam models install {entry.name} --from FILE"
+                f"{entry.url} could not be downloaded ({cause}). Try again, or get the file elsewhere.",
+                f"To install it from there, run: tumsam models install {entry.name} --from FILE",
+                "not_installed",
             ) from error
 
 

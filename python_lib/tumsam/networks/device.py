@@ -77,7 +77,9 @@ def choose_hardware(device: str = "auto", full_precision: bool = False) -> Hardw
         chosen = next(torch.device(name) for name in ("cuda", "mps", "cpu") if _fault(name) is None)
     elif fault := _fault(device):
         raise TumSamError(
-            f"Device {device!r} cannot be used: {fault}. Use {setting('device', 'cpu')}, or run `tumsam doctor`."
+            f"Device {device!r} cannot be used: {fault}.",
+            f"Use {setting('device', 'cpu')}, or run `tumsam doctor`.",
+            "bad_device",
         )
     else:
         chosen = torch.device(device)

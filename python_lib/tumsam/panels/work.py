@@ -1,25 +1,24 @@
 """A panel's background work and its notices, worded for someone who has buttons and no command line."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from tumsam.errors import TumSamError, reword_settings
+from tumsam.errors import TumSamError, explained, reword_settings
 from tumsam.runtime.activity import Activity, Steps
 
-_OUT_OF_REACH = re.compile(r"the setting `(\w+)|(?:`|[Rr]un:? )(tumsam [a-z]+)|(TUMSAM_DEBUG)")
+_REMEDIES = {"exists": "Choose another name.", "unexpected": "Please report this message."}
 
 
 class Work:
     """What a panel is busy with, if anything, and how the last piece of work ended.
 
-    `controls` gives the panel's name for each setting that it has. `remedies` gives a sentence to say in place of
-    advice that names another setting, or a command such as "tumsam doctor".
+    `controls` gives the panel's name for each setting that it has. `remedies` gives its own advice for an error's
+    code, in place of advice that names a command or a setting that the panel lacks.
     """
 
     def __init__(self, controls: Mapping[str, str], remedies: Mapping[str, str]) -> None:
         self.notice, self.failed = "", False
-        self._controls, self._remedies = controls, remedies
+        self._controls, self._remedies = controls, {**_REMEDIES, **remedies}
         self._activity: Activity[str] | None = None
         self._advancing = False
 
@@ -49,7 +48,7 @@ class Work:
             if finished := activity.advance():
                 self.say(activity.result)
         except (TumSamError, OSError) as error:
-            self.say(str(error), failed=True)
+            self.fail(error)
         except Exception as error:
             self.say(f"Unexpected {type(error).__name__}: {error}. The Python console has the details.", failed=True)
             raise
@@ -65,7 +64,12 @@ class Work:
             self.say(notice)
 
     def say(self, notice: str, failed: bool = False) -> None:
-        self.notice, self.failed = self.worded(notice), failed
+        self.notice, self.failed = notice, failed
+
+    def fail(self, error: Exception) -> None:
+        error = explained(error)
+        remedy = self._remedies.get(error.code)
+        self.say(reword_settings(f"{error.cause} {remedy}" if remedy else str(error), self._control), failed=True)
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
@@ -73,23 +77,8 @@ class Work:
         try:
             yield
         except (TumSamError, OSError) as error:
-            self.say(str(error), failed=True)
-
-    def worded(self, notice: str) -> str:
-        """Keep each line's first sentence, which is the cause, and of the rest the advice that the user can follow."""
-        return "\n".join(map(self._worded_line, notice.split("\n")))
-
-    def _worded_line(self, line: str) -> str:
-        cause, *advice = re.split(r"(?<=\.) ", reword_settings(line, self._control))
-        return " ".join([cause, *filter(None, map(self._within_reach, advice))])
+            self.fail(error)
 
     def _control(self, name: str, value: str | None) -> str | None:
         control = self._controls.get(name)
-        return f'"{value}" under {control}' if control and value else control
-
-    def _within_reach(self, sentence: str) -> str:
-        if not (found := _OUT_OF_REACH.search(sentence)):
-            return sentence
-        other_ways = re.fullmatch(r"(.*[^,]),? or,? .*", sentence[: found.start()])
-        remedy = self._remedies.get(found[found.lastindex or 0], "")
-        return f"{other_ways[1]}. {remedy}".rstrip() if other_ways else remedy
+        return f'"{value}" under {control}' if control and value and value.islower() and value != "true" else control

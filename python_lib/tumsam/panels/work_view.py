@@ -1,7 +1,8 @@
 """How both modules' panels show their work, its outcome and their questions. Only the application can import this."""
 
 import time
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterable
 
 import qt
 import slicer
@@ -42,6 +43,16 @@ def ask(question: str) -> bool:
     answer = box.exec_()
     box.deleteLater()
     return answer == qt.QMessageBox.Yes
+
+
+def tell_once(heading: str, paragraphs: Iterable[str]) -> None:
+    """Show those paragraphs that this user has not been shown before."""
+    settings = slicer.app.userSettings()
+    keys = {f"TumSam/Told/{zlib.crc32(text.encode()):08x}": text for text in paragraphs}
+    if new := {key: text for key, text in keys.items() if not settings.contains(key)}:
+        slicer.util.infoDisplay("\n\n".join([heading, *new.values()]), "TumSam", textFormat=qt.Qt.PlainText)
+        for key in new:
+            settings.setValue(key, True)
 
 
 def wait_until(condition: Callable[[], object], patience_s: float = 900) -> None:

@@ -22,7 +22,9 @@ def detect(prepared: PreparedScan, detector: Detector, entry: DetectorEntry, pro
     probability = lesion_probability(prepared, detector, entry, progress)
     if not np.isfinite(probability).all():
         raise TumSamError(
-            f"The detector's output is not a number. Use {setting('full_precision')}, or check its weights."
+            "The detector's output is not a number.",
+            f"Use {setting('full_precision')}, or check its weights.",
+            "not_a_number",
         )
     inside = resize(prepared.native.inside, probability.shape, device=prepared.device) > 0.1
     candidates = find_candidates(probability := probability * inside, "detector", entry.least_peak)

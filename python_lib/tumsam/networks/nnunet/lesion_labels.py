@@ -26,7 +26,9 @@ def lesion_channels(labels: LabelManager, wanted: Collection[int], model: str) -
     if not channels or set().union(*(covered[channel] for channel in channels)) != values:
         listing = "; ".join(f"{name}: {','.join(map(str, sorted(own)))}" for name, own in values_of.items())
         raise TumSamError(
-            f"Say which labels of {model} are the lesion, with {setting('detector_labels')}. It has {listing}."
+            f"It is not clear which labels of {model} are the lesion. It has {listing}.",
+            f"Say which labels count with {setting('detector_labels')}.",
+            "bad_model",
         )
     return channels
 

@@ -177,7 +177,9 @@ def _check_names(folder: Path, plans: PlansManager, configuration: Configuration
         if not re.fullmatch(known, name):
             raise TumSamError(
                 f"{folder} needs {name}, which is not a standard part of nnU-Net. TumSam runs no code that a model "
-                f"names: run this one with its authors' code, and refine its masks with {setting('from_mask')}."
+                "names.",
+                f"Run this one with its authors' code, and refine its masks with {setting('from_mask')}.",
+                "bad_model",
             )
 
 
@@ -186,6 +188,7 @@ def _check_trainer(folder: Path, trainer: str) -> None:
     sources = (Path(nnunetv2.__file__).parent / "training" / "nnUNetTrainer").rglob("*.py")
     if not any(f"class {trainer}(".encode() in source.read_bytes() for source in sources):
         raise TumSamError(
-            f"{folder} was trained with {trainer}, a class that nnU-Net does not have. If it changes only the training "
-            f"and not the network, use {setting('plain_trainer')}."
+            f"{folder} was trained with {trainer}, a class that nnU-Net does not have.",
+            f"If it changes only the training and not the network, use {setting('plain_trainer')}.",
+            "bad_model",
         )

@@ -85,8 +85,9 @@ def _check_supported(export: str, member: str, record: dict[str, Any]) -> None:
     for what, (found, supported) in stated.items():
         if found != supported:
             raise TumSamError(
-                f"The {what} of {export} is {found}, and TumSam converts only {supported}. Run this model with "
-                f"nnU-Net v1, and refine its masks with {setting('from_mask')}."
+                f"The {what} of {export} is {found}, and TumSam converts only {supported}.",
+                f"Run this model with nnU-Net v1, and refine its masks with {setting('from_mask')}.",
+                "bad_model",
             )
 
 
