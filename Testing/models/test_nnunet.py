@@ -174,7 +174,9 @@ def test_a_model_for_several_sequences_or_without_weights_is_refused(tmp_path):
 
 def test_labels_of_unknown_meaning_are_asked_for():
     labels = LabelManager({"background": 0, "a": 1, "b": 2}, None)
-    with pytest.raises(TumSamError, match=r"detector_labels`. It has a: 1; b: 2"):
+    with pytest.raises(
+        TumSamError, match=r"It has a: 1; b: 2. Say which labels count with the setting `detector_labels`"
+    ):
         lesion_channels(labels, (), "model")
     with pytest.raises(TumSamError, match="detector_labels"):
         lesion_channels(labels, (2, 7), "model")
