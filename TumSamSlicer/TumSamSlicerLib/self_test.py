@@ -3,6 +3,7 @@
 
 import csv
 import tempfile
+from datetime import date
 from pathlib import Path
 from unittest import TestCase
 
@@ -11,13 +12,17 @@ import qt
 import SimpleITK as sitk
 import slicer
 
+from tumsam.files.output import write_json
+from tumsam.imaging import write_image
 from tumsam.imaging.space.geometry import Grid
 from tumsam.metrics import dice
 from tumsam.panels.work_view import wait_until
 from tumsam.phantom import generate_head
-from tumsam.scene import image_to_volume
+from tumsam.scene import image_to_volume, volume_to_image
 from tumsam.scene.voxels import LPS_TO_RAS
+from TumSamSlicerLib.followup.new_visit import NewVisit
 from TumSamSlicerLib.panel.frame import Panel
+from TumSamSlicerLib.review.export import write_lesions
 from TumSamSlicerLib.scene.segments import Voxels
 
 
@@ -64,6 +69,49 @@ def contour_review_and_export(test: TestCase) -> None:
         editor.segmentationNode().GetSegmentation().GetSegment(editor.currentSegmentID()).GetName(), "Lesion 1"
     )
 
+    slicer.util.selectModule("TumSamSlicer")
+    ui.lesionTable.selectRow(0)
+    panel.do(workspace.review.set_status, workspace.lesions[0].key, "accepted")
+    with tempfile.TemporaryDirectory() as folder:
+        for open_tab in (_make_targets, _work_through_a_list, _follow_up):
+            open_tab(test, panel, Path(folder))
+        slicer.mrmlScene.Clear()
+
+
+def _finish(test: TestCase, panel: Panel) -> None:
+    wait_until(lambda: not panel.workspace.work.busy)
+    test.assertFalse(panel.workspace.work.failed, panel.workspace.work.notice)
+
+
+def _make_targets(test: TestCase, panel: Panel, folder: Path) -> None:
+    tab = panel.turn_to(panel.targets_tab)
+    wait_until(lambda: tab.make.enabled, 30)
+    tab.make.click()
+    _finish(test, panel)
+    test.assertEqual((tab.chosen.count, tab.export.enabled), (1, True))
+
+
+def _work_through_a_list(test: TestCase, panel: Panel, folder: Path) -> None:
+    review, scan, tab = panel.workspace.review, panel.workspace.scan, panel.turn_to(panel.worklist_tab)
+    assert review
+    write_image(volume_to_image(scan), folder / "head.nii.gz")
+    write_lesions(review, review.kept(), scan, folder / "results/head/lesions.seg.nrrd")
+    write_json(folder / "results/head/run.json", {"scan": str(folder / "head.nii.gz")})
+    panel.do(panel.worklist.start, folder / "results")
+    test.assertEqual(tab.ui.caseTable.item(0, 0).text(), "▶ head")
+    test.assertEqual([lesion.status for lesion in panel.workspace.lesions], ["accepted", "draft"])
+
+
+def _follow_up(test: TestCase, panel: Panel, folder: Path) -> None:
+    review, tab = panel.workspace.review, panel.turn_to(panel.follow_up_tab)
+    assert review
+    visit = NewVisit("Generated", date(2024, 1, 31), review.scan, review.node)
+    panel.do(tab.presenter.add_visit, visit, folder / "visits.csv")
+    _finish(test, panel)
+    test.assertEqual(tab.ui.changeTable.rowCount, 2)
+    test.assertIn("baseline", tab.ui.responseLabel.text)
+    panel.turn_to(panel.review_tab)
+
 
 def _paint(test: TestCase, panel: Panel) -> None:
     """A stroke across the first lesion makes it a draft again, and Undo brings back what was accepted."""
@@ -91,8 +139,7 @@ def _add_by_click(test: TestCase, panel: Panel, head: sitk.Image, truth: sitk.Im
         markup = slicer.mrmlScene.GetNodeByID(slicer.app.applicationLogic().GetSelectionNode().GetActivePlaceNodeID())
         markup.AddControlPointWorld(list(LPS_TO_RAS * Grid.of(head).to_mm(index)))
         wait_until(lambda: workspace.work.busy or workspace.work.notice, 30)
-        wait_until(lambda: not workspace.work.busy)
-        test.assertFalse(workspace.work.failed, workspace.work.notice)
+        _finish(test, panel)
 
     def drawn() -> np.ndarray:
         assert workspace.review

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import qt
 import slicer
@@ -35,6 +35,9 @@ class Tab(Protocol):
         """The user has turned to another tab or module."""
 
 
+SomeTab = TypeVar("SomeTab", bound=Tab)
+
+
 class Panel:
     def __init__(self, ui_path: Callable[[str], str], logic: TumSamSlicerLogic) -> None:
         def load(name: str) -> tuple[qt.QWidget, Any]:
@@ -48,18 +51,19 @@ class Panel:
         self._advanced_tab = AdvancedTab(*load("Advanced"), workspace, self.do)
         self.targets_tab = TargetsTab(workspace, self.do)
         self.follow_up_tab = FollowUpTab(*load("FollowUp"), workspace, self.do, self._turn_to_review)
+        self.worklist_tab = WorklistTab(*load("Worklist"), self.worklist, self.do, self._turn_to_review)
         self.tabs: list[Tab] = [
             self.review_tab,
             self.targets_tab,
             self.follow_up_tab,
-            WorklistTab(*load("Worklist"), self.worklist, self.do, self._turn_to_review),
+            self.worklist_tab,
             self._advanced_tab,
         ]
         self._current, self._entered, self._ticking = self.tabs[0], False, False
         ui = self.ui
         for tab in self.tabs:
             ui.tabs.addTab(tab.widget if tab is self.review_tab else _scrolling(tab.widget), tab.title)
-        ui.tabs.connect("currentChanged(int)", partial(self.do, self._turn_to))
+        ui.tabs.connect("currentChanged(int)", partial(self.do, self._tab_changed))
         self._work = WorkView(workspace.work, ui.progressRow, ui.stageLabel, ui.progressBar, ui.noticeLabel)
         ui.scanSelector.setMRMLScene(logic.scene)
         # Unlike currentNodeChanged, this is only ever the user's doing.
@@ -113,6 +117,10 @@ class Panel:
         self._show()
         self._tick_soon()
 
+    def turn_to(self, tab: SomeTab) -> SomeTab:
+        self.ui.tabs.setCurrentIndex(self.tabs.index(tab))
+        return tab
+
     def _tick_soon(self, pause_ms: int = _SOON_MS) -> None:
         if not self._timer.active:
             self._timer.start(pause_ms)
@@ -128,9 +136,9 @@ class Panel:
         self.review_tab.presenter.contour()
 
     def _turn_to_review(self) -> None:
-        self.ui.tabs.setCurrentIndex(0)
+        self.turn_to(self.review_tab)
 
-    def _turn_to(self, index: int) -> None:
+    def _tab_changed(self, index: int) -> None:
         self._current.leave()
         self._current = self.tabs[index]
 
