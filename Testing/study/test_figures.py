@@ -10,21 +10,23 @@ from PIL import Image
 
 from tumsam.report.figures import add_legend, new_figure, short_name
 from tumsam.report.overlay import Contour, overlay_source
-from tumsam.report.study.estimates_figure import Panel, Row, save_estimates
+from tumsam.report.study.estimates_figure import Panel, Row, draw_estimates, save_estimates
 from tumsam.stats import Estimate
 
 
 def test_each_dot_and_interval_lies_at_its_value_on_the_axis(tmp_path):
     rows = [Row("<a>", "red", [Estimate(0.3, -1.4, 2.2), Estimate(-0.5)]), Row("b", "blue", [Estimate(math.nan)])]
+    with new_figure() as figure:
+        axes = figure.subplots()
+        draw_estimates(axes, Panel("Ability", rows))
+    drawn = [(line.get_color(), line.get_marker(), line.get_xydata()) for line in axes.lines]
+    dots = [(colour, *points[0]) for colour, marker, points in drawn if marker == "o" and np.isfinite(points).all()]
+    (interval,) = [points for _, marker, points in drawn if marker != "o" and np.isfinite(points).all()]
+    assert dots == [("red", 0.3, -0.15), ("red", -0.5, 0.15)]
+    assert interval.tolist() == [[-1.4, -0.15], [2.2, -0.15]]
+    assert axes.get_xlim()[0] < -1.4 < 2.2 < axes.get_xlim()[1]
     save_estimates(tmp_path / "figure.svg", [(Panel("Ability", rows, no_difference=0), Panel("Nothing", rows[1:]))])
-    panel, empty = ElementTree.parse(tmp_path / "figure.svg").iterfind("{*}g")
-    places = {text.text: float(text.get("x")) for text in panel.iterfind("{*}text")}
-    assert list(places)[:7] == ["\N{MINUS SIGN}2", "\N{MINUS SIGN}1", "0", "1", "2", "3", "Ability"]
-    dots = [dot.get("cx") for dot in panel.iterfind("{*}circle")]
-    low, _, high = panel.find("{*}path[@stroke='red']").get("d")[1:].replace("H", " ").split()
-    values = (np.array([*dots, low, high], float) - places["0"]) / (places["1"] - places["0"])
-    assert values == pytest.approx([0.3, -0.5, -1.4, 2.2], abs=0.01)
-    assert empty.find("{*}circle") is None
+    assert {"<a>", "b", "Nothing"} <= set(ElementTree.parse(tmp_path / "figure.svg").getroot().itertext())
 
 
 def test_long_names_keep_their_ends_and_their_legend_fits_the_figure():

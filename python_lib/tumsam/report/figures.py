@@ -1,7 +1,4 @@
-"""Figures in one style, drawn without a display and embedded in the page.
-
-Matplotlib takes long to import, so that waits until a figure is drawn.
-"""
+"""Figures in one style, drawn without a display and embedded in the page."""
 
 import colorsys
 import textwrap
@@ -10,14 +7,14 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from markupsafe import Markup
+from matplotlib import style
+from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.figure import Figure
 
 from tumsam.report.pictures import embedded
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 _COLOURS = ("#E69F00", "#0072B2", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#7A7A7A", "#B8A900")
@@ -66,7 +63,7 @@ def short_name(name: str, width: int = 26) -> str:
     return "\N{ZERO WIDTH SPACE}" * name.startswith("_") + "\n".join(lines)
 
 
-def add_legend(figure: "Figure", handles: Sequence[Any], names: Sequence[str]) -> None:
+def add_legend(figure: Figure, handles: Sequence[Any], names: Sequence[str]) -> None:
     """Put a legend above the figure, in no more columns than its width holds."""
     labels = [short_name(name) for name in names]
     longest = max((len(line) for label in labels for line in label.splitlines()), default=0)
@@ -75,21 +72,15 @@ def add_legend(figure: "Figure", handles: Sequence[Any], names: Sequence[str]) -
 
 
 @contextmanager
-def new_figure(width_in: float = 8.0, height_in: float = 3.2) -> Iterator["Figure"]:
+def new_figure(width_in: float = 8.0, height_in: float = 3.2) -> Iterator[Figure]:
     """Yield a figure in the reports' style, which holds only inside the block."""
-    from matplotlib import style
-    from matplotlib.figure import Figure
-
     with style.context(_STYLE, after_reset=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws SVG text with its own fonts
         yield Figure(figsize=(width_in, height_in), layout="constrained")
 
 
-def save_svg(figure: "Figure", path: Path) -> Markup:
+def save_svg(figure: Figure, path: Path) -> Markup:
     """Write the figure to `path`, and return it as an element for the page."""
-    from matplotlib import style
-    from matplotlib.backends.backend_svg import FigureCanvasSVG
-
     path.parent.mkdir(exist_ok=True)
     # Laying it out here spares the trial drawing that saving would make first.
     dpi = figure.dpi
@@ -103,6 +94,6 @@ def save_svg(figure: "Figure", path: Path) -> Markup:
     return Markup(svg[svg.index("<svg") :])
 
 
-def png_source(figure: "Figure") -> str:
+def png_source(figure: Figure) -> str:
     """Give the figure as the `src` of an <img>."""
     return embedded(figure.savefig, "png", dpi=130)

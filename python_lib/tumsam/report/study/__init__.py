@@ -7,7 +7,7 @@ from tumsam.files.output import fresh_folder, write_json
 from tumsam.progress import Progress, silent
 from tumsam.report.numbers import interval
 from tumsam.report.page import write_page
-from tumsam.report.study import examples, origin_figure, preference_figures, summary, tables
+from tumsam.report.study import examples, origin_figure, preference_figures, rating_figures, summary, tables
 from tumsam.report.study.estimates_figure import colours_of
 from tumsam.stats import RankingOptions
 from tumsam.stats.bootstrap import FEW_PATIENTS
@@ -137,8 +137,6 @@ def _write_preference(
 
 
 def _report_rating(study: UnblindedStudy, folder: Path, progress: Progress) -> list[str]:
-    from tumsam.report.study import rating_figures  # only this design needs Matplotlib, which is slow to import
-
     result = analyse_ratings(study, progress)
     progress("Writing the report")
     write_json(folder / _SUMMARY_FILE, summary.of_rating_study(study, result))

@@ -12,7 +12,16 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from tumsam.report.figures import add_legend, colour, new_figure, one_line, save_svg, short_name
 from tumsam.report.page import write_page
-from tumsam.report.study.estimates_figure import GREY, colours_of
+from tumsam.report.study.estimates_figure import (
+    GREY,
+    Panel,
+    Row,
+    colours_of,
+    draw_estimates,
+    height_in,
+    name_rows,
+    percent_axis,
+)
 from tumsam.study.analysis.rating import Overlap, RatingResult, Ratings, SourceShares
 from tumsam.study.analysis.sittings import LEAST_TRIALS
 from tumsam.study.coordinator.key import Key
@@ -32,11 +41,11 @@ def draw(result: RatingResult, key: Key, folder: Path) -> dict[str, Markup]:
         views = {"All readers": result.together} | {name: one.ratings for name, one in result.readers.items()}
     rows = [shares for ratings in views.values() for shares in ratings.sources.values()]
     names = [_row_name(reader and f"{reader}:", source) for reader, one in views.items() for source in one.sources]
-    with new_figure(8, 1.3 + _height_in(names)) as figure:
+    with new_figure(8, 1.3 + height_in(names)) as figure:
         left, right = figure.subplots(1, 2, width_ratios=(3, 2), sharey=True)
         _draw_shares(left, rows, key)
-        _draw_accepted(right, rows)
-        _name_rows(left, names)
+        draw_estimates(right, Panel("Accepted", [Row("", _ACCEPTED[0], [one.agree]) for one in rows], as_percent=True))
+        name_rows(left, names)
         for end in np.cumsum([len(ratings.sources) for ratings in views.values()])[:-1]:
             for axes in (left, right):
                 axes.axhline(end - 0.5, color=GREY, linewidth=0.5)
@@ -44,7 +53,7 @@ def draw(result: RatingResult, key: Key, folder: Path) -> dict[str, Markup]:
         figures["categories"] = save_svg(figure, folder / "categories.svg")
     if result.overlaps:
         names = [_row_name(one.sources[0], f"and {one.sources[1]}") for one in result.overlaps]
-        with new_figure(8, 1 + _height_in(names)) as figure:
+        with new_figure(8, 1 + height_in(names)) as figure:
             _draw_overlaps(figure.subplots(), result.overlaps, names)
             figures["overlaps"] = save_svg(figure, folder / "dice_between_sources.svg")
     if any(shares.agree_by_appearance for shares in result.together.sources.values()):
@@ -81,35 +90,14 @@ def _row_name(*parts: str) -> str:
     return "\n".join(short_name(part, _ROW_SIGNS) for part in ([name] if len(name) <= _ROW_SIGNS else parts) if part)
 
 
-def _height_in(names: list[str]) -> float:
-    return len(names) * (0.06 + 0.15 * max([2, *(len(name.splitlines()) for name in names)]))
-
-
-def _name_rows(axes: Axes, names: list[str]) -> None:
-    axes.set_yticks(range(len(names)), names)
-    axes.set_ylim(len(names) - 0.5, -0.5)
-
-
-def _percent_axis(axes: Axes, label: str) -> None:
-    axes.set(xlabel=label, xlim=(0, 1.015))
-    axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
-
-
-def _draw_accepted(axes: Axes, rows: list[SourceShares]) -> None:
-    values, lows, highs = np.array([(one.agree.estimate, one.agree.low, one.agree.high) for one in rows]).T
-    axes.hlines(range(len(rows)), np.fmin(lows, values), np.fmax(highs, values), _ACCEPTED[0], linewidth=1.5)
-    axes.scatter(values, range(len(rows)), 36, _ACCEPTED[0], zorder=3, clip_on=False)
-    axes.grid(axis="x", visible=True)
-    _percent_axis(axes, "Accepted")
-
-
 def _draw_shares(axes: Axes, rows: list[SourceShares], key: Key) -> None:
     start = np.zeros(len(rows))
     for category, fill in _category_colours(key).items():
         shares = [one.shares[category].estimate for one in rows]
         axes.barh(range(len(rows)), shares, 0.65, start, color=fill, edgecolor="white", label=short_name(category))
         start += shares
-    _percent_axis(axes, "Share of ratings")
+    axes.set_xlabel("Share of ratings")
+    percent_axis(axes)
 
 
 def _category_colours(key: Key) -> dict[str, Any]:
@@ -137,7 +125,7 @@ def _draw_overlaps(axes: Axes, overlaps: list[Overlap], names: list[str]) -> Non
         axes.plot([least, most], [row, row], color=GREY, linewidth=0.8, marker="|")
         axes.barh(row, upper - lower, 0.5, lower, color="#B9D7EA", edgecolor=GREY, zorder=3)
         axes.plot([median, median], [row - 0.25, row + 0.25], color="black", zorder=4)
-    _name_rows(axes, names)
+    name_rows(axes, names)
     axes.set(xlabel="Dice", xlim=(0, 1.005))
     axes.grid(axis="x")
 
