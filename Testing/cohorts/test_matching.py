@@ -64,7 +64,7 @@ def test_the_first_contours_that_name_a_series_must_agree_on_it(export, tmp_path
 
 
 def test_an_accent_matches_however_the_disk_stores_it(command, tmp_path, monkeypatch):
-    monkeypatch.setattr("tumsam.report.evaluation.write_report", lambda *_: None)
+    monkeypatch.setattr("tumsam.validation.cohort.write_report", lambda *_: None)
     for name in ("a/Zo\N{LATIN SMALL LETTER E WITH DIAERESIS}.nii", "b/zoe\N{COMBINING DIAERESIS}.nii"):
         write_image(scans.awkward_lesions(scans.make_scan()), tmp_path / name)
     sources = ("--reference", tmp_path / "a", "--candidate", tmp_path / "b", "--labels", "all")

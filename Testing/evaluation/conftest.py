@@ -12,7 +12,7 @@ def evaluate(command, tmp_path, monkeypatch):
     def run(*arguments, report=False):
         with monkeypatch.context() as patch:
             if not report:
-                patch.setattr("tumsam.report.evaluation.write_report", lambda *_: None)
+                patch.setattr("tumsam.validation.cohort.write_report", lambda *_: None)
             result = command("evaluate", *arguments, "-o", "out", "--overwrite", "--workers", 1)
         out = tmp_path / "out"
         if result.status in (0, 3, 4):

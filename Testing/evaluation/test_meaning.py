@@ -124,7 +124,7 @@ def test_a_mask_on_another_grid_is_scored_only_on_the_users_word(evaluate, tmp_p
 
 def test_named_structures_are_scored_each_on_its_own(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("tumsam.report.evaluation.write_report", lambda *_, **__: None)
+    monkeypatch.setattr("tumsam.validation.cohort.write_report", lambda *_, **__: None)
     for name, labels, names in (("ref", (1, 2), ("TV", "Cochlea")), ("ai", (1, 2, 2), ("gtv", "Cochlea_L"))):
         segments = [Segment(each, label) for label, each in enumerate(names, 1)]
         write_seg_nrrd(sitk.ReadImage(save(tmp_path / "plain.nii.gz", blocks(*labels))), segments, f"{name}.seg.nrrd")

@@ -14,13 +14,13 @@ from tumsam import read_image
 from tumsam.imaging import MASS, image_like, named_segments
 from tumsam.lung.options import BenchmarkOptions
 from tumsam.models.entry import RefinerEntry
-from tumsam.report.lung import benchmark_to_folder
-from tumsam.segmentation.candidates import find_candidates
 from tumsam.segmentation.chest import LUNG_CT
 from tumsam.training.card import publish
 from tumsam.training.data.cases import Split
 from tumsam.training.data.split import patients_seen
 from tumsam.training.job import TrainingJob
+from tumsam.validation.cohort import evaluate_to_folder
+from tumsam.validation.lung import benchmark_to_folder
 
 
 def results(output):
@@ -114,14 +114,10 @@ def test_a_box_and_a_click_find_a_generated_tumour(command, lung1, tmp_path):
     assert "given to the guide of starter, alone." in summary["prompted"]["Box"]["description"]
 
 
-def test_trainings_resume_see_no_test_patient_and_give_models_for_ct_alone(command, task06, tmp_path, monkeypatch):
-    def strongest_few(probability, *arguments):  # after one step a network finds hundreds of specks, which are refused
-        return find_candidates(probability * (probability > np.sort(probability, None)[-20]), *arguments)
-
-    monkeypatch.setattr("tumsam.segmentation.detection.find_candidates", strongest_few)
+def test_trainings_resume_see_no_test_patient_and_give_models_for_ct_alone(command, task06, tmp_path):
     output, stages = tmp_path / "out", []
     save_sam(tmp_path / "sam.pth")
-    schedule = {"epochs": 1, "steps_per_epoch": 1, "train_refiner": str(tmp_path / "sam.pth"), "device": "cpu"}
+    schedule = {"epochs": 1, "steps_per_epoch": 12, "train_refiner": str(tmp_path / "sam.pth"), "device": "cpu"}
     options = BenchmarkOptions(regimes=("standard", "few-shot"), shots=("2",), **schedule)
 
     def press_ctrl_c(stage, done=0, total=0):
@@ -172,3 +168,10 @@ def test_a_refiner_whose_base_has_seen_a_test_patient_is_refused(command, task06
         base = str(earlier.folder)
     done = command("benchmark", "lung", task06, "-o", tmp_path / "o", "--split=none", "--regime=box", "--refiner", base)
     assert "third was trained on 1 of the test patients, such as lung_002" in done.err
+
+
+def test_the_imports_that_an_earlier_manual_showed_still_work():
+    from tumsam.report.evaluation import evaluate_to_folder as evaluate_from_report
+    from tumsam.report.lung import benchmark_to_folder as benchmark_from_report
+
+    assert (evaluate_from_report, benchmark_from_report) == (evaluate_to_folder, benchmark_to_folder)

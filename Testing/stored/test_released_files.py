@@ -150,7 +150,7 @@ def test_a_lung_split_keeps_its_cases_and_seed(command):
 
 
 def test_results_are_evaluated_whole_and_are_not_replaced_unasked(command, monkeypatch):
-    monkeypatch.setattr("tumsam.report.evaluation.write_report", lambda *_: None)
+    monkeypatch.setattr("tumsam.validation.cohort.write_report", lambda *_: None)
     before = state_of(Path("results"))
     candidates = ("folder=results", "slicer=results/{case}/lesions.seg.nrrd")
     assert (

@@ -71,7 +71,7 @@ def _run(arguments: argparse.Namespace, console: Console) -> int:
     from tumsam.lung.plan import asked_regimes
     from tumsam.lung.structures import Wanted
     from tumsam.report.evaluation import REPORT
-    from tumsam.report.lung import RESULTS, benchmark_to_folder
+    from tumsam.validation.lung import RESULTS, benchmark_to_folder
 
     test_all, output = arguments.split == "none", arguments.output
     options = BenchmarkOptions(

@@ -131,8 +131,9 @@ def _run(arguments: argparse.Namespace, console: Console) -> int:
     from tumsam.evaluation.changes import ChangeTolerances
     from tumsam.evaluation.structures import structure_selections
     from tumsam.files.output import spare_inputs
-    from tumsam.report.evaluation import REPORT, evaluate_structures_to_folder, evaluate_to_folder
+    from tumsam.report.evaluation import REPORT
     from tumsam.report.evaluation.headlines import headlines
+    from tumsam.validation.cohort import evaluate_structures_to_folder, evaluate_to_folder
 
     spare_inputs(arguments.output, [arguments.manifest, arguments.synonyms])
     if arguments.max_change and not arguments.compare:

@@ -12,10 +12,11 @@ from tumsam.files.output import fresh_folder
 from tumsam.imaging import write_image
 from tumsam.phantom import generate_head
 from tumsam.progress import Progress, silent
-from tumsam.report.evaluation import REPORT, evaluate_to_folder
+from tumsam.report.evaluation import REPORT
 from tumsam.segmentation.choice import SegmentOptions
 from tumsam.segmentation.pipeline import Segmenter
 from tumsam.segmentation.result import Segmentation
+from tumsam.validation.cohort import evaluate_to_folder
 
 _PARTS = _SCAN, _TRUTH, _CONTOURS, _TARGETS, _FOLLOW_UP, _EVALUATION, _STUDY = (
     "generated-head.nii.gz",

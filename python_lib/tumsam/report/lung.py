@@ -1,55 +1,49 @@
 """The lung benchmark's folder of results: an evaluation's, headed by the benchmark's own scores."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import asdict, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from tumsam import __version__
+from tumsam.evaluation import Evaluation
 from tumsam.evaluation.files import FILE_NAMES, write_numbers
-from tumsam.files.output import check_replaceable, fresh_folder, write_csv, write_json
-from tumsam.lung.benchmark import Benchmark, run_benchmark
-from tumsam.lung.options import BenchmarkOptions
+from tumsam.files.output import write_csv, write_json
+from tumsam.lung.benchmark import Benchmark
 from tumsam.lung.plan import comparability, describe_split, has_stated_sizes
 from tumsam.lung.prompts import LEAST_DIAMETER_MM
-from tumsam.progress import Progress, silent
+from tumsam.progress import Progress
 from tumsam.report.evaluation import REPORT, write_report
 
 FORMAT_VERSION = 1
-RESULTS = "results"
-_OWNED = (REPORT, "*.svg", "benchmark.json", "benchmark.csv", *FILE_NAMES)
+BENCHMARK_FILES = (REPORT, "*.svg", "benchmark.json", "benchmark.csv", *FILE_NAMES)
 _COLUMNS = ("case", "patient", "method", "kind", "iou", "dice", "missing", "note")
 
 
-def benchmark_to_folder(
-    source: Path,
-    output: Path,
-    options: BenchmarkOptions | None = None,
-    progress: Progress = silent,
-    say: Callable[[str], None] = lambda message: None,
-) -> Benchmark:
-    """Run the lung benchmark and write its report. Earlier results are replaced; models and predictions stay."""
-    check_replaceable(output / RESULTS, True, _OWNED)
-    benchmark = run_benchmark(source, output, options, progress, say)
-    if evaluation := benchmark.evaluation:
-        summary = _summary(benchmark)
-        with fresh_folder(output / RESULTS, overwrite=True, owned=_OWNED) as folder:
-            write_numbers(replace(evaluation, cases=[case.original for case in benchmark.test]), folder)
-            write_json(folder / "benchmark.json", summary)
-            write_csv(folder / "benchmark.csv", _COLUMNS, _rows(benchmark))
-            write_report(
-                evaluation,
-                folder,
-                progress,
-                "lung.html",
-                benchmark=benchmark,
-                summary=summary,
-                split_text=describe_split(benchmark.split, benchmark.dataset),
-                least_prompted_mm=LEAST_DIAMETER_MM,
-                specks=0,  # the note on them names an option of `tumsam evaluate`
-            )
-    return benchmark
+def __getattr__(name: str) -> Any:
+    """Keep the import that the manual of 0.3.0 showed."""
+    if name == "benchmark_to_folder":
+        return import_module("tumsam.validation.lung").benchmark_to_folder
+    raise AttributeError(name)
+
+
+def write_benchmark(benchmark: Benchmark, evaluation: Evaluation, folder: Path, progress: Progress) -> None:
+    summary = _summary(benchmark)
+    write_numbers(replace(evaluation, cases=[case.original for case in benchmark.test]), folder)
+    write_json(folder / "benchmark.json", summary)
+    write_csv(folder / "benchmark.csv", _COLUMNS, _rows(benchmark))
+    write_report(
+        evaluation,
+        folder,
+        progress,
+        "lung.html",
+        benchmark=benchmark,
+        summary=summary,
+        split_text=describe_split(benchmark.split, benchmark.dataset),
+        least_prompted_mm=LEAST_DIAMETER_MM,
+        specks=0,  # the note on them names an option of `tumsam evaluate`
+    )
 
 
 def _summary(benchmark: Benchmark) -> dict[str, Any]:
