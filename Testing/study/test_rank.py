@@ -33,7 +33,7 @@ def test_no_ridge_gives_the_plain_fit_unless_a_source_is_unbeaten(tmp_path, comm
 def test_counts_without_patients_and_unconnected_groups(tmp_path, command):
     path = table(tmp_path, "winner,loser,count,note\nx,y,7,a\ny,x,3,\n_$c$,<d>,5,\n")
     result = command("rank", path, "-o", tmp_path / "out")
-    for words in ("2 groups", "taken as independent", "Columns not used: note"):
+    for words in ("2 groups", "taken as independent", "were not used: note"):
         assert words in result.out
     summary = summary_of(tmp_path / "out")
     assert summary["win_probability"]["x"]["<d>"] == {"estimate": None, "low": None, "high": None}
@@ -61,7 +61,7 @@ def test_a_table_as_people_type_it_reads_as_a_clean_one(tmp_path):
         ("winner,loser\ntie,b\n", "row 2: 'tie' is not a source"),
         ("winner,loser,patient\na,b,p1\na,b,NA\n", "row 3: 'patient' is 'NA'"),
         ("winner,loser,patient\na,b,1.23E+11\n", "row 2: 'patient' is '1.23E+11'"),
-        ("winner,loser,winner_side\na,b,up\n", "row 2: the winner's side is 'up'"),
+        ("winner,loser,winner_side\na,b,up\n", "row 2: 'winner_side' is 'up'"),
         ("winner,loser,tie\na,b,maybe\n", "row 2: 'tie' is 'maybe'"),
         ("winner,loser,count\na,b,1.000\n", "row 2: 'count' is '1.000'"),
         ("winner,loser,count\na,b,999999999\n", "the limit"),

@@ -7,6 +7,8 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 NoteCode: TypeAlias = Literal[
+    # Of a user's table
+    "unused_columns",
     # Of a scan, and of the run that contoured it
     "other_sequence",
     "missing_slices",

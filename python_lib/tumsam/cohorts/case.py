@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tumsam.cohorts.columns import Parts
 from tumsam.errors import TumSamError, setting
 from tumsam.files.output import write_csv
+from tumsam.notes import Note
 
 SCAN, MASK = "scan", "mask"
 _PERIOD = r"(?:day|wk|week|mo|month|yr|year)s?"
@@ -36,6 +38,8 @@ class Case:
     patient: str
     files: dict[str, Path]  # by source; the scan is under SCAN, and a job's only mask under MASK
     missing: dict[str, str] = field(default_factory=dict)  # by source: where its file was sought, or why it has none
+    parts: Parts = field(default_factory=Parts)
+    notes: tuple[Note, ...] = ()  # on the table that lists it
 
     @property
     def scan(self) -> Path:
@@ -67,10 +71,12 @@ def patient_of(case: str, pattern: str | None = None) -> str:
 
 
 def write_files_read(cases: Iterable[Case], folder: Path) -> None:
-    """Write files.csv, which lists each file that a result was made from."""
+    """Write files.csv, which lists each file that a result was made from, and what a table said of its case."""
     rows = (
         {"case": case.name, "patient": case.patient, "source": source, "file": str(path.absolute())}
+        | {"series": case.parts.series, "labels": " ".join(map(str, case.parts.labels))}
+        | {"segment": ";".join(case.parts.segments), "notes": " ".join(map(str, case.notes))}
         for case in cases
         for source, path in case.files.items()
     )
-    write_csv(folder / "files.csv", ("case", "patient", "source", "file"), rows)
+    write_csv(folder / "files.csv", ("case", "patient", "source", "file", "series", "labels", "segment", "notes"), rows)

@@ -4,30 +4,19 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from tumsam.cohorts.columns import CASE_COLUMNS, IDENTIFIERS, MASK_COLUMNS, PATIENT_COLUMNS, SCAN_COLUMNS
 from tumsam.cohorts.finding import PLACEHOLDER, Role, is_scan
 from tumsam.errors import TumSamError
 from tumsam.files.names import name_of_case
 from tumsam.files.spelling import case_key
 from tumsam.files.tables import Row, Table, column_key, read_table
 
-CASE_COLUMNS = ("case", "case id", "caseid", "case name", "id")
-_IDENTIFIERS = ("id", "no", "no.", "nr", "nr.", "num", "number", "#", "code", "identifier", "pseudonym", "mrn", "name")
 _LIKE_A_PATIENT = re.compile(
     r"^(subj|individual|pa[cz]iente|patienten ?(id|nr|nummer)\.?|patient ?(uid|key|index|\(.*))$"
-)
-PATIENT_COLUMNS = (
-    *(
-        heading
-        for person in ("patient", "subject", "participant", "person", "pat", "pt")
-        for heading in (person, *(f"{person}{space}{word}" for word in _IDENTIFIERS for space in (" ", "")))
-    ),
-    *("mrn", "medical record number", "hospital number", "pid", "pseudonym"),
 )
 _OF_SOMETHING_ELSE = re.compile(
     r"case|site|centre|center|scanner|series|visit|session|lesion|fold|split|rater|reader|model|protocol|set|cohort"
 )
-SCAN_COLUMNS = ("scan", "image", "scan path", "image path", "scan file", "image file")
-MASK_COLUMNS = ("mask", "reference", "label", "labels", "segmentation", "seg", "mask path", "mask file")
 
 
 @dataclass(frozen=True)
@@ -42,7 +31,7 @@ class Manifest:
             choices = SCAN_COLUMNS if is_scan(role) else MASK_COLUMNS
             if not (column := self.table.column(choices)):
                 raise TumSamError(f"{place} has no {choices[0]!r} column. Add one, with the path of each case's file.")
-        if column in self.table.headings:
+        if self.table.column([column]):
             return {case: self.table.path_in(row, column) for case, row in self.rows.items()}
         if PLACEHOLDER in str(place):
             return {case: Path(str(place).replace(PLACEHOLDER, case)) for case in self.rows}
@@ -55,7 +44,7 @@ class Manifest:
         for key, heading in self.table.headings.items():
             cells = [row[key] for row in self.table.rows if row.value(key)]
             identifies = (
-                key.split()[-1] in _IDENTIFIERS or re.search("[a-z]I[Dd]$", heading) or _LIKE_A_PATIENT.search(key)
+                key.split()[-1] in IDENTIFIERS or re.search("[a-z]I[Dd]$", heading) or _LIKE_A_PATIENT.search(key)
             )
             if identifies and not _OF_SOMETHING_ELSE.search(key) and len(set(cells)) < len(cells):
                 raise TumSamError(

@@ -5,7 +5,16 @@ from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
-from tumsam.cohorts.manifest import PATIENT_COLUMNS, SCAN_COLUMNS
+from tumsam.cohorts.columns import (
+    LABELS_COLUMNS,
+    MASK_COLUMNS,
+    PATIENT_COLUMNS,
+    SCAN_COLUMNS,
+    SEGMENT_COLUMNS,
+    SERIES_COLUMNS,
+    Parts,
+    whole_numbers,
+)
 from tumsam.errors import TumSamError
 from tumsam.files.dates import read_dates
 from tumsam.files.output import fresh_file, write_csv
@@ -14,14 +23,26 @@ from tumsam.files.tables import Row, Table, put_row, read_table
 from tumsam.imaging.identity import Identity
 from tumsam.imaging.masks import referenced_series
 from tumsam.imaging.scans import existing_path, is_dicom
+from tumsam.notes import Note
 
 _DATE_COLUMNS = ("date", "visit date", "scan date", "study date")
-_MASK_COLUMNS = ("mask", "masks", "mask path", "mask file", "segmentation", "seg", "contours", "rtstruct")
-_SEGMENT_COLUMNS = ("segment", "segments")
-_STEROID_COLUMNS = ("steroids", "steroid", "corticosteroids", "steroid dose", "steroids mg", "steroids (mg)")
-_CLINICAL_COLUMNS = ("clinical status", "clinical")
+_STEROID_COLUMNS = tuple(
+    f"{drug}{dose}{unit}"
+    for drug in ("steroids", "steroid", "corticosteroids", "corticosteroid", "dexamethasone", "dexamethason", "dex")
+    for dose in ("", " dose")
+    for unit in ("", " mg", " (mg)", " [mg]", " mg/day", " (mg/day)", " (mg/d)")
+)
+_CLINICAL_COLUMNS = ("clinical status", "clinical", "neuro status", "neurological status", "neurologic status")
+# What an unused heading may mean. Leaving such a column out could change a response.
+_SEEMS_TO_BE = {
+    "steroids": r"steroid|\bdex(a|\b)|predni|[ck]orti[sz]on",
+    "clinical status": r"\bneuro(logi\w*)?\b|[ck]lini(cal|sch|que)|kps|karnofsky|ecog|\bnano\b",
+    "baseline": r"base ?line",
+    "treated": r"treated|treatment$|irradiated|^srs$",
+    "reviewed": r"(review|check|approv|verifi)ed$",
+    "targets": r"^target( lesions?)?$",
+}
 _LIKE_A_FILE = re.compile(r"\.(nii|nii\.gz|nrrd|mha|dcm)$", re.IGNORECASE)
-_YES_NO = {"yes": "yes y true 1 x", "no": "no n false 0"}
 _STEROIDS = {
     "none": "none no n false off",
     "taken": "yes y true on",
@@ -58,20 +79,18 @@ class Visit:
     steroids: str | float = ""
     """A daily dose, or one of none, taken, stable, decreased and increased."""
     clinical_status: str = ""
+    notes: tuple[Note, ...] = ()
+    """On the table that lists it."""
 
 
 def read_visits(path: Path) -> dict[str, list[Visit]]:
     """Read a table of visits, and group its rows by patient. No scan is opened."""
     table = read_table(path, [PATIENT_COLUMNS, SCAN_COLUMNS])
-    if not table.column(_MASK_COLUMNS):
-        # A misspelt heading must not put the detector in the place of a physician's contours.
-        for column, heading in table.headings.items():
-            if column != table.column(SCAN_COLUMNS) and any(_LIKE_A_FILE.search(row[column]) for row in table.rows):
-                raise TumSamError(f"{path} has files under {heading!r}. If they are contours, name that column 'mask'.")
+    visits, notes = _visits(table), table.notes()
+    _check_unused(table)
     grouped: dict[str, list[Visit]] = {}
-    for visit in _visits(table):
-        if visit not in (visits := grouped.setdefault(visit.patient, [])):
-            visits.append(visit)
+    for visit in dict.fromkeys(visits):
+        grouped.setdefault(visit.patient, []).append(replace(visit, notes=notes))
     return grouped
 
 
@@ -85,11 +104,11 @@ def put_visit(path: Path, visit: Visit) -> None:
         PATIENT_COLUMNS: visit.patient,
         _DATE_COLUMNS: str(visit.date),
         SCAN_COLUMNS: cell(visit.scan),
-        ("series",): visit.series or "",
+        SERIES_COLUMNS: visit.series or "",
     }
     contours = {
-        _MASK_COLUMNS: cell(visit.mask),
-        _SEGMENT_COLUMNS: ";".join(visit.segments),
+        MASK_COLUMNS: cell(visit.mask),
+        SEGMENT_COLUMNS: ";".join(visit.segments),
         ("treated",): "yes" if visit.treated else "no",
     }
     if not path.exists():
@@ -99,7 +118,7 @@ def put_visit(path: Path, visit: Visit) -> None:
         return
     table = read_table(path, [PATIENT_COLUMNS, SCAN_COLUMNS])
     same = [row for row, other in zip(table.rows, _visits(table), strict=True) if _is_same(visit, other)]
-    cells = contours | ({("labels",): "", ("reviewed",): ""} if same else scan)
+    cells = contours | ({LABELS_COLUMNS: "", ("reviewed",): ""} if same else scan)
     put_row(table, {table.column(keys) or keys[0]: text for keys, text in cells.items()}, same)
 
 
@@ -133,13 +152,10 @@ def _visits(table: Table) -> list[Visit]:
 
 
 def _visit(table: Table, row: Row, patient: str, day: date | None) -> Visit:
-    scan, mask = (table.path_in(row, table.column(keys)) for keys in (SCAN_COLUMNS, _MASK_COLUMNS))
+    scan, mask = (table.path_in(row, table.column(keys)) for keys in (SCAN_COLUMNS, MASK_COLUMNS))
     if scan is None:
         raise table.error(row, "it names no scan. Fill in its 'scan' cell, or delete the row.")
-    treated, reviewed, baseline = (
-        {"yes": True, "no": False}.get(_word(table, row, (key,), _YES_NO))
-        for key in ("treated", "reviewed", "baseline")
-    )
+    treated, reviewed, baseline = (table.flag(row, table.column([key])) for key in ("treated", "reviewed", "baseline"))
     if treated and not mask:
         raise table.error(row, "it is marked as treated, but has no mask to show what was treated.")
     return Visit(
@@ -147,40 +163,35 @@ def _visit(table: Table, row: Row, patient: str, day: date | None) -> Visit:
         date=day,
         scan=scan,
         mask=mask,
-        series=row.value("series") or None,
-        segments=tuple(filter(None, map(str.strip, row.value(table.column(_SEGMENT_COLUMNS)).split(";")))),
-        labels=_numbers(table, row, "labels"),
+        **Parts.of(table, row)._asdict(),
         treated=treated,
-        reviewed=True if treated and reviewed is None else reviewed,
+        reviewed=reviewed,
         baseline=bool(baseline),
-        targets=tuple(f"Lesion {number}" for number in _numbers(table, row, "targets")),
+        targets=tuple(f"Lesion {number}" for number in whole_numbers(table, row, table.column(["targets"]))),
         steroids=_steroids(table, row),
-        clinical_status=_word(table, row, _CLINICAL_COLUMNS, _CLINICAL),
+        clinical_status=table.word(row, table.column(_CLINICAL_COLUMNS), _CLINICAL),
     )
-
-
-def _numbers(table: Table, row: Row, column: str) -> tuple[int, ...]:
-    words = re.split(r"[\s,;+]+", folded(row.value(column)).replace("lesion", " "))
-    if not all(word.isdecimal() for word in words if word):
-        raise table.error(row, f"{table.headings[column]!r} is {row[column]!r}. Give whole numbers, such as 1 3.")
-    return tuple(dict.fromkeys(int(word) for word in words if word))
 
 
 def _steroids(table: Table, row: Row) -> str | float:
-    text = folded(row[table.column(_STEROID_COLUMNS)])
+    text = folded(row[column := table.column(_STEROID_COLUMNS)])
     if dose := re.fullmatch(r"(\d+(?:[.,]\d\d?)?) ?(?:mg)?", text):
         return float(dose[1].replace(",", "."))
     # Elsewhere in a table, "none" stands for a missing value.
-    return "none" if text == "none" else _word(table, row, _STEROID_COLUMNS, _STEROIDS, "a daily dose in mg, or ")
+    return "none" if text == "none" else table.word(row, column, _STEROIDS, "a daily dose in mg, or ")
 
 
-def _word(table: Table, row: Row, columns: tuple[str, ...], meanings: dict[str, str], other: str = "") -> str:
-    column = table.column(columns)
-    if not (text := folded(row.value(column))) or text == "unknown":
-        return ""
-    for meaning, spellings in meanings.items():
-        if text == meaning or text in spellings.split():
-            return meaning
-    raise table.error(
-        row, f"{table.headings[column]!r} is {row[column]!r}. Write {other}one of: {', '.join(meanings)}."
-    )
+def _check_unused(table: Table) -> None:
+    """Refuse an unused column that seems to be a known one under another heading, unless that one is there too."""
+    known = {"mask": MASK_COLUMNS, "steroids": _STEROID_COLUMNS, "clinical status": _CLINICAL_COLUMNS}
+    for key, heading in table.unused().items():
+        cells = {folded(row.value(key)) for row in table.rows} - {""}
+        meanings = [name for name, pattern in _SEEMS_TO_BE.items() if cells and re.search(pattern, key)]
+        meanings += ["mask"] * any(map(_LIKE_A_FILE.search, cells))
+        meanings += ["clinical status"] * bool(cells & {"improved", "better", "worse", "deteriorated"})
+        for name in meanings:
+            if not table.column(known.get(name, [name])):
+                raise TumSamError(
+                    f"The column {heading!r} of {table.path} would not be used, though it may change a response.",
+                    f"If it means {name!r}, name that column {name!r}. If not, add an empty column {name!r}.",
+                )

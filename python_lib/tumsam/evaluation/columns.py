@@ -5,8 +5,9 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+from tumsam.cohorts.columns import CASE_COLUMNS, MASK_COLUMNS, PATIENT_COLUMNS, SCAN_COLUMNS
 from tumsam.cohorts.finding import Role
-from tumsam.cohorts.manifest import CASE_COLUMNS, MASK_COLUMNS, PATIENT_COLUMNS, SCAN_COLUMNS, Manifest
+from tumsam.cohorts.manifest import Manifest
 from tumsam.evaluation.patients import described_columns
 from tumsam.files.names import Content, content_of, has_image_ending
 

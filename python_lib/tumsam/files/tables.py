@@ -6,13 +6,14 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice, product
 from pathlib import Path
 
 from tumsam.errors import TumSamError
 from tumsam.files.output import fresh_file
 from tumsam.files.spelling import folded, guarded, unguarded, usual_spellings
+from tumsam.notes import Note
 
 MAX_TABLE_MB = 20
 MAX_TABLE_LINES = 1_048_576  # as in a spreadsheet
@@ -21,6 +22,8 @@ _SEPARATORS = ",;\t|"
 _ROWS_SEARCHED_FOR_HEADER = 50
 # What people and programs write for a missing value, and a spreadsheet's errors.
 _NO_VALUE = re.compile(r"|[-\N{EN DASH}\N{EM DASH}?]|#?n/?a|nan|null|none|#.*[!?]")
+_YES_NO = {"yes": "y true 1 1.0 x", "no": "n false 0 0.0"}
+_ASKS = re.compile(r"(\?|\((y/n|yes/no)\)|\s)+$")  # as in "Baseline?"
 _SCIENTIFIC = re.compile(r"\d(?:[.,](\d+))?e\+(\d{1,3})")
 
 
@@ -46,10 +49,35 @@ class Table:
     rows: list[Row]
     separator: str = ","
     header_number: int = 1
+    _used: set[str] = field(default_factory=set, compare=False)
 
     def column(self, choices: Sequence[str]) -> str:
-        """Give the first of these column keys that the table has, or an empty text."""
-        return next((key for key in choices if key in self.headings), "")
+        """Give the first of these column keys that the table has, or an empty text. It then counts as used."""
+        self._used.add(key := next((key for key in choices if key in self.headings), ""))
+        return key
+
+    def unused(self) -> dict[str, str]:
+        """Give the headings, by key, that `column` has not given so far."""
+        return {key: heading for key, heading in self.headings.items() if key not in self._used}
+
+    def notes(self) -> tuple[Note, ...]:
+        """Name the unused columns, for the result that is made from the table."""
+        text = f"Columns of {self.path.name} that were not used: {', '.join(self.unused().values())}."
+        return (Note("unused_columns", text),) if self.unused() else ()
+
+    def word(self, row: Row, column: str, meanings: Mapping[str, str], other: str = "") -> str:
+        """Read a cell as one of a few words, each given with its other spellings. An empty cell gives an empty text."""
+        if (text := folded(row.value(column))) in ("", "unknown"):
+            return ""
+        for meaning, spellings in meanings.items():
+            if text == meaning or text in spellings.split():
+                return meaning
+        raise self.error(
+            row, f"{self.headings[column]!r} is {row[column]!r}. Write {other}one of: {', '.join(meanings)}."
+        )
+
+    def flag(self, row: Row, column: str) -> bool | None:
+        return {"yes": True, "no": False}.get(self.word(row, column, _YES_NO))
 
     def names(self, *columns: str, initials: bool = False) -> list[str]:
         """Read columns of names row by row, each in its most common spelling. With `initials`, NA is a name."""
@@ -76,7 +104,7 @@ class Table:
 
 def column_key(heading: str) -> str:
     """Put a heading in lower case, with single spaces between words: "Patient_ID " becomes "patient id"."""
-    return " ".join(re.split(r"[\s_:-]+", heading.casefold())).strip()
+    return " ".join(re.split(r"[\s_:-]+", _ASKS.sub("", heading.casefold()))).strip()
 
 
 def read_table(path: Path, required: Sequence[str | Collection[str]]) -> Table:

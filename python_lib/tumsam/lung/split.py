@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
-from tumsam.cohorts.manifest import CASE_COLUMNS, PATIENT_COLUMNS
+from tumsam.cohorts.columns import CASE_COLUMNS, PATIENT_COLUMNS
 from tumsam.errors import TumSamError, check_format_version, setting
 from tumsam.files.names import stem
 from tumsam.files.output import fresh_file, write_json

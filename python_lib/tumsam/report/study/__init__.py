@@ -82,8 +82,9 @@ def report_table(
         subject = _subject(result, under_test)
         write_json(new / _SUMMARY_FILE, summary.of_preference(result, under_test and subject))
         _write_preference(result, subject, list(result.ranking.abilities), new, study=None, dice={}, table=table)
-    unused = [f"Columns not used: {', '.join(table.unused_columns)}."] if table.unused_columns else []
-    return "\n".join([*_findings(result, subject), _basis(result), *unused, f"Report: {output / REPORT_FILE}"])
+    return "\n".join(
+        [*_findings(result, subject), _basis(result), *map(str, table.notes), f"Report: {output / REPORT_FILE}"]
+    )
 
 
 def _report_pairwise(study: UnblindedStudy, options: RankingOptions, folder: Path, progress: Progress) -> list[str]:

@@ -3,12 +3,13 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
-from tumsam.cohorts.manifest import PATIENT_COLUMNS
+from tumsam.cohorts.columns import PATIENT_COLUMNS
 from tumsam.errors import TumSamError
 from tumsam.files.spelling import folded
 from tumsam.files.tables import Row, Table, read_table
+from tumsam.notes import Note
 from tumsam.stats import Comparison
 from tumsam.study.analysis.preference import PairwiseChoice
 
@@ -26,10 +27,7 @@ _HEADINGS = {
     "repeat": ("repeat",),
     "count": ("count", "wins", "freq", "frequency"),
 }
-_FLAGS = dict.fromkeys(("1", "1.0", "true", "yes", "y", "x"), True) | dict.fromkeys(
-    ("", "0", "0.0", "false", "no", "n"), False
-)
-_SIDES: dict[str, Literal["left", "right", ""]] = {"left": "left", "l": "left", "right": "right", "r": "right", "": ""}
+_SIDES = {"left": "l", "right": "r"}
 _NOT_A_SOURCE = ("tie", "tied", "draw", "equal", "both", "neither")
 
 
@@ -37,7 +35,7 @@ _NOT_A_SOURCE = ("tie", "tied", "draw", "equal", "both", "neither")
 class ComparisonsTable:
     path: Path
     choices: list[PairwiseChoice]
-    unused_columns: list[str]
+    notes: tuple[Note, ...]
 
 
 def read_comparisons(path: Path) -> ComparisonsTable:
@@ -57,13 +55,12 @@ def read_comparisons(path: Path) -> ComparisonsTable:
         choices += [choice] * count
     if all(choice.repeat for choice in choices):
         raise TumSamError(f"{path} holds no comparison to fit: every row is a repeat or has a count of 0.")
-    unused = [heading for key, heading in table.headings.items() if key not in keys.values()]
-    return ComparisonsTable(path, choices, unused)
+    return ComparisonsTable(path, choices, table.notes())
 
 
 def _column(table: Table, options: tuple[str, ...]) -> str:
     """Find the first of these columns that the table has and that is not empty."""
-    return next((key for key in options if key in table.headings and any(row[key] for row in table.rows)), "")
+    return table.column([key for key in options if key in table.headings and any(row[key] for row in table.rows)])
 
 
 def _choice(table: Table, row: Row, keys: dict[str, str], names: dict[str, str]) -> PairwiseChoice:
@@ -72,20 +69,18 @@ def _choice(table: Table, row: Row, keys: dict[str, str], names: dict[str, str])
         raise table.error(row, f"{winner!r} is both winner and loser. Name two different sources.")
     if word := next((name for name in (winner, loser) if name.casefold() in _NOT_A_SOURCE), None):
         raise table.error(row, f"{word!r} is not a source. For a tie, name both and put 1 in a column named 'tie'.")
-    side = _SIDES.get(folded(row[keys["side"]]))
-    if side is None:
-        raise table.error(row, f"the winner's side is {row[keys['side']]!r}. Write left or right.")
-    comparison = Comparison(winner, loser, names["patient"], names["reader"], side, _flag(table, row, keys["tie"]))
+    side: Any = table.word(row, keys["side"], _SIDES)
+    tie, repeat = (_flag(table, row, keys[name]) for name in ("tie", "repeat"))
+    comparison = Comparison(winner, loser, names["patient"], names["reader"], side, tie)
     # A case alone may hold several lesions, so it does not say what was compared.
     item = (names["case"], names["lesion"]) if names["lesion"] else ()
-    return PairwiseChoice(comparison, item, _flag(table, row, keys["repeat"]))
+    return PairwiseChoice(comparison, item, repeat)
 
 
 def _flag(table: Table, row: Row, key: str) -> bool:
-    flag = _FLAGS.get(folded(row[key]))
-    if flag is None:
+    if (flag := table.flag(row, key)) is None and row[key]:
         raise table.error(row, f"{table.headings[key]!r} is {row[key]!r}. Write 1 or 0.")
-    return flag
+    return bool(flag)
 
 
 def _count(table: Table, row: Row, key: str) -> int:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tumsam.cohorts import SCAN, Case, find_cases, read_manifest
-from tumsam.cohorts.manifest import CASE_COLUMNS, PATIENT_COLUMNS
+from tumsam.cohorts.columns import CASE_COLUMNS, PATIENT_COLUMNS
 from tumsam.cohorts.pairing import Places
 from tumsam.errors import TumSamError
 from tumsam.files.spelling import case_key, folded

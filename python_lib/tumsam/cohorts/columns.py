@@ -1,0 +1,56 @@
+"""The headings that mean the same in every command's table of cases."""
+
+import re
+from typing import NamedTuple
+
+from tumsam.files.spelling import folded
+from tumsam.files.tables import Row, Table
+
+CASE_COLUMNS = ("case", "case id", "caseid", "case name", "id")
+IDENTIFIERS = ("id", "no", "no.", "nr", "nr.", "num", "number", "#", "code", "identifier", "pseudonym", "mrn", "name")
+PATIENT_COLUMNS = (
+    *(
+        heading
+        for person in ("patient", "subject", "participant", "person", "pat", "pt")
+        for heading in (person, *(f"{person}{space}{word}" for word in IDENTIFIERS for space in (" ", "")))
+    ),
+    *("mrn", "medical record number", "hospital number", "pid", "pseudonym"),
+)
+SCAN_COLUMNS = ("scan", "image", "scan path", "image path", "scan file", "image file")
+MASK_COLUMNS = (
+    *("mask", "masks", "mask path", "mask file"),
+    *("segmentation", "seg", "contours", "rtstruct", "reference", "label"),
+)
+SERIES_COLUMNS = ("series", "series number", "series no", "series no.", "seriesnumber")
+SEGMENT_COLUMNS = ("segment", "segments", "segment name", "segment names")
+LABELS_COLUMNS = ("labels", "label values", "label value")
+
+
+class Parts(NamedTuple):
+    """What a row says to read of its case: which series of the scan, and which labels or segments of the masks."""
+
+    series: str | None = None
+    labels: tuple[int, ...] = ()
+    segments: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, table: Table, row: Row, with_masks: bool = True) -> "Parts":
+        series = row.value(table.column(SERIES_COLUMNS)) or None
+        if not with_masks:
+            return cls(series)
+        segments = tuple(filter(None, map(str.strip, row.value(table.column(SEGMENT_COLUMNS)).split(";"))))
+        return cls(series, whole_numbers(table, row, table.column(LABELS_COLUMNS)), segments)
+
+    @property
+    def chooses(self) -> bool:
+        """Whether it takes the place of the labels and segments that were given for all cases."""
+        return bool(self.labels or self.segments)
+
+
+def whole_numbers(table: Table, row: Row, column: str) -> tuple[int, ...]:
+    words = re.findall(r"[^\s,;+]+", folded(row.value(column)).replace("lesion", " ").removesuffix(".0"))
+    if not all(word.isdecimal() and int(word) for word in words):
+        raise table.error(
+            row, f"{table.headings[column]!r} is {row[column]!r}. Give whole numbers from 1, such as 1 3."
+        )
+    return tuple(dict.fromkeys(map(int, words)))
