@@ -22,7 +22,7 @@ def visit_with(tmp_path, cells):
         ("Neuro status", "Worse", "clinical_status", "worse"),
         ("Baseline?", "x", "baseline", True),
         ("Reviewed (Y/N)", "N", "reviewed", False),
-        ("Series number", "5", "series", "5"),
+        ("Series number", "5.0", "series", "5"),
         ("Label values", "1+3", "labels", (1, 3)),
         ("Labels", "2.0", "labels", (2,)),
         ("Segment name", "GTV*", "segments", ("GTV*",)),

@@ -35,7 +35,7 @@ class Parts(NamedTuple):
 
     @classmethod
     def of(cls, table: Table, row: Row, with_masks: bool = True) -> "Parts":
-        series = row.value(table.column(SERIES_COLUMNS)) or None
+        series = row.value(table.column(SERIES_COLUMNS)).removesuffix(".0") or None
         if not with_masks:
             return cls(series)
         segments = tuple(filter(None, map(str.strip, row.value(table.column(SEGMENT_COLUMNS)).split(";"))))

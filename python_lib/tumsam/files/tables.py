@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -104,7 +105,7 @@ class Table:
 
 def column_key(heading: str) -> str:
     """Put a heading in lower case, with single spaces between words: "Patient_ID " becomes "patient id"."""
-    return " ".join(re.split(r"[\s_:-]+", _ASKS.sub("", heading.casefold()))).strip()
+    return " ".join(re.split(r"[\s_:-]+", _ASKS.sub("", unicodedata.normalize("NFKC", heading).casefold()))).strip()
 
 
 def read_table(path: Path, required: Sequence[str | Collection[str]]) -> Table:
