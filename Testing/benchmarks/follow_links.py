@@ -27,10 +27,11 @@ from support.series import write_table
 from tumsam.cohorts.visits import Visit
 from tumsam.followup.decisions import Decisions
 from tumsam.followup.examination import Coverage, Examination
-from tumsam.followup.given import pieces_of
+from tumsam.followup.findings import Finding
 from tumsam.followup.history import History, PlacedVisit
 from tumsam.followup.run import follow
 from tumsam.imaging import Identity, read_image, read_mask, read_segments, write_image
+from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.space.registration import Registration
 
@@ -46,7 +47,7 @@ class TrueLesion:
 
 
 def findings_in(mask, grid):
-    return list(pieces_of(mask, tuple(map(slice, (0, 0, 0), grid.shape)), grid))
+    return [Finding.of(piece, grid) for piece in BoxedMask.around(mask).pieces()]
 
 
 def change(lesions, shapes, rng):

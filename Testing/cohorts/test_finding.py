@@ -228,4 +228,4 @@ def test_a_study_neither_merges_tissues_unasked_nor_takes_a_label_that_no_mask_h
     path = write_study(tmp_path)
     assert "holds the labels 1, 4" in command("study", "create", path, "-o", tmp_path / "study").err
     path.write_text(path.read_text().replace('"B/{case}.nii.gz"', '{ path = "B", labels = [1, 3] }'))
-    assert "has label 3" in command("study", "create", path, "-o", tmp_path / "study").err
+    assert "has no label 3" in command("study", "create", path, "-o", tmp_path / "study").err

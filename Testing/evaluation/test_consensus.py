@@ -36,7 +36,7 @@ def test_the_files_equal_itks_staple_however_a_mask_is_stored(command, masks, tm
         (("b/p0000.nii.gz", "-o", "b/p0000.nii.gz", "--overwrite"), "is an input"),
         (("b/p0000.nii.gz", "-o", "c/p0000.nii.gz"), "already exists"),
         (("b/p0000.nii.gz", "-o", "out"), "what format"),
-        (("b/p0000.nii.gz", "-o", "out.nii", "--labels", "4"), "has label 4"),
+        (("b/p0000.nii.gz", "-o", "out.nii", "--labels", "4"), "has no label 4"),
         (("b/p0000.nii.gz", "-o", "out.nii", "--probability", "p.png"), "PNG holds"),
     ],
 )

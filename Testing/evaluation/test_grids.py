@@ -61,7 +61,11 @@ def draw(tmp_path, monkeypatch):
     ],
 )
 def test_a_cropped_reference_hides_no_excess_and_no_false_positive(evaluate, draw, reference, candidate):
-    result = evaluate("--reference", draw(reference, SMALL), "--candidate", f"M={draw(candidate, LARGE, speck=True)}")
+    sources = ("--reference", draw(reference, SMALL), "--candidate", f"M={draw(candidate, LARGE, speck=True)}")
+    if (reference, candidate) == ("a-rs.dcm", "b.nii.gz"):
+        assert "does not say whose it is" in evaluate(*sources).err
+        sources += ("--aligned",)
+    result = evaluate(*sources)
     assert result.status == 0, result.err
     scores = result.summary["candidates"]["M"]
     assert scores["dice"]["estimate"] == pytest.approx(DICE)

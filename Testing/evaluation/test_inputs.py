@@ -97,7 +97,7 @@ def test_tissue_labels_do_not_pick_among_numbered_lesions(evaluate, tmp_path):
 @pytest.mark.parametrize("ending", [".nii.gz", ".nrrd", ".mha"])
 def test_numbered_lesions_stay_so_when_renamed_or_converted(evaluate, command, tmp_path, ending):
     save(tmp_path / "ref.nii.gz", three_spots(1, 3, 3))
-    assert command("convert", "ref.nii.gz", "split.nii.gz", "--split").status == 0
+    assert command("convert", "ref.nii.gz", "split.nii.gz", "--split", "--labels", "1,3").status == 0
     assert command("convert", "split.nii.gz", f"p01{ending}").status == 0
     summary = evaluate("--reference", "ref.nii.gz", "--candidate", f"p01{ending}", "--labels", "1,3").summary
     assert (summary["candidates"]["p01"]["detected"], summary["settings"]["selections"]["p01"]) == (3, "all")
@@ -128,7 +128,7 @@ def test_labels_that_a_candidate_never_uses_are_not_scored_as_misses(evaluate, t
     assert '--labels "ai=all"' in evaluate(*arguments).err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["x.nii", "y.nii"]
     assert evaluate(*arguments, "--labels", "AI=all").summary["candidates"]["ai"]["dice"]["estimate"] == 1
-    assert evaluate(*arguments, "--labels", "ai=1,3").summary["candidates"]["ai"]["missed"] == 2
+    assert "y.nii has no label 3, only 255" in evaluate(*arguments, "--labels", "ai=1,3", "--overwrite").err
 
 
 def test_a_manifest_can_describe_cases_that_lie_in_folders(evaluate, cohort):

@@ -29,11 +29,11 @@ def test_tissues_are_never_merged_unasked_and_an_absent_label_is_refused(evaluat
     save(tmp_path / "ref.nii.gz", blocks(1, 4, 2, gap=False))
     save(tmp_path / "ai.nii.gz", blocks(1, 1, gap=False))
     assert "holds the labels 1, 2, 4" in evaluate(*PAIR).err
-    assert "has label 3 in no case" in evaluate(*PAIR, "--labels", "1,3").err
+    assert "ref.nii.gz has no label 3, only 1, 2, 4" in evaluate(*PAIR, "--labels", "1,3").err
     assert scores_of(evaluate(*PAIR, "--labels", "1,4"))["dice"]["estimate"] == 1
     assert scores_of(evaluate(*PAIR, "--labels", "all"))["dice"]["estimate"] == 0.8
     save(tmp_path / "ai.nii.gz", blocks(1, 3, 2, gap=False))
-    assert "ai has label 4 in no case" in evaluate(*PAIR, "--labels", "1,4").err
+    assert "ai.nii.gz has no label 4, only 1, 2, 3" in evaluate(*PAIR, "--labels", "1,4").err
     assert scores_of(evaluate(*PAIR, "--labels", "1,4", "--labels", "ai=1,3"))["dice"]["estimate"] == 1
 
 

@@ -18,7 +18,8 @@ from tumsam.cohorts.visits import Visit, put_visit, read_visits
 from tumsam.errors import TumSamError
 from tumsam.followup import examiner
 from tumsam.imaging import Segment, image_like, named_segments, read_image, write_image, write_rtstruct, write_seg_nrrd
-from tumsam.treatment.lesions import LesionChoice, read_lesions
+from tumsam.imaging.choosing import choose
+from tumsam.imaging.selection import Selection, Want
 
 A, B, C = (-12, -10, -6), (12, 12, 0), (10, -14, 14)
 LESIONS = [[(A, 16), (B, 7)], [(A, 9)], [(A, 9), (C, 12)]]
@@ -138,8 +139,8 @@ def test_a_candidate_keeps_a_lesion_from_being_gone_and_is_no_target(follow, tmp
     assert follow([row, row | {"date": DATES[1], "mask": "review.seg.nrrd"}]).status == 0
     assert sorted(cells(tmp_path / "out/lesions.csv", "status")[2:]) == [("known",), ("not found",)]
     scan = read_image(tmp_path / row["scan"])
-    _, left_out = read_lesions(tmp_path / "out/P" / f"{DATES[1]}.seg.nrrd", scan, LesionChoice())
-    assert list(map(str, left_out)) == ["Candidate 1 (set aside)"]
+    chosen = choose(tmp_path / "out/P" / f"{DATES[1]}.seg.nrrd", scan, Selection(want=Want.LESIONS, retreat=()))
+    assert list(map(str, chosen.left_out)) == ["Candidate 1 (set aside)"]
 
 
 def test_a_lesion_outside_a_scan_is_not_evaluable(follow, tmp_path, brain):
@@ -210,7 +211,7 @@ def test_oedema_is_not_taken_for_a_lesion(follow, tmp_path, brain):
     row = {"patient": "P", "date": DATES[0], **write_visit(tmp_path, "first", brain, [(A, 10)])}
     write_image(2 * with_lesions(brain, [(A, 20)])[1] - with_lesions(brain, [(A, 10)])[1], tmp_path / row["mask"])
     assert "--labels" in follow([row]).err
-    assert "None of these masks has label 3" in follow([row], "--labels", "3").err
+    assert "has no label 3" in follow([row], "--labels", "3").err
     assert follow([row | {"labels": "1"}]).status == 0
     assert float(read_rows(tmp_path / "out/lesions.csv")[0]["axial_diameter_mm"]) == pytest.approx(10, abs=1)
 

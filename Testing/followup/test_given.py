@@ -10,6 +10,7 @@ from tumsam.imaging import Segment, read_image
 from tumsam.imaging.dicom.export import write_dicom
 from tumsam.imaging.files.seg_nrrd import write_layers
 from tumsam.imaging.structures import Structure
+from tumsam.imaging.unclear import UnclearStructures
 
 HERE, AROUND, THERE = np.s_[4:6, 6:9, 6:9], np.s_[3:7, 3:12, 3:12], np.s_[4:7, 18:24, 16:22]
 
@@ -29,7 +30,8 @@ def test_a_result_in_which_the_detector_found_nothing_is_unreviewed(tmp_path, sc
     assert read(tmp_path, scan) == ([], False)
     assert read(tmp_path, scan, reviewed=True) == ([], True)
     assert not read(tmp_path, scan, (Segment("Small candidate 1", 1, status="candidate"), HERE))[1]
-    assert read(tmp_path, scan, (Segment("Lesion 1", 1, status="rejected"), HERE)) == ([], True)
+    (finding,), reviewed = read(tmp_path, scan, (Segment("Lesion 1", 1, status="rejected"), HERE))
+    assert (finding.segment.status, reviewed) == ("rejected", True)
 
 
 @pytest.mark.parametrize("format", ["rtstruct", "seg"])
@@ -38,22 +40,33 @@ def test_so_is_its_dicom_export(tmp_path, scan, format):
     assert read_findings(Visit(patient="P", date=None, scan=tmp_path / "scan", mask=mask), scan)[:2] == ([], False)
 
 
-@pytest.mark.parametrize("name", ["GTV1+2mm", "GTV1_2mm", "GTV1+2", "Brain-GTV"])
+@pytest.mark.parametrize("name", ["GTV1+2mm", "Brain-GTV"])
 def test_a_structure_that_is_made_from_a_gtv_is_no_lesion(tmp_path, scan, name):
     findings, _ = read(tmp_path, scan, (Segment("GTV1", 1), HERE), (Segment(name, 2), AROUND))
-    assert [each.contour_name for each in findings] == ["GTV1"]
+    assert [each.segment.name for each in findings] == ["GTV1"]
+
+
+@pytest.mark.parametrize("roi_type", ["", "GTV"])
+@pytest.mark.parametrize("name", ["GTV1_2mm", "GTV1+2"])
+def test_one_that_may_be_made_from_a_gtv_is_asked_about(tmp_path, scan, name, roi_type):
+    with pytest.raises(UnclearStructures):
+        read(tmp_path, scan, (Segment("GTV1", 1), HERE), (Segment(name, 2, roi_type=roi_type), AROUND))
 
 
 @pytest.mark.parametrize("name", ["Lesion 2+3", "Met 8 mm", "Brain-met 2"])
 def test_a_lesion_counts_whatever_else_its_name_holds(tmp_path, scan, name):
-    findings, _ = read(tmp_path, scan, (Segment("GTV1", 1), HERE), (Segment(name, 2), THERE))
-    assert [each.contour_name for each in findings] == ["GTV1", name]
+    findings, _ = read(tmp_path, scan, (Segment("GTV1", 1), HERE), (Segment(name, 2, roi_type="GTV"), THERE))
+    assert [each.segment.name for each in findings] == ["GTV1", name]
 
 
 def test_a_lesion_with_its_size_in_its_name_counts_though_another_lies_in_its_box(tmp_path, scan):
     arc = np.ones((4, 9, 9), bool)
     arc[:, 2:, 2:] = False
     small = Structure(Segment("GTV1", 1), HERE, np.ones((2, 3, 3), bool))
-    write_layers([small, Structure(Segment("Met 12 mm", 2), AROUND, arc)], scan, mask := tmp_path / "mask.seg.nrrd")
+    write_layers(
+        [small, Structure(Segment("Met 12 mm", 2, roi_type="GTV"), AROUND, arc)],
+        scan,
+        mask := tmp_path / "mask.seg.nrrd",
+    )
     findings = read_findings(Visit(patient="P", date=None, scan=tmp_path / "scan", mask=mask), scan)[0]
-    assert [each.contour_name for each in findings] == ["GTV1", "Met 12 mm"]
+    assert [each.segment.name for each in findings] == ["GTV1", "Met 12 mm"]

@@ -15,14 +15,15 @@ from tumsam.followup.course import course_of
 from tumsam.followup.decisions import Decisions, Reviewer
 from tumsam.followup.examination import Coverage, Examination
 from tumsam.followup.findings import Finding
-from tumsam.followup.given import pieces_of
 from tumsam.followup.history import History, PlacedVisit
 from tumsam.followup.names import lasting_names
 from tumsam.followup.record import COURSE, memory_of
 from tumsam.followup.second_look import look_again
-from tumsam.imaging import Identity
+from tumsam.imaging import Identity, Segment
+from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.space.registration import Registration
+from tumsam.imaging.structures import Structure
 
 GRID = Grid((51, 51, 71), np.array([[0, 0, 1, -35], [0, 1, 0, -25], [1, 0, 0, -25], [0, 0, 0, 1.0]]))
 BLOCK = GRID.image(np.full(GRID.shape, 100, np.int16))
@@ -33,7 +34,10 @@ DATES = [str(date(2024, 1, 1) + timedelta(60 * index)) for index in range(6)]
 def findings(lesions, **about):
     """Each lesion is its place along a line, and its diameter."""
     mask = sitk.GetArrayFromImage(with_lesions(BLOCK, [((x, 0, 0), diameter) for x, diameter in lesions])[1])
-    return list(pieces_of(mask, [slice(0, length) for length in GRID.shape], GRID, **about))
+    segment = Segment(
+        "", 1, status="candidate" if about.get("set_aside") else "accepted" if about.get("reviewed") else "draft"
+    )
+    return [Finding.of(Structure.of(segment, piece), GRID) for piece in BoxedMask.around(mask).pieces()]
 
 
 class Patient:
@@ -119,7 +123,7 @@ def test_the_two_diameters_of_an_ellipse(long_mm, short_mm, angle):
     y, x = np.ogrid[-20:20:0.5, -20:20:0.5]
     along, across = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
     mask = (np.hypot(2 * along / long_mm, 2 * across / short_mm) <= 1)[None].repeat(2, axis=0)
-    finding = Finding.of(mask, [slice(0, n) for n in mask.shape], Grid(mask.shape, GRID.affine * [3, 0.5, 0.5, 1]))
+    finding = Finding.of(BoxedMask.around(mask), Grid(mask.shape, GRID.affine * [3, 0.5, 0.5, 1]))
     assert (finding.axial_diameter_mm, finding.perpendicular_mm) == pytest.approx((long_mm, short_mm), abs=0.9)
     assert finding.slices == 2
 

@@ -57,7 +57,7 @@ def test_a_png_mask_is_white(command):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("named.seg.nrrd out.nii.gz", 'several structures: "GTV", "Eye", "Lens"'),
+        ("named.seg.nrrd out.nii.gz", '"Eye": ORGAN, 0.'),
         ("labels.nii.gz out.dcm --like dicom", "--format rtstruct"),
         ("labels.nii.gz out.dcm --format seg", "--like"),
         ("labels.nii.gz out.dcm --format seg --like labels.nii.gz", "Give the scan as DICOM"),
@@ -84,9 +84,9 @@ def test_a_mask_may_lack_one_of_the_tissues_asked_for(command):
     assert "Label 3, 2 voxel(s)" in command("convert", "two.nii.gz", "out.nii.gz", "--labels", "1,3").out
 
 
-def test_only_our_own_lesions_are_automatic_after_passing_through_a_label_image(command):
-    for origin, kept in (("MANUAL", ""), ("AUTOMATIC", "AUTOMATIC")):
+def test_an_origin_survives_passing_through_a_label_image(command):
+    for origin in ("", "MANUAL", "AUTOMATIC"):
         write_seg_nrrd(LESIONS, [Segment(f"Lesion {n}", n, origin=origin) for n in (1, 2, 3)], "drawn.seg.nrrd")
         command("convert", "drawn.seg.nrrd", "plain.nii.gz", "--overwrite")
         command("convert", "plain.nii.gz", "seg.dcm", "--like", "dicom", "--format", "seg", "--overwrite")
-        assert [each.origin for each in named_segments("seg.dcm")] == [kept] * 3
+        assert [each.origin for each in named_segments("seg.dcm")] == [origin] * 3

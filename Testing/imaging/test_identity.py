@@ -18,6 +18,7 @@ from tumsam.imaging import (
     named_segments,
     read_image,
     read_mask,
+    with_identity,
     write_dicom_seg,
     write_image,
     write_rtstruct,
@@ -264,11 +265,15 @@ def test_dicom_contours_refuse_a_scan_without_identity_that_lies_elsewhere(drawn
         read_mask(drawn / name, moved)
 
 
-def test_outlines_off_the_slices_of_a_scan_without_identity_are_of_other_images(drawn, tmp_path):
+def test_outlines_that_name_no_scan_must_be_of_its_study_and_on_its_slices(drawn, tmp_path):
     dataset = pydicom.dcmread(drawn / "rs.dcm")
     del dataset.ROIContourSequence[0].SourcePixelPlanesCharacteristicsSequence  # as planning systems write them
     dataset.save_as(path := tmp_path / "rs.dcm")
-    assert_same_image(read_mask(path, sitk.DICOMOrient(SCAN, "IRA")), sitk.DICOMOrient(lesions_on(SCAN), "IRA"))
+    with pytest.raises(TumSamError, match="does not say whose it is"):
+        read_mask(path, SCAN)
+    of_study = Identity(study=dataset.StudyInstanceUID)
+    flipped = with_identity(sitk.DICOMOrient(SCAN, "IRA"), of_study)
+    assert_same_image(read_mask(path, flipped), sitk.DICOMOrient(lesions_on(SCAN), "IRA"))
     turned = sitk.Image(SCAN)
     turn = Rotation.from_euler("x", 4, degrees=True).as_matrix()
     turned.SetDirection((np.reshape(SCAN.GetDirection(), (3, 3)) @ turn).ravel())
@@ -276,5 +281,5 @@ def test_outlines_off_the_slices_of_a_scan_without_identity_are_of_other_images(
     moved.SetOrigin(SCAN.TransformContinuousIndexToPhysicalPoint((0, 0, 0.2)))
     for other in (turned, moved):
         with pytest.raises(TumSamError, match="between the scan's slices or at an angle"):
-            read_mask(path, other)
+            read_mask(path, with_identity(other, of_study))
         assert sitk.GetArrayFromImage(read_mask(path, other, aligned=True)).any()

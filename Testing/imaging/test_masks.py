@@ -36,7 +36,7 @@ def test_choosing_by_name(tmp_path):
     assert_same_image(read_mask(path, segment="gtv ödem"), LESIONS == 2)
     assert_same_image(read_mask(path, segment="GTV*"), (LESIONS == 1) | (LESIONS == 2))
     assert_same_image(read_mask(path, segment=["*Skull", "GTV Ödem"]), LESIONS > 1)
-    with pytest.raises(TumSamError, match=r'several structures: "GTV left".*`segment'):
+    with pytest.raises(TumSamError, match=r'(?s)several structures.*"GTV left".*`segment'):
         read_mask(path)
     with pytest.raises(TumSamError, match=r'no segment named "PTV".*"GTV left"'):
         read_mask(path, segment="PTV")
@@ -56,7 +56,7 @@ def test_a_label_without_a_segment_is_never_dropped(tmp_path):
 def test_a_newer_format_is_refused(tmp_path):
     path = tmp_path / "a.seg.nrrd"
     write_seg_nrrd(LESIONS, SEGMENTS, path)
-    path.write_bytes(path.read_bytes().replace(b"FormatVersion:=1", b"FormatVersion:=2"))
+    path.write_bytes(path.read_bytes().replace(b"FormatVersion:=2", b"FormatVersion:=3"))
     with pytest.raises(TumSamError, match="newer TumSam"):
         read_mask(path)
 

@@ -61,7 +61,7 @@ def structure_set(tmp_path):
 
 
 def filled(path, **choice):
-    return voxels(read_mask(path, SCAN, **choice)).astype(bool)
+    return voxels(read_mask(path, SCAN, aligned=True, **choice)).astype(bool)
 
 
 @pytest.mark.parametrize("kind", ["CLOSED_PLANAR", "CLOSEDPLANAR_XOR"])

@@ -10,7 +10,7 @@ from support.series import with_lesions, write_table, write_visit
 from support.small_brain import small_brain
 from support.waiting import until_idle
 from tumsam.imaging import Segment, write_image
-from tumsam.imaging.segments import TREATED_TAG
+from tumsam.imaging.structure_types import TREATED_TAG
 from tumsam.scene import add_segments, image_to_volume
 from TumSamSlicerLib.followup.new_visit import NewVisit
 from TumSamSlicerLib.followup.presenter import FollowUpPresenter

@@ -17,7 +17,7 @@ from support.waiting import until_idle
 from tumsam.errors import TumSamError
 from tumsam.imaging import Identity, Segment, image_like, named_segments, read_image, read_mask
 from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.structure_types import CANDIDATE, PROBABILITY_TAG, type_of
+from tumsam.imaging.structure_types import CANDIDATE, PROBABILITY_TAG
 from tumsam.phantom import generate_head
 from tumsam.scene import add_segments, image_to_volume, new_segmentation
 from tumsam.scene.voxels import voxels_of
@@ -150,20 +150,6 @@ def test_a_t2_is_refused_unless_the_user_insists(presenter, workspace, insist):
     assert (bool(workspace.lesions), "setting" in questions[0] + workspace.work.notice) == (insist, False)
 
 
-@pytest.mark.parametrize(
-    ("name", "kind"),
-    [
-        *((name, "GTV") for name in ("GTV_1", "Segment_1", "TV", "Brainstem met", "Tumour")),
-        *((name, "ORGAN") for name in ("Brainstem", "OpticNrv_L", "Lens_R")),
-        ("PTV_2mm", "PTV"),
-        ("Lesion 1 ptv", "PTV"),
-        ("Helmet", ""),
-    ],
-)
-def test_a_name_gives_the_type(name, kind):
-    assert type_of(name, {}) == kind
-
-
 def test_names_and_types_last_through_refining_and_export(presenter, workspace, tmp_path):
     node = contour(presenter).node
     presenter.next()
@@ -234,7 +220,7 @@ def test_an_export_holds_accepted_lesions_and_states_each_type_and_origin(presen
     review.segment(review.kept()[0].key).SetTag("TumSam.Other", "kept")
     write_lesions(review, review.lesions(), workspace.scan, tmp_path / "all.seg.nrrd")
     first = named_segments(tmp_path / "all.seg.nrrd")[0]
-    assert (first.tags["TumSam.Status"], first.tags["TumSam.Other"]) == ("accepted", "kept")
+    assert (first.status, first.tags["TumSam.Other"]) == ("accepted", "kept")
 
 
 @pytest.mark.parametrize("route", ["scan chosen in Segment Editor", "scan overwritten", "another grid", "its file"])

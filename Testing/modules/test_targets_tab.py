@@ -7,7 +7,7 @@ from support.bright_blocks import turned
 from support.planning import POSE, write_radiosurgery_patient
 from support.waiting import until_idle
 from tumsam.errors import TumSamError
-from tumsam.imaging import read_image, read_segments
+from tumsam.imaging import Segment, named_segments, read_image
 from tumsam.scene import add_segments, new_segmentation
 from TumSamSlicerLib.scene.scan_identity import add_scan
 from TumSamSlicerLib.targets.logic import alignment, target_arguments
@@ -26,7 +26,8 @@ def tab(workspace, scene, patient):
     """The first lesion is accepted, the last rejected, and the one CT is offered."""
     mr, ct = (add_scan(scene, read_image(patient / name), name, patient / name) for name in ("mr", "ct"))
     node = new_segmentation(scene, "Lesions", mr)
-    add_segments(node, *read_segments(patient / "lesions.seg.nrrd"))
+    segments = [Segment(each.name, each.label) for each in named_segments(patient / "lesions.seg.nrrd")]
+    add_segments(node, read_image(patient / "lesions.seg.nrrd"), segments)
     scene.AddNewNodeByClass("vtkMRMLSliceCompositeNode")
     workspace.choose_lesions(node)
     for place, status in ((0, "accepted"), (3, "rejected")):

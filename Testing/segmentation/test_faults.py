@@ -77,7 +77,7 @@ def test_named_structures_keep_their_names_and_only_lesions_are_refined(command,
     sitk.WriteImage(SCAN, scan := tmp_path / "scan.mha")
     write_layers([Structure.of(*pair) for pair in drawn], SCAN, mask := tmp_path / "plan.seg.nrrd")
     done = command("segment", scan, "-o", tmp_path / "out", "--from-mask", mask, "--segment", "*", *QUICK)
-    assert 'only lesions are refined: "PTV_2mm", "Brainstem"' in done.out
+    assert "Left out of plan.seg.nrrd: PTV_2mm (type PTV), Brainstem (type ORGAN)." in done.out
     result = tmp_path / "out/lesions.seg.nrrd"
     segments = named_segments(result)
     assert [each.name for each in segments] == ["GTV frontal", "GTV Dr B", "Mets", "Mets (2)"]

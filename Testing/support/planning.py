@@ -1,6 +1,5 @@
 """A generated patient for radiosurgery: an MR with reviewed lesions, and a planning CT in another pose."""
 
-import json
 from functools import cache
 
 import numpy as np
@@ -12,6 +11,7 @@ from support.scans import write_series
 from tumsam.anatomy.template import load_template
 from tumsam.imaging import Segment, image_like, read_image, write_seg_nrrd
 from tumsam.imaging.space.geometry import Grid
+from tumsam.notes import Signature
 from tumsam.phantom.lesion import smooth_noise
 
 # From the MR's millimetres to the CT's.
@@ -34,8 +34,7 @@ def head():
 
 
 def reviewed(number, status):
-    tags = {"TumSam.Review": json.dumps({"by": "Ann Lee", "at": "2024-03-05T14:07:00+01:00"})}
-    return Segment(f"Lesion {number}", number, tags=tags, status=status)
+    return Segment(f"Lesion {number}", number).decided(status, Signature("Ann Lee", "2024-03-05T14:07:00+01:00"))
 
 
 def write_radiosurgery_patient(folder):

@@ -19,8 +19,9 @@ def write_result(options):
     import SimpleITK as sitk
 
     from tumsam.imaging import Segment, identity_of, image_like, label_lesions, read_image, write_image
+    from tumsam.imaging.choosing import choose
     from tumsam.imaging.files.seg_nrrd import write_layers
-    from tumsam.imaging.masks import read_structures
+    from tumsam.imaging.selection import Selection
     from tumsam.imaging.structures import Structure
     from tumsam.imaging.suitability import header_faults
 
@@ -32,7 +33,7 @@ def write_result(options):
         masks = {"Lesion 1": outline(labels, options)}
     elif options.from_mask:
         masks = {}
-        for given in read_structures(options.from_mask, scan, options.segment, None)[0]:
+        for given in choose(options.from_mask, scan, Selection(segments=("*",))).structures():
             for number, mask in enumerate(each for each in found if each[given.box][given.voxels].any()):
                 masks[f"{given.segment.name} ({number + 1})" if number else given.segment.name] = mask
     else:

@@ -26,13 +26,13 @@ from tumsam.imaging import (
     write_rtstruct,
     write_seg_nrrd,
 )
+from tumsam.imaging.choosing import LeftOut, Reason, in_words
 from tumsam.imaging.dicom.spatial_registration import read_spatial_registration
 from tumsam.imaging.scans import hand_over_scan
 from tumsam.imaging.space.registration import Registration
 from tumsam.progress import silent
 from tumsam.treatment import TargetOptions, make_targets, record
 from tumsam.treatment.job import prepare_targets
-from tumsam.treatment.lesions import LeftOut, in_words
 
 
 def run(tool, *arguments):
@@ -49,9 +49,8 @@ def table(folder):
 @pytest.fixture(scope="module")
 def patient(tmp_path_factory):
     folder = write_radiosurgery_patient(tmp_path_factory.mktemp("patient"))
-    make_targets(
-        folder / "lesions.seg.nrrd", folder / "mr", folder / "out", TargetOptions(ct=folder / "ct", margin_mm=2)
-    )
+    options = TargetOptions(ct=folder / "ct", margin_mm=2, drafts=True)
+    make_targets(folder / "lesions.seg.nrrd", folder / "mr", folder / "out", options)
     return folder
 
 
@@ -79,7 +78,7 @@ def test_the_record_tells_who_reviewed_what_was_rejected_and_which_ptvs_touch(pa
     page = (patient / "out/report.html").read_text(encoding="utf-8")
     for text in ("Phantom, Test", "Accepted by Ann Lee on 2024-03-05 at 14:07", "Lesion 4 (rejected by Ann Lee"):
         assert text in page
-    assert "These touch or overlap: PTV1 and PTV2. No acceptance is recorded for Lesion 3." in page
+    assert "PTV1: It touches or overlaps PTV2. No acceptance is recorded for GTV3." in page
     assert "No check by eye is recorded" in page
 
 
@@ -114,17 +113,19 @@ def test_a_registration_of_the_users_own_is_used_as_it_is(patient, tmp_path, com
     shifted = POSE.copy()
     shifted[0, 3] += 1.2
     sitk.WriteTransform(Registration(shifted).transform, tmp_path / "mine.h5")
-    inputs = (patient / "lesions.seg.nrrd", "--scan", patient / "mr", "--ct", patient / "ct", "--accepted-only")
+    inputs = (patient / "lesions.seg.nrrd", "--scan", patient / "mr", "--ct", patient / "ct")
     done = command("targets", *inputs, "--registration", tmp_path / "mine.h5", "-o", tmp_path / "out")
-    assert "Left out: Lesion 3 (not accepted), Lesion 4 (rejected by Ann Lee" in done.out
+    assert "Left out of lesions.seg.nrrd: Lesion 3 (not accepted), Lesion 4 (rejected by Ann Lee" in done.out
     shape = measure_lesions(read_segments(patient / "lesions.seg.nrrd")[0])[0]
     expected_mm = -Registration(shifted).move(shape.centre_lps_mm)[0]
     assert float(table(tmp_path / "out")["GTV1"]["right_mm"]) == pytest.approx(expected_mm, abs=0.1)
 
 
 def test_many_candidates_do_not_bury_a_lesion_that_is_left_out():
-    aside = [LeftOut(Segment(f"Candidate {number}", number), "set aside") for number in range(2, 20)]
-    treated = LeftOut(Segment("Lesion 1", 1), "treated on 2024-01-31")
+    aside = [
+        LeftOut(Segment(f"Candidate {number}", number, status="candidate"), Reason.SET_ASIDE) for number in range(2, 20)
+    ]
+    treated = LeftOut(Segment("Lesion 1", 1, tags={"TumSam.Treated": "2024-01-31"}), Reason.TREATED)
     assert in_words([*aside, treated]) == "Lesion 1 (treated on 2024-01-31), 18 candidates (set aside)"
     assert in_words([aside[0], treated]) == "Candidate 2 (set aside), Lesion 1 (treated on 2024-01-31)"
 
@@ -136,7 +137,9 @@ def test_a_ct_of_another_month_is_pointed_out(patient, tmp_path):
         hand_over_scan(with_identity(image, replace(identity_of(image), date=day)), tmp_path / name)
     options = TargetOptions(ct=tmp_path / "ct/scan.nrrd", registration=patient / "out/registration.tfm")
     result = prepare_targets(patient / "lesions.seg.nrrd", tmp_path / "mr/scan.nrrd", options, silent)
-    assert "The scan and the CT were taken 131 days apart. Check that both belong to this course." in result.notes
+    assert "The scan and the CT were taken 131 days apart. Check that both belong to this course." in map(
+        str, result.notes
+    )
 
 
 def test_a_failed_registration_yields_no_targets(patient, tmp_path):
@@ -165,7 +168,9 @@ class TestWithoutRegistration:
             write_seg_nrrd(image_like(self.labels, self.scan), held, path)
         else:
             write_image(image_like(self.labels, self.scan), path)
-        return make_targets(path, self.folder / scan, self.folder / "out", TargetOptions(overwrite=True, **options))
+        return make_targets(
+            path, self.folder / scan, self.folder / "out", TargetOptions(overwrite=True, drafts=True, **options)
+        )
 
     def names(self, *arguments, **options):
         return [(each.name, each.lesion.name) for each in self.targets(*arguments, **options).targets if each.lesion]
@@ -194,31 +199,35 @@ class TestWithoutRegistration:
     def test_a_name_with_total_is_a_combined_structure_only_if_it_holds_another_lesion(self):
         held = [Segment("Lesion 1", 1, roi_type="GTV"), Segment("Subtotal cavity", 2, roi_type="GTV")]
         assert self.names(held) == [("GTV1", "Lesion 1"), ("GTV2", "Subtotal cavity")]
-        again = make_targets(self.folder / "out/targets.seg.nrrd", self.folder / "scan", self.folder / "again")
+        again = make_targets(
+            self.folder / "out/targets.seg.nrrd",
+            self.folder / "scan",
+            self.folder / "again",
+            TargetOptions(drafts=True),
+        )
         assert list(map(str, again.left_out)) == ["GTV_total (a combined structure)"]
 
     def test_another_structure_does_not_take_the_place_of_a_rejected_lesion(self):
-        with pytest.raises(TumSamError, match=r"Ventricle \(not marked as a lesion"):
+        with pytest.raises(TumSamError, match=r'"Ventricle": 0.22 mL'):
             self.targets([reviewed(1, "rejected"), Segment("Ventricle", 2, terminology=TISSUE)])
 
     def test_a_treated_lesion_can_be_treated_again(self):
         segments = [Segment("Lesion 1", 1), Segment("Lesion 2", 2, tags={"TumSam.Treated": "2020-01-10"})]
-        assert (
-            "GTV2 was treated on 2020-01-10, and is a target again."
-            in self.targets(segments, retreat=["Lesion 2"]).notes
+        assert "GTV2: It was treated on 2020-01-10, and is a target again." in map(
+            str, self.targets(segments, retreat=["Lesion 2"]).warnings
         )
 
     def test_labels_that_may_be_core_and_oedema_must_be_chosen(self):
         self.labels[3:8, 12:14, 4:12] = 2
-        with pytest.raises(TumSamError, match="labels 1, 2, which may be different tissues"):
+        with pytest.raises(TumSamError, match=r'(?s)"Label 1": 0.64 mL.*"Label 2": 0.38 mL'):
             self.targets()
-        with pytest.raises(TumSamError, match="label 3"):
+        with pytest.raises(TumSamError, match="no label 3"):
             self.targets(labels=[1, 3])
         assert [each.volume_ml for each in self.targets(labels=[1]).targets] == pytest.approx([0.64], rel=0.025)
 
     def test_an_empty_mask_a_bad_margin_and_another_patient_are_refused(self):
         write_series(self.scan, self.folder / "ct", Modality="CT", PatientID="P2")
-        with pytest.raises(TumSamError, match='different patients, "P1" and "P2"'):
+        with pytest.raises(TumSamError, match=r'different patients, "P1" and "P2"'):
             self.targets(ct=self.folder / "ct")
         with pytest.raises(TumSamError, match="is not a CT"):
             self.targets(ct=self.folder / "scan")
@@ -230,7 +239,9 @@ class TestWithoutRegistration:
             self.targets()
 
     def test_a_ptv_beyond_the_last_slice_is_noted(self):
-        assert "PTV1 reaches the edge of the planning scan, and is cut off there." in self.targets(margin_mm=8).notes
+        assert "PTV1: It reaches the edge of the planning scan, and is cut off there." in map(
+            str, self.targets(margin_mm=8).warnings
+        )
 
     def test_contours_lie_on_uneven_slices(self):
         fine = sitk.Expand(self.scan, (1, 1, 2))

@@ -14,9 +14,8 @@ import slicer
 
 from tumsam.errors import TumSamError
 from tumsam.imaging import MASS, Segment, read_segments
-from tumsam.imaging.segments import TYPE_TAG
 from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.structure_types import CANDIDATE, GTV
+from tumsam.imaging.structure_types import CANDIDATE, GTV, TYPE_TAG
 from tumsam.panels.application import chosen_python
 from tumsam.progress import Progress, silent
 from tumsam.prompting.request import LesionPrompt

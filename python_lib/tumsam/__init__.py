@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0.dev0"
 
 # Imported on first use, so that the command starts at once and Slicer loads only what it needs.
 _HOMES = {

@@ -1,10 +1,12 @@
 """Doubts as data: a note has a code for programs and a sentence for people, and a query waits for a person's answer."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, TypeAlias
+
+from tumsam.errors import TumSamError
 
 NoteCode: TypeAlias = Literal[
     # Of a user's table
@@ -23,6 +25,7 @@ NoteCode: TypeAlias = Literal[
     # Of a choice among structures
     "left_out",
     "labels",
+    "rejected",
     "cropped",
     # Of a lesion
     "cut_by_scan",
@@ -36,6 +39,15 @@ NoteCode: TypeAlias = Literal[
     "touching",
     "no_patient_id",
     "days_apart",
+    # Of a visit, or of a lesion at a visit
+    "same_scan",
+    "decision",
+    "link_doubtful",
+    "split",
+    "unseen_before",
+    "not_covered",
+    "not_found",
+    "radiation_effect",
     # From a release that stored only the sentence
     "uncoded",
 ]
@@ -85,12 +97,21 @@ class Note:
         reply = f"{self.answer.capitalize()}, said {self.signature}." if self.answer else ""
         return " ".join(filter(None, (self.text, self.question, reply)))
 
+    def labelled(self) -> str:
+        """Give its sentences after what it is and, for a query, the code by which it is answered."""
+        return f"{'Open query' if self.is_open else 'Query'} {self.code}: {self}" if self.question else f"Note: {self}"
+
     @classmethod
     def from_stored(cls, stored: dict[str, Any] | str) -> "Note":
         """Read a note from the JSON of `asdict`, or from an earlier release's bare sentence."""
         if isinstance(stored, str):
             return cls("uncoded", stored)
-        return cls(**stored | {"signature": stored.get("signature") and Signature(*stored["signature"])})
+        signed = stored.get("signature")
+        return replace(cls(**stored), signature=Signature(*signed) if signed else None)
+
+
+def lesion_note(code: NoteCode, text: str) -> Note:
+    return Note(code, text, of_scan=False)
 
 
 def distinct(notes: Iterable[Note]) -> tuple[Note, ...]:
@@ -100,6 +121,20 @@ def distinct(notes: Iterable[Note]) -> tuple[Note, ...]:
         earlier = found.get((note.code, note.text), note)
         found[note.code, note.text] = max(note, earlier, key=lambda each: each.signature.at if each.signature else "")
     return tuple(found.values())
+
+
+def answer_queries(notes: Sequence[Note], answers: Mapping[str, Answer], signature: Signature) -> dict[Note, Note]:
+    """Give the answered form of each query whose code has an answer. Refuse an answer to no query."""
+    queries = [note for note in notes if note.question]
+    if unknown := set(answers).difference(note.code for note in queries):
+        remedy = f"Choose from: {codes(queries).replace(' ', ', ')}." if queries else "There is nothing to answer."
+        raise TumSamError(f'There is no query "{min(unknown)}".', remedy, "no_such_query")
+    return {note: note.answered(answers[note.code], signature) for note in queries if note.code in answers}
+
+
+def codes(notes: Iterable[Note]) -> str:
+    """Give the codes of some notes as one cell of a table."""
+    return " ".join(dict.fromkeys(note.code for note in notes))
 
 
 def notes_to_json(notes: Iterable[Note]) -> str:

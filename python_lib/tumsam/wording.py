@@ -14,3 +14,7 @@ def listed(names: Iterable[str], most: int | None = None) -> str:
     if most and len(names) > most:
         names = [*names[: most - 1], f"{len(names) - most + 1} more"]
     return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
+
+
+def millilitres(volume_ml: float) -> str:
+    return f"{volume_ml:.{2 if volume_ml >= 0.1 else 3}f} mL"

@@ -16,9 +16,8 @@ from tumsam.followup.decisions import TARGETS, Reviewer
 from tumsam.followup.examination import scan_id_of
 from tumsam.followup.record import NOT_FOUND, PRESENT, Course, Run, Sighting, TimePoint, courses_in, run_of
 from tumsam.imaging import bounding_box, read_image, read_segments
-from tumsam.imaging.segments import TREATED_TAG
 from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.structure_types import CANDIDATE
+from tumsam.imaging.structure_types import CANDIDATE, TREATED_TAG
 from tumsam.runtime.activity import Steps
 from tumsam.scene import add_segments, new_segmentation, volume_to_image
 from tumsam.scene.volumes import volume_grid
@@ -193,7 +192,7 @@ class FollowUpPresenter:
         self.leave()
         visit, scan, (labels, segments) = self.visit, self._scan, self._contours(self.visit)
         node = new_segmentation(scan.GetScene(), scan.GetScene().GenerateUniqueName(f"{scan.GetName()} lesions"), scan)
-        make_result(node, {"notes": visit.notes}, scan)
+        make_result(node, {"notes": list(map(str, visit.notes))}, scan)
         review = Review(node, self._workspace.reviewer)
         # A follow-up asks whether a lesion is there. Whether its contour is fit to treat from is decided in Review.
         for segment_id, segment in zip(add_segments(node, labels, segments), segments, strict=True):

@@ -228,4 +228,4 @@ def _details(name: str, lesion: Sighting) -> str:
         f"treated on {lesion.treated_on}" if lesion.treated_on else "",
         f"found by a {lesion.source}" if "look" in lesion.source else "",
     )
-    return " ".join([", ".join(filter(None, facts)) + ".", *lesion.notes])
+    return " ".join([", ".join(filter(None, facts)) + ".", *map(str, lesion.notes)])

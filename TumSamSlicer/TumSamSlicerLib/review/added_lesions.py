@@ -12,8 +12,7 @@ import slicer
 
 from tumsam.errors import TumSamError
 from tumsam.imaging import Segment
-from tumsam.imaging.segments import ORIGIN_TAG
-from tumsam.imaging.structure_types import CONFIDENCE_TAG, DRAFT, PROMPT_TAG
+from tumsam.imaging.structure_types import CONFIDENCE_TAG, DRAFT, ORIGIN_TAG, PROMPT_TAG
 from tumsam.prompting.request import LesionPrompt
 from tumsam.scene.segmentations import new_segment
 from tumsam.scene.volumes import volume_grid

@@ -69,7 +69,7 @@ def _structures(review: Review, lesions: list[Lesion], scan: slicer.vtkMRMLScala
     structures = []
     for label, lesion in enumerate(lesions, start=1):
         tags = tags_of(review.segment(lesion.key)) | {LOCATION_TAG: lesion.location}
-        segment = Segment.from_slicer(lesion.name, label, lesion.colour, tags)
+        segment = Segment.from_tags(lesion.name, label, lesion.colour, tags)
         terminology = segment.terminology
         if lesion.type == GTV and terminology == TISSUE:
             terminology = MASS

@@ -15,8 +15,7 @@ import numpy as np
 import slicer
 
 from tumsam.errors import TumSamError
-from tumsam.imaging import LesionShape, lesion_colour, measure_lesions
-from tumsam.imaging.segments import ORIGIN_TAG, TYPE_TAG
+from tumsam.imaging import LesionShape, Segment, lesion_colour, measure_lesions
 from tumsam.imaging.structure_types import (
     ACCEPTED,
     CANDIDATE,
@@ -24,13 +23,15 @@ from tumsam.imaging.structure_types import (
     DRAFT,
     GTV,
     LOCATION_TAG,
+    ORIGIN_TAG,
     PROBABILITY_TAG,
     PROMPT_TAG,
     REASON_TAG,
     REJECTED,
     REVIEW_TAG,
     STATUS_TAG,
-    type_of,
+    TYPE_TAG,
+    is_nameless,
 )
 from tumsam.scene.segmentations import LABELMAP, new_segmentation
 from tumsam.scene.voxels import LPS_TO_RAS
@@ -129,7 +130,7 @@ class Review:
             name=name,
             colour=segment.GetColor(),
             status=status,
-            type=type_of(name, tags),
+            type=Segment.from_tags(name, 1, (), tags).type or (GTV if is_nameless(name) else ""),
             origin=tags.get(ORIGIN_TAG, _untagged_origin(node, tags)),
             shape=shape,
             checksum=checksum,

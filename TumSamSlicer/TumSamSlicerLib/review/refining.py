@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import slicer
 
-from tumsam.imaging.masks import read_structures
-from tumsam.imaging.segments import ORIGIN_TAG, TYPE_TAG
-from tumsam.imaging.structure_types import CONFIDENCE_TAG, DRAFT
+from tumsam.imaging.choosing import choose
+from tumsam.imaging.selection import Selection, Want
+from tumsam.imaging.structure_types import CONFIDENCE_TAG, DRAFT, ORIGIN_TAG, TYPE_TAG
 from tumsam.imaging.structures import Structure
 from tumsam.scene import new_segmentation
 from tumsam.scene.volumes import volume_grid
@@ -22,7 +22,7 @@ def refined_copy(
     review: Review, sent: dict[str, Lesion], result: Path, scan: slicer.vtkMRMLScalarVolumeNode, name: str
 ) -> slicer.vtkMRMLSegmentationNode:
     """Copy a review, with the result's voxels for each lesion that was `sent` under a name and not edited since."""
-    pieces = read_structures(result / "lesions.seg.nrrd", identified_image(scan), "*", None)[0]
+    pieces = choose(result, identified_image(scan), Selection(want=Want.EVERY_KIND)).structures()
     redrawn = {
         (lesion.key, lesion.checksum): _joined(own)
         for sent_as, lesion in sent.items()

@@ -59,8 +59,7 @@ def target_arguments(review: Review, scan: Scan, choices: TargetChoices, folder:
         settings["ct"], settings["ct-series"] = source_of(ct, folder / "ct")
     arguments: list[object] = ["targets", mask]
     arguments += [f"--{name}={value}" for name, value in settings.items() if value is not None]
-    if not choices.drafts:
-        arguments.append("--accepted-only")
+    arguments.append("--drafts" if choices.drafts else "--accepted-only")
     if choices.retreat:
         arguments.append("--retreat=*")
     return arguments

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from tumsam.errors import TumSamError
-from tumsam.imaging.segments import TREATED_TAG
-from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, GTV, REJECTED
+from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, GTV, REJECTED, TREATED_TAG
 from tumsam.runtime.activity import Steps
 from tumsam.scene.volumes import volume_grid
 from tumsam.wording import listed

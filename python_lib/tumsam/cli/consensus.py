@@ -35,10 +35,10 @@ def register(commands: Commands) -> None:
 
 def _run(options: argparse.Namespace, console: Console) -> None:
     from tumsam.cohorts.consensus import consensus_of_files
-    from tumsam.cohorts.selection import Selection
     from tumsam.files.output import fresh_file, write_csv
     from tumsam.imaging import write_image
     from tumsam.imaging.masks import read_contoured_image
+    from tumsam.imaging.selection import Selection
     from tumsam.report.numbers import number
 
     outputs = [options.output, options.probability, options.table]
@@ -48,8 +48,9 @@ def _run(options: argparse.Namespace, console: Console) -> None:
             path and stack.enter_context(fresh_file(path, overwrite=options.overwrite)) for path in outputs
         )
         like = read_contoured_image(options.like, options.series, options.masks) if options.like else None
-        selection = Selection(options.labels or (), tuple(options.segment), every_label=options.labels == ())
-        found = consensus_of_files(options.masks, like, selection, options.aligned)
+        labels, segments = options.labels or (), tuple(options.segment)
+        selection = Selection(labels, segments, aligned=options.aligned, every_label=options.labels == ())
+        found = consensus_of_files(options.masks, like, selection)
         found.write_mask(mask)
         if probability:
             write_image(found.probability, probability)
@@ -63,7 +64,7 @@ def _run(options: argparse.Namespace, console: Console) -> None:
         f"{number(rater.dice_leave_one_out, 3):>18}  {rater.mask}"
         for rater in found.raters
     ]
-    console.say("\n".join(lines))
+    console.say("\n".join([*lines, *(str(note) for note in found.choice_notes if note.code == "left_out")]))
 
 
 def _check_names(outputs: list[Path], inputs: list[Path]) -> None:

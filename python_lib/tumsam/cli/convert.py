@@ -54,11 +54,6 @@ def _without_downloaders() -> Iterator[None]:
 def _run(options: argparse.Namespace, console: Console) -> None:
     from tumsam.imaging.conversion import Conversion, convert
 
-    if options.split and not (options.segment or options.labels):
-        from tumsam.cohorts.labels import check_labels_apart
-        from tumsam.imaging.masks import open_mask
-
-        check_labels_apart(options.mask, open_mask(options.mask))
     job = Conversion(
         mask=options.mask,
         output=options.output,
@@ -73,9 +68,10 @@ def _run(options: argparse.Namespace, console: Console) -> None:
         aligned=options.aligned,
         origin=options.origin,
     )
-    written, cropped = convert(job)
+    written, notes = convert(job)
     console.say(f"Wrote {job.output}" + (":" if written else ". The mask is empty."))
-    for segment, voxels in written:
-        console.say(f"  {segment.label}: {segment.name}, {voxels} voxel(s)")
-    for name in cropped:
-        console.say(f'Note: "{name}" reaches beyond the scan, and was cropped to it.')
+    for each in written:
+        review = f", {each.segment.review()}" if each.segment.status else ""
+        console.say(f"  {each.segment.label}: {each.segment.name}, {each.count} voxel(s){review}")
+    for note in notes:
+        console.say(f"Note: {note}")

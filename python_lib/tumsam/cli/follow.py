@@ -46,8 +46,8 @@ def _run(arguments: argparse.Namespace, console: Console) -> int:
         status = finish_batch(result.batch, console)
     else:
         for visit in result.courses[0].visits:
-            if found := visit.assessment:
-                draft = "" if found.reviewed else " (draft)"
-                console.say(f"{visit.date}  {found.response}{draft}: {found.reason}")
+            console.say(visit.headline())
+            for note in (note for note in visit.notes if note.is_open or note.code == "left_out"):
+                console.say(f"  {note.labelled()}")
     console.say(f"The report is {arguments.output / 'report.html'}")
     return status

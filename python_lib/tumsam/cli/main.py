@@ -21,6 +21,7 @@ _COMMAND_MODULES: tuple[str, ...] = (
     "demo",
     "segment",
     "prompt",
+    "review",
     "targets",
     "follow",
     "convert",

@@ -110,8 +110,8 @@ def _agrees(question: str) -> bool:
 
 
 def _check(arguments: argparse.Namespace, console: Console) -> None:
-    from tumsam.cohorts.labels import check_labels
     from tumsam.contouring.detector_check import check_on_cases, check_on_sample
+    from tumsam.imaging.unclear import check_labels
     from tumsam.segmentation.choice import SegmentOptions
     from tumsam.training.data.labelled import LesionChoice, find_labelled_scans
 
@@ -123,7 +123,7 @@ def _check(arguments: argparse.Namespace, console: Console) -> None:
     )
     if arguments.cases:
         cases = find_labelled_scans(arguments.cases, arguments.masks)
-        check_labels((case.mask for case in cases), arguments.labels)
+        check_labels({case.mask: case.scan for case in cases}, arguments.labels)
         contours = LesionChoice(arguments.segment, arguments.labels, arguments.aligned)
         check = check_on_cases(options, cases, contours, console.progress)
     elif arguments.masks or arguments.segment or arguments.labels:

@@ -22,7 +22,9 @@ def register(commands: Commands) -> None:
         "--registration", type=Path, metavar="FILE", help="your own: a transform from Slicer, or a DICOM registration"
     )
     parser.add_argument("--fusion-checked-by", default="", metavar="NAME", help="who checked that registration by eye")
-    parser.add_argument("--accepted-only", action="store_true", help="leave out lesions that nobody has accepted")
+    status = parser.add_mutually_exclusive_group()
+    status.add_argument("--drafts", action="store_true", help="also take drafts, which nobody has accepted")
+    status.add_argument("--accepted-only", action="store_true", help="also leave out lesions of unknown status")
     parser.add_argument(
         "--retreat", action="append", default=[], metavar="NAME", help="keep this lesion though it was treated before"
     )
@@ -36,15 +38,14 @@ def register(commands: Commands) -> None:
 
 def _run(options: argparse.Namespace, console: Console) -> None:
     from tumsam.treatment import TargetOptions, make_targets
-    from tumsam.treatment.lesions import in_words
 
     settings = TargetOptions(**{field.name: getattr(options, field.name) for field in fields(TargetOptions)})
     result = make_targets(options.mask, options.scan, options.output, settings, progress=console.progress)
     for target in result.targets:
         source = f", from {target.lesion.name}, location {target.location}" if target.lesion else ""
         console.say(f"{target.name}: {target.volume_ml:.3f} mL{source}")
-    if result.left_out:
-        console.say(f"Left out: {in_words(result.left_out)}.")
-    for note in result.notes:
-        console.say(f"Note: {note}")
+    if left_out := result.all_left_out():
+        console.say(left_out)
+    for note in result.warnings:
+        console.say(note.labelled())
     console.say(f"Nothing is approved. Check the targets and the record, {options.output / 'report.html'}.")

@@ -88,13 +88,13 @@ def _add(kinds: Commands, kind: str, summary: str) -> argparse.ArgumentParser:
 
 
 def _run(options: argparse.Namespace, console: Console) -> None:
-    from tumsam.cohorts.labels import check_labels
+    from tumsam.imaging.unclear import check_labels
     from tumsam.training.card import CARD_FILE
     from tumsam.training.data.labelled import find_labelled_scans
     from tumsam.training.job import TrainingJob
 
     scans = find_labelled_scans(options.scans, options.masks, options.patient_pattern)
-    check_labels((case.mask for case in scans), options.labels)
+    check_labels({case.mask: case.scan for case in scans}, options.labels)
     console.say(f"{len(scans)} scans of {len({scan.patient for scan in scans})} patients.")
     for case in scans:
         console.say(f"  {case.name}, of patient {case.patient}: {', '.join(map(str, case.files.values()))}")

@@ -68,6 +68,8 @@ class Visit:
     series: str | None = None
     segments: tuple[str, ...] = ()
     labels: tuple[int, ...] = ()
+    shares_choice: bool = False
+    """Whether those were chosen for all visits, and so apply only where they suit the file."""
     aligned: bool = False
     """Whether the mask may be of another scan that shares this one's space."""
     treated: bool | None = None

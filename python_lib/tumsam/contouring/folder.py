@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from tumsam.contouring.lesion_files import tagged_structures, write_lesion_files
+from tumsam.contouring.lesion_files import EXPORTS, scan_notes, tagged_structures, write_lesion_files
 from tumsam.contouring.record import RunRecord
 from tumsam.errors import TumSamError, explained
 from tumsam.files.output import fresh_folder, spare_inputs
@@ -17,17 +17,16 @@ from tumsam.imaging.dicom.export import write_dicom
 from tumsam.imaging.files.seg_nrrd import write_layers
 from tumsam.imaging.headers import carry_placement
 from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.structures import Structure
+from tumsam.imaging.structures import Structure, with_distinct_labels
 from tumsam.networks.arrays import resize, shape_at
 from tumsam.notes import Note
 from tumsam.progress import Progress, timed
 from tumsam.segmentation.result import Segmentation
 
-_EXPORTS = {"rtstruct": "lesions.rtstruct.dcm", "seg": "lesions.seg.dcm"}
 _BRAIN_MM = 2
 _FILES = (
     *(stem + ending for stem in ("lesions", "small_candidates") for ending in (".nii.gz", ".seg.nrrd", ".csv")),
-    *_EXPORTS.values(),
+    *EXPORTS.values(),
     *("overview.png", "run.json", "brain.nii.gz"),
 )
 
@@ -78,9 +77,11 @@ def write_results(folder: Path, record: RunRecord, files: ResultFiles, progress:
         else:
             write_lesion_files(result, folder)
         for format in dict.fromkeys(files.export):
-            path = folder / _EXPORTS[format]
+            path = folder / EXPORTS[format]
             try:
-                write_dicom(tagged_structures(result.found), result.scan, record.scan, path, files.series, format)
+                found = [each for group in (result.found, result.small) for each in tagged_structures(result, group)]
+                structures, notes = with_distinct_labels(found), scan_notes(result)
+                write_dicom(structures, result.scan, record.scan, path, files.series, format, notes=notes)
             except Exception as error:
                 path.unlink(missing_ok=True)
                 text = f"The contours were saved, but not as DICOM {format.upper()}. {explained(error)}"
@@ -103,6 +104,6 @@ def check_exported(output: Path, result: Segmentation) -> None:
 
 
 def _write_cropped(result: Segmentation, path: Path) -> None:
-    (structure,) = tagged_structures(result.found)
+    (structure,) = tagged_structures(result, result.found)
     part = carry_placement(result.scan, Grid.of(result.scan).part(structure.box).image())
     write_layers([Structure.of(structure.segment, structure.voxels)], part, path)

@@ -9,7 +9,6 @@ from tumsam.cohorts import scan_tasks
 from tumsam.contouring.folder import ResultFiles, check_exported, read_scan, result_folder, write_results
 from tumsam.contouring.given import GivenMask
 from tumsam.contouring.record import RunRecord
-from tumsam.notes import Note
 from tumsam.progress import Progress, silent, timed
 from tumsam.segmentation.choice import SegmentOptions, choose_models
 from tumsam.segmentation.pipeline import Segmenter
@@ -86,6 +85,6 @@ def _contour_into(folder: Path, scan: Path, mask: Path | None, job: ContourJob, 
     with timed(seconds, "start", "Starting PyTorch", progress):
         segmenter = Segmenter(job.options)
     result = segmenter.segment(image, contours, progress)
-    result.notes.extend(note if isinstance(note, Note) else Note("left_out", note) for note in notes)
+    result.notes.extend(note for note in notes if note not in result.notes)
     write_results(folder, RunRecord(result, scan, job.series, given, seconds=seconds), job, progress)
     return result

@@ -1,9 +1,9 @@
 """Cohorts of contours against one rater or a consensus of several."""
 
-from tumsam.cohorts.selection import Selection
 from tumsam.evaluation.cohort import Cohort, Source, gather_cohort, with_selections
 from tumsam.evaluation.options import EvaluationOptions, Margins
 from tumsam.evaluation.results import Evaluation, evaluate
+from tumsam.imaging.selection import Selection
 
 __all__ = [
     "Cohort",

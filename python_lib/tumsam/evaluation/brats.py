@@ -5,7 +5,9 @@ from pathlib import Path
 
 from tumsam.errors import TumSamError
 from tumsam.evaluation.case_masks import CaseMasks
-from tumsam.imaging.masks import chosen_places, numbers_lesions, on_grid, open_mask
+from tumsam.imaging.choosing import choose
+from tumsam.imaging.masks import open_mask
+from tumsam.imaging.selection import Selection
 from tumsam.metrics.brats import MISSING_PREDICTION, REGIONS, brats_met_scores
 from tumsam.metrics.lesions import Lesions
 
@@ -34,12 +36,10 @@ def _regions(case: CaseMasks, source: str, path: Path, aligned: bool) -> dict[st
     if unknown := set(case.values[source]).difference(*REGIONS.values()):
         raise TumSamError(f"{path} has the label {min(unknown)}, but those of BraTS-MET are 1 to 4. Renumber it.")
     file = open_mask(path)
-    return {
-        region: case.lesions_in(
-            on_grid(file, chosen_places(file, None, labels, path), case.grid, path, aligned=aligned)
-        )
-        for region, labels in REGIONS.items()
+    selections = {
+        region: Selection(tuple(each), aligned=aligned, labels_checked=True) for region, each in REGIONS.items()
     }
+    return {region: case.lesions_in(choose(file, case.grid, each).union()) for region, each in selections.items()}
 
 
 def _may_have_labels(path: Path) -> bool:
@@ -48,4 +48,4 @@ def _may_have_labels(path: Path) -> bool:
         file = open_mask(path)
     except TumSamError:  # a probability map
         return False
-    return not (file.named or file.segments or numbers_lesions(path, ()))
+    return not (file.named or file.segments or file.numbers_lesions)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,16 +12,17 @@ from numpy.typing import NDArray
 
 from tumsam.batch import problem_of
 from tumsam.cohorts import SCAN
-from tumsam.cohorts.labels import SeveralKinds
-from tumsam.cohorts.selection import SelectedMask, grid_without_scan
 from tumsam.errors import TumSamError
 from tumsam.evaluation.cohort import Source
 from tumsam.evaluation.findings import read_scores, read_small_candidates
 from tumsam.evaluation.options import EvaluationOptions
 from tumsam.evaluation.references import Reference
 from tumsam.imaging import axial_axis
+from tumsam.imaging.choosing import Chosen, Reason, choose, in_words
+from tumsam.imaging.common_grid import common_grid
 from tumsam.imaging.headers import PIXELS_ONLY
 from tumsam.imaging.masks import read_contoured_image
+from tumsam.imaging.unclear import UnclearStructures
 from tumsam.metrics import consensus_mask
 from tumsam.metrics.lesions import Indices, Lesions
 from tumsam.metrics.masks import Mask
@@ -36,6 +37,7 @@ class CaseMasks:
     masks: dict[str, Lesions] = field(default_factory=dict)
     applied: dict[str, str] = field(default_factory=dict)  # the labels or segments that were read
     values: dict[str, list[int]] = field(default_factory=dict)  # the labels that its file holds
+    left_out: dict[str, str] = field(default_factory=dict)
     scores: dict[str, NDArray[np.float64]] = field(default_factory=dict)  # of each finding, if the source gives any
 
     @cached_property
@@ -102,14 +104,16 @@ def read_case(
             problems[SCAN] = problem_of(error)
     case = None
     sources = [source for source in (*raters, *candidates) if source.name in files]
-    masks = [(files[source.name], source.selection) for source in sources]
-    grid = grid_without_scan(masks, options.aligned) if scan is None else scan
-    for source in sources:
+    masks = [
+        (files[each.name], replace(each.selection, aligned=options.aligned, labels_checked=True)) for each in sources
+    ]
+    grid = common_grid(masks) if scan is None else scan
+    for source, (path, selection) in zip(sources, masks, strict=True):
         try:
-            read = source.selection.read(files[source.name], case.grid if case else grid, options.aligned)
-            case = case or CaseMasks(read.grid, problems)
-            _add(case, source, read, files[source.name], options.aligned, source in raters)
-        except SeveralKinds:
+            chosen = choose(path, case.grid if case else grid, selection)
+            mask, case = chosen.union(), case or CaseMasks(chosen.like, problems)
+            _add(case, source.name, chosen, mask, source in raters)
+        except UnclearStructures:
             raise
         except (TumSamError, OSError) as error:
             if source in raters and SCAN in problems:
@@ -123,13 +127,19 @@ def read_case(
     return case
 
 
-def _add(case: CaseMasks, source: Source, read: SelectedMask, path: Path, aligned: bool, is_rater: bool) -> None:
-    corrected = is_rater and path.suffix == ".nrrd"  # a result's segments, which a rater may have edited in place
-    whole = not (corrected or read.applied.labels) and read.applied.segments in ((), ("*",))
-    small = read_small_candidates(path, case.grid, aligned) if whole else None
-    lesions = case.lesions_in(read.mask if small is None else read.mask | small)
-    if (scores := read_scores(path, read.applied, case.grid)) is not None:
-        case.scores[source.name] = highest = np.zeros(lesions.sizes.size)
+def _add(case: CaseMasks, source: str, chosen: Chosen, mask: Mask, is_rater: bool) -> None:
+    file, applied = chosen.file, chosen.selection
+    whole = not is_rater and not applied.labels and applied.segments in ((), ("*",))
+    small = read_small_candidates(file.path, case.grid, applied.aligned) if whole else None
+    lesions = case.lesions_in(mask if small is None else mask | small)
+    if (scores := read_scores(file.path, applied, case.grid)) is not None:
+        case.scores[source] = highest = np.zeros(lesions.sizes.size)
         np.maximum.at(highest, lesions.numbers, scores.reshape(case.shape)[tuple(lesions.indices(lesions.voxels).T)])
-    case.masks[source.name] = lesions
-    case.applied[source.name], case.values[source.name] = str(read.applied), read.values
+    tissues = applied.labels or not (file.named or applied.threshold or file.numbers_lesions)
+    case.masks[source], case.applied[source], case.values[source] = (
+        lesions,
+        str(applied),
+        file.labels if tissues else [],
+    )
+    if left_out := [each for each in chosen.left_out if each.reason != Reason.NOT_CHOSEN]:
+        case.left_out[source] = in_words(left_out)

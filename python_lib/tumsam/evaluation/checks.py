@@ -3,12 +3,12 @@
 from collections.abc import Collection, Sequence
 from itertools import combinations
 
-from tumsam.cohorts import Case
-from tumsam.cohorts.labels import several_kinds
-from tumsam.cohorts.selection import EVERYTHING, Selection
+from tumsam.cohorts import SCAN, Case
 from tumsam.errors import TumSamError, setting
 from tumsam.evaluation.cohort import Cohort, Problem, Source
 from tumsam.evaluation.scores import CaseScores
+from tumsam.imaging.selection import EVERYTHING, Selection
+from tumsam.imaging.unclear import UnclearStructures, check_numbering
 
 # So many cases with the same labels show that they are tissues: the number of lesions would vary.
 _CASES_WITH_SAME_LABELS = 5
@@ -30,6 +30,8 @@ def check_usable(cohort: Cohort, scores: dict[str, CaseScores], problems: Sequen
         if case.name in scores:
             _check_distinct(cohort, case, scores[case.name])
     _check_labels(cohort.sources, scores.values(), brats)
+    if not brats:
+        _check_numbering(cohort, scores)
     for source in cohort.candidates:
         _check_threshold(source, scores.values())
     segments = {
@@ -57,7 +59,7 @@ def _check_threshold(source: Source, scores: Collection[CaseScores]) -> None:
     """Refuse a threshold that is on another scale than a candidate's files, as 128 is for a mask of 0 and 1."""
     threshold, read = source.selection.threshold, [each for each in scores if source.name in each.applied]
     empty = read and not any(source.name in each.drew for each in read)
-    if empty and threshold and threshold > 1 and not source.selection.own:
+    if empty and threshold and threshold > 1 and source.selection.shared:
         raise NothingToReport(
             f"{source.name} has no value of {threshold:g} or more in any case. Give each probability map its own "
             f"threshold, in its own values, as with {setting('threshold', 'NAME=0.5')}."
@@ -69,31 +71,41 @@ def _check_labels(sources: Sequence[Source], scores: Collection[CaseScores], bra
         source: [each.values[source.name] for each in scores if each.values.get(source.name)] for source in sources
     }
     held = {source: set[int]().union(*values) for source, values in by_case.items() if values}
-    chosen = {source: values for source, values in held.items() if source.selection.labels}
     for source, values in held.items():
         selection, cases = source.selection, by_case[source]
         unchosen = all(each.applied.get(source.name, EVERYTHING) == EVERYTHING for each in scores)
         alike = len(cases) >= _CASES_WITH_SAME_LABELS and len(values) > 1 and all(set(each) == values for each in cases)
-        if unchosen and alike and not (selection.own or selection.every_label):
-            raise NothingToReport(f"{several_kinds(f'Every mask of {source.name}', sorted(values))} {_MERGE_ALL}")
+        if unchosen and alike and not selection.every_label:
+            raise NothingToReport(
+                f"Every mask of {source.name} holds the {Selection(tuple(sorted(values)))}, which may be different "
+                f"tissues, such as tumour and oedema. List those that count with {setting('labels')}. {_MERGE_ALL}"
+            )
         if brats and 4 in values and 3 not in values:
             raise NothingToReport(
                 f"{source.name} has label 4 and no label 3, as BraTS had until 2021. In BraTS-MET, 3 is the enhancing "
                 f"tumour and 4 a resection cavity. Renumber the masks, or leave out {setting('brats')}."
             )
-        if source in chosen and not selection.own and values.isdisjoint(selection.labels) and not brats:
+        if selection.labels and selection.shared and values.isdisjoint(selection.labels) and not brats:
             raise NothingToReport(
                 f"{source.name} has {Selection(selection.labels)} in no case, only {Selection(tuple(sorted(values)))}. "
                 f"Say which are meant, as with {setting('labels', f'{source.name}=all')}, or repeat these with its "
                 "name to score it as empty."
             )
-    for source, values in chosen.items() if not brats else ():
-        for label in sorted(set(source.selection.labels) - values):
-            holders = set[int]().union(*(others for others in chosen.values() if label in others))
-            # A source may simply never have drawn a tissue. Its own labels show whether it numbers them otherwise.
-            partly_there = set[int]() < values.intersection(source.selection.labels) < values
-            if partly_there and (not holders or (values - holders and not source.selection.own)):
-                raise NothingToReport(
-                    f"{source.name} has label {label} in no case, only {Selection(tuple(sorted(values)))}. Collections "
-                    f"number their tissues differently: correct {setting('labels')}, for one source as NAME=1,4."
-                )
+
+
+def _check_numbering(cohort: Cohort, scores: dict[str, CaseScores]) -> None:
+    """Refuse any one mask that numbers its tissues otherwise than the other masks that are read with its labels."""
+    for labels in dict.fromkeys(source.selection.labels for source in cohort.sources if source.selection.labels):
+        read = [
+            (case, source.name, values)
+            for case in cohort.cases
+            for source in cohort.sources
+            if source.selection.labels == labels and case.name in scores
+            if (values := scores[case.name].values.get(source.name))
+        ]
+        held = {case.files[source]: values for case, source, values in read}
+        scans = {case.files[source]: case.scan for case, source, _ in read if SCAN in case.files}
+        try:
+            check_numbering(held, labels, scans)
+        except UnclearStructures as error:
+            raise NothingToReport(f"{error} For one source, write NAME=1,4.", code=error.code) from error

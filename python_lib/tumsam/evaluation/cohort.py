@@ -8,12 +8,12 @@ from pathlib import Path
 from tumsam.cohorts import SCAN, Case, Manifest, find_cases, read_manifest
 from tumsam.cohorts.finding import Role
 from tumsam.cohorts.manifest import SCAN_COLUMNS
-from tumsam.cohorts.selection import Selection
 from tumsam.errors import TumSamError, setting
 from tumsam.evaluation.columns import source_columns, unused_columns
 from tumsam.evaluation.findings import result_files
 from tumsam.evaluation.patients import Patient, patients_of
 from tumsam.files.tables import column_key
+from tumsam.imaging.selection import Selection
 
 _ROLES: tuple[Role, Role] = ("reference", "candidate")
 _SUBSET_SHARE = 0.2  # a rater who lacks more than this share of the cases drew a subset by design
@@ -111,7 +111,8 @@ def with_selections(cohort: Cohort, shared: Selection, own: dict[str, Selection]
     names = [source.name for source in cohort.sources]
     if unknown := [name for name in own if name.casefold() not in map(str.casefold, names)]:
         raise TumSamError(f"No reference or candidate is named {unknown[0]!r}. Choose from: {', '.join(names)}.")
-    chosen = {name.casefold(): replace(selection, own=True) for name, selection in own.items()}
+    chosen = {name.casefold(): replace(selection, every_label=True) for name, selection in own.items()}
+    shared = replace(shared, shared=True)
     raters, candidates = (
         tuple(replace(source, selection=chosen.get(source.name.casefold(), usual)) for source in sources)
         for sources, usual in ((cohort.raters, replace(shared, threshold=None)), (cohort.candidates, shared))

@@ -124,6 +124,7 @@ def summary_of(evaluation: Evaluation) -> dict[str, Any]:
             "bootstrap_replicates": REPLICATES,
             "seed": options.seed,
             "selections": evaluation.selections,
+            "structures_left_out": evaluation.left_out,
             "unused_columns": evaluation.unused_columns,
         },
         **main,

@@ -9,10 +9,11 @@ import SimpleITK as sitk
 from numpy.typing import NDArray
 
 from tumsam.cohorts.finding import file_of_case
-from tumsam.cohorts.selection import Selection
 from tumsam.errors import TumSamError
 from tumsam.files.tables import Row, read_table
 from tumsam.imaging import read_image
+from tumsam.imaging.choosing import choose
+from tumsam.imaging.selection import Selection
 from tumsam.imaging.space.geometry import Grid
 from tumsam.metrics.masks import Mask
 
@@ -36,7 +37,8 @@ def read_small_candidates(mask: Path, like: sitk.Image, aligned: bool) -> Mask |
         return None
     rows = _rows(path) if _table_of(path).is_file() else {}
     small = tuple(label for label, row in rows.items() if not row["reason"].casefold().startswith("doubtful"))
-    return Selection(small, own=True).read(path, like, aligned).mask if small or not rows else None
+    selection = Selection(small, candidates=True, aligned=aligned, every_label=True, labels_checked=True)
+    return choose(path, like, selection).union() if small or not rows else None
 
 
 def read_scores(mask: Path, selection: Selection, like: sitk.Image) -> NDArray[np.float32] | None:

@@ -68,6 +68,7 @@ class Evaluation:
     rates: list[RaterRates]
     mean_rates: dict[str, dict[str, Estimate]]  # by rater: STAPLE's sensitivity and specificity
     selections: dict[str, str]  # by source: what was read of its files
+    left_out: dict[str, dict[str, str]]  # by source and case: the structures that do not count, and why
     cases_in_pixels: int  # those with no pixel size, whose "mm" are pixels
     changes: Changes | None = None  # since an earlier evaluation
 
@@ -149,8 +150,13 @@ def evaluate(
         rates,
         _mean_rates(rates, summariser),
         {source.name: _selections(source.name, read) for source in cohort.sources},
+        {source.name: names for source in cohort.sources if (names := _left_out(source.name, read))},
         sum(read[case.name].in_pixels for case in cases),
     )
+
+
+def _left_out(source: str, scores: dict[str, CaseScores]) -> dict[str, str]:
+    return {case: each.left_out[source] for case, each in scores.items() if source in each.left_out}
 
 
 def _selections(source: str, scores: dict[str, CaseScores]) -> str:

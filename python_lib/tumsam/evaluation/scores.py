@@ -89,6 +89,7 @@ class CaseScores:
     values: dict[str, list[int]] = field(default_factory=dict)
     drew: list[str] = field(default_factory=list)  # the sources whose mask is not empty
     problems: dict[str, str] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)  # by source: the structures that do not count, and why
     question: str = ""  # about its labels, which stops the whole evaluation
     in_pixels: bool = False
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from tumsam.batch import Task, Work
-from tumsam.cohorts.labels import SeveralKinds
 from tumsam.evaluation.brats import score_brats
 from tumsam.evaluation.case_masks import CaseMasks, read_case
 from tumsam.evaluation.cohort import Source
@@ -26,6 +25,7 @@ from tumsam.evaluation.scores import (
     Size,
 )
 from tumsam.imaging import longest_diameter_mm
+from tumsam.imaging.unclear import UnclearStructures
 from tumsam.metrics import default_consensus, staple
 from tumsam.metrics.comparison import Agreement, Drawing, DrawingPair, Space
 from tumsam.metrics.lesions import Lesions
@@ -49,9 +49,10 @@ class ScoringJob:
     def _score(self, task: Task, folder: Path, progress: Progress) -> dict[str, Any]:
         try:
             case = read_case(task.inputs, self.raters, self.candidates, self.options)
-        except SeveralKinds as question:
+        except UnclearStructures as question:
             return vars(CaseScores(question=str(question)))
         scores = CaseScores(applied=case.applied, values=case.values, problems=case.problems, in_pixels=case.in_pixels)
+        scores.left_out = case.left_out
         scores.drew = [name for name, mask in case.masks.items() if mask.voxels.size]
         scorer, candidates = _Scorer(task.case, case, self.options), [each.name for each in self.candidates]
         references = [each for each in self.references if {*each.raters, *each.subset} <= set(case.masks)]

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tumsam.cohorts.selection import Selection
 from tumsam.errors import TumSamError
 from tumsam.evaluation.performance import Summariser
 from tumsam.evaluation.results import Evaluation
 from tumsam.files.spelling import folded
 from tumsam.files.tables import read_table
+from tumsam.imaging.selection import Selection
 from tumsam.stats.bootstrap import Estimate, clustered_mean
 
 _STRUCTURE_COLUMNS = ("structure", "structures", "structure name", "segment", "roi")

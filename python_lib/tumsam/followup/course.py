@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from tumsam.followup import rano
-from tumsam.followup.decisions import CONFIRM, CONFIRM_GONE, REJECT, TARGETS, Decisions
+from tumsam.followup.decisions import ANSWER, CONFIRM, CONFIRM_GONE, REJECT, TARGETS, Decisions
 from tumsam.followup.findings import Finding
 from tumsam.followup.history import History, PlacedVisit, Seen
+from tumsam.followup.queries import assess_with_queries
 from tumsam.followup.record import (
     GONE,
     MERGED,
@@ -20,6 +21,7 @@ from tumsam.followup.record import (
     TimePoint,
     number_of,
 )
+from tumsam.notes import Note, Signature, distinct, lesion_note
 
 
 def course_of(patient: str, history: History, names: Sequence[str], decisions: Decisions) -> Course:
@@ -42,10 +44,9 @@ def course_of(patient: str, history: History, names: Sequence[str], decisions: D
                 host_lesion.treated_on = max(host_lesion.treated_on, guest.treated_on)
         points.append(_time_point(placed, lesions, decisions))
         if aside := placed.candidates(seen.values()):
-            points[-1].notes.append(
-                f"Candidates that were set aside, which are in the segmentation but not followed: {len(aside)}."
-            )
-    rano.assess(points)
+            text = f"Candidates that were set aside, which are in the segmentation but not followed: {len(aside)}."
+            points[-1].notes.append(Note("set_aside", text))
+    assess_with_queries(points)
     return Course(patient, points)
 
 
@@ -68,11 +69,13 @@ def _present(placed: PlacedVisit, seen: Seen, earlier: Sequence[Sighting]) -> Si
         centre_mm=whole.centre_mm.round(2).tolist(),
     )
     if len(pieces) > 1:
-        sighting.notes.append(f"It has split into {len(pieces)} pieces, which are measured together.")
+        sighting.notes.append(
+            lesion_note("split", f"It has split into {len(pieces)} pieces, which are measured together.")
+        )
     if sighting.cut:
-        sighting.notes.append("It reaches the end of the scan, so it may be larger.")
+        sighting.notes.append(lesion_note("cut_by_scan", "It reaches the end of the scan, so it may be larger."))
     if sighting.unseen_before:
-        sighting.notes.append("No earlier scan shows this place.")
+        sighting.notes.append(lesion_note("unseen_before", "No earlier scan shows this place."))
     return sighting
 
 
@@ -83,15 +86,14 @@ def _absent(placed: PlacedVisit, seen: Seen, earlier: Sequence[Sighting], confir
     was_gone = next((each.state for each in earlier[::-1] if each.state != NOT_EVALUABLE), "") == GONE
     if not seen.covered and not (was_gone and examination.is_ct):
         note = "It is not contoured on this CT." if examination.is_ct else "Its place is outside this scan."
-        return Sighting(state=NOT_EVALUABLE, reviewed=True, notes=[note])
+        return Sighting(state=NOT_EVALUABLE, reviewed=True, notes=[lesion_note("not_covered", note)])
     # The contours of a treatment hold only what was treated.
     complete = examination.reviewed and not (examination.from_drafts or placed.treatment)
     if confirmed or was_gone or (complete and not seen.candidate_there):
         return Sighting(state=GONE, axial_diameter_mm=0.0, volume_ml=0.0, reviewed=True)
-    notes = ["A candidate that was set aside lies there."] if seen.candidate_there else []
-    return Sighting(
-        state=NOT_FOUND, notes=[*notes, "Look at its place, and confirm that it is gone or give its contour."]
-    )
+    notes = [lesion_note("set_aside", "A candidate that was set aside lies there.")] if seen.candidate_there else []
+    notes.append(lesion_note("not_found", "Look at its place, and confirm that it is gone or give its contour."))
+    return Sighting(state=NOT_FOUND, notes=notes)
 
 
 def _complete(sighting: Sighting, placed: PlacedVisit, seen: Seen, earlier: Sequence[Sighting]) -> None:
@@ -100,14 +102,15 @@ def _complete(sighting: Sighting, placed: PlacedVisit, seen: Seen, earlier: Sequ
     sighting.places = [placed.place_of(each) for each in findings]
     if findings:
         sighting.source = findings[0].source
-        sighting.contour_name = "; ".join(dict.fromkeys(each.contour_name for each in findings))
+        sighting.contour_name = "; ".join(dict.fromkeys(each.segment.name for each in findings))
     centre_mm = findings[0].centre_mm if findings else seen.centre_mm
     sighting.centre_mm = sighting.centre_mm or np.round(np.asarray(centre_mm), 2).tolist()
     treated_now = placed.treatment and sighting.state in (PRESENT, MERGED)
     today, last_treated_on = str(placed.visit.date), earlier[-1].treated_on if earlier else ""
     sighting.treated_on = today if treated_now else last_treated_on
     sighting.retreated = treated_now and "" < last_treated_on < today
-    sighting.notes = [*dict.fromkeys(seen.notes), *sighting.notes]
+    carried = (note for each in findings for note in each.segment.without_scan_notes().notes)
+    sighting.notes = list(distinct([*carried, *seen.notes, *sighting.notes]))
 
 
 def _time_point(placed: PlacedVisit, lesions: dict[str, Sighting], decisions: Decisions) -> TimePoint:
@@ -117,6 +120,13 @@ def _time_point(placed: PlacedVisit, lesions: dict[str, Sighting], decisions: De
     for decision in decisions.at(placed.scan_id, TARGETS)[:1]:
         # A target may have been rejected since.
         targets = [name for name in decision.lesions if name in lesions and rano.is_measurable(lesions[name])]
+    notes = list(examination.notes)
+    for decision in decisions.at(placed.scan_id, ANSWER)[::-1]:
+        signature = Signature(decision.by, decision.at)
+        notes = [
+            each.answered(decision.answer, signature) if each.question and each.code == decision.query else each
+            for each in notes
+        ]
     return TimePoint(
         date=str(visit.date),
         name=f"{visit.date}-ct" if examination.is_ct else str(visit.date),
@@ -128,7 +138,7 @@ def _time_point(placed: PlacedVisit, lesions: dict[str, Sighting], decisions: De
         chosen_targets=targets,
         steroids=visit.steroids,
         clinical_status=visit.clinical_status,
-        notes=list(examination.notes),
+        notes=notes,
         scan=str(visit.scan),
         series=examination.identity.series or None,
         scan_id=placed.scan_id,

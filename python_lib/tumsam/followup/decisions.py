@@ -1,9 +1,9 @@
 """What a reviewer has decided about a patient's lesions. Each later run of `tumsam follow` applies it."""
 
 import getpass
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
-from datetime import datetime
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -24,10 +24,12 @@ from tumsam.followup.record import (
     memory_of,
     read_stored,
 )
+from tumsam.notes import Answer, Signature, answer_queries
 
 DECISIONS = "decisions.json"
 CONFIRM, REJECT, RELINK, CONFIRM_GONE, TARGETS = "confirm", "reject", "relink", "gone", "targets"
-_FORMAT_VERSION = 1
+ANSWER = "answer"
+_FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +42,9 @@ class Decision:
     same_as: Place | None = None
     """For a relink, an earlier finding of the right lesion, or None for a new lesion."""
     on_checked_contour: bool = False
+    query: str = ""
+    """The code of the query that `answer` settles."""
+    answer: Answer = ""
     by: str = ""
     at: str = ""
 
@@ -90,6 +95,17 @@ class Reviewer:
         if not path.is_file():
             raise TumSamError(f"{output} holds no result for the patient {patient}.")
         self.course = Course.read(path)
+        self._held: list[Decision] | None = None
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Record the decisions of a block as one step, and none of them if any is refused."""
+        self._held = step = list[Decision]()
+        try:
+            yield
+        finally:
+            self._held = None
+        self._record(step)
 
     def confirm(self, visit: str, *lesions: str) -> None:
         """Accept these lesions' contours at a visit. For one that was not found, confirm that it is gone."""
@@ -130,6 +146,11 @@ class Reviewer:
         point = self._visit(baseline) if baseline else visits[rano.baselines(visits)[-1]]
         rano.check_targets(lesions := list(dict.fromkeys(lesions)), point)
         self._record([self._decision(TARGETS, point, lesions)])
+
+    def answer(self, visit: str, query: str, answer: Answer) -> None:
+        """Settle a visit's query, given by its code. After a no, the visit takes no part in any response."""
+        answer_queries((point := self._visit(visit)).notes, {query: answer}, Signature(self._name))
+        self._record([replace(self._decision(ANSWER, point, []), query=query, answer=answer)])
 
     def undo(self) -> Decision:
         """Take back the latest action, and give its first decision."""
@@ -173,11 +194,13 @@ class Reviewer:
             same_as=same_as,
             on_checked_contour=bool(place) and visit.lesions[lesions[0]].checked_in_mask,
             by=self._name,
-            at=datetime.now().astimezone().isoformat(timespec="seconds"),
+            at=Signature.now(self._name).at,
         )
 
     def _record(self, step: list[Decision]) -> None:
-        if step:
+        if self._held is not None:
+            self._held += step
+        elif step:
             Decisions([*Decisions.read(self._memory).steps, step]).write(self._memory)
 
 

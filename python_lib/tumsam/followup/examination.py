@@ -11,6 +11,7 @@ from scipy import ndimage
 from tumsam.followup.findings import Finding, in_mask, pack, unpack
 from tumsam.imaging import Identity, bounding_box
 from tumsam.imaging.space.geometry import Grid
+from tumsam.notes import Note
 
 _COVERAGE_MM = 4
 # A side of the scan cuts the head if the head is at least this broad there, against its broadest.
@@ -70,7 +71,7 @@ class Examination:
     """Whether the visit came without contours, so that the models are at hand."""
     from_drafts: bool = False
     """Whether the contours began as drafts, so that a lesion which they lack may only have been missed."""
-    notes: list[str]
+    notes: list[Note]
 
     def to_json(self) -> dict[str, Any]:
         coverage = self.coverage
@@ -78,6 +79,7 @@ class Examination:
         return vars(self) | {
             "grid": [[grid.shape, grid.affine.tolist()] for grid in grids],
             "identity": asdict(self.identity),
+            "notes": list(map(asdict, self.notes)),
             "coverage": [coverage.cut_sides, pack(coverage.coarse)],
             "findings": [finding.to_json() for finding in self.findings],
         }
@@ -88,6 +90,7 @@ class Examination:
         cut_sides, packed = content["coverage"]
         parts: dict[str, Any] = {
             "grid": grid,
+            "notes": list(map(Note.from_stored, content["notes"])),
             "identity": Identity(**content["identity"]),
             "coverage": Coverage(imaged, cut_sides, coarse, unpack(packed, coarse.shape)),
             "findings": [Finding.from_json(each, grid) for each in content["findings"]],

@@ -11,6 +11,7 @@ import SimpleITK as sitk
 
 from tumsam.anatomy import NotPlacedError, Placement, place_brain
 from tumsam.cohorts.visits import Visit
+from tumsam.contouring.lesion_files import tagged_structures
 from tumsam.errors import TumSamError
 from tumsam.followup.cache import Cache
 from tumsam.followup.examination import Coverage, Examination, scan_id_of
@@ -23,6 +24,7 @@ from tumsam.imaging.masks import read_contoured_image
 from tumsam.imaging.space.geometry import Grid, is_volume
 from tumsam.imaging.space.registration import Registration, RegistrationError, register
 from tumsam.imaging.space.registration.head import is_in_hounsfield
+from tumsam.notes import Note
 from tumsam.progress import Progress
 
 if TYPE_CHECKING:
@@ -49,7 +51,8 @@ class Examiner:
         """Register a visit to the MR before it, which is the most alike, and so to the patient's first scan."""
         same = [each for each in earlier if each.examination.scan_id == examination.scan_id]
         if same:
-            examination = replace(examination, notes=[*examination.notes, f"This is the scan of {same[0].visit.date}."])
+            note = Note("same_scan", f"This is the scan of {same[0].visit.date}.")
+            examination = replace(examination, notes=[*examination.notes, note])
             return PlacedVisit(visit, examination, f"{examination.scan_id}-{len(same)}", same[0].to_first)
         if not earlier:
             return PlacedVisit(visit, examination, examination.scan_id, Registration(np.eye(4)))
@@ -106,7 +109,7 @@ class Examiner:
             raise TumSamError(f"{visit.scan} is not a 3-D scan of a head. Check the table's 'scan' column.")
         is_ct = identity.modality == "CT" or is_in_hounsfield(voxels[::2, ::4, ::4])
         if visit.mask:
-            (findings, reviewed, from_drafts), notes = read_findings(visit, scan), list[str]()
+            findings, reviewed, from_drafts, notes = read_findings(visit, scan)
         elif is_ct:
             raise TumSamError(f"{visit.scan} is a CT, on which nothing can be detected. Give its contours as its mask.")
         else:
@@ -121,17 +124,15 @@ class Examiner:
             reviewed=reviewed,
             automatic=not visit.mask,
             from_drafts=from_drafts,
-            notes=notes,
+            notes=list(notes),
         )
 
-    def _detect(self, scan: sitk.Image) -> tuple[list[Finding], list[str]]:
+    def _detect(self, scan: sitk.Image) -> tuple[list[Finding], Sequence[Note]]:
         from tumsam.segmentation.pipeline import Segmenter
 
-        result, grid, findings = Segmenter(self._options).segment(scan, progress=self._progress), Grid.of(scan), []
-        for lesion in (*result.found.lesions, *result.small.lesions):
-            voxels, box = lesion.structure.voxels, lesion.structure.box
-            findings.append(Finding.of(voxels, box, grid, source=DETECTOR, set_aside=bool(lesion.reason)))
-        return findings, [result.provenance.note().text, *result.warnings]
+        result = Segmenter(self._options).segment(scan, progress=self._progress)
+        structures = (each for group in (result.found, result.small) for each in tagged_structures(result, group))
+        return [Finding.of(each, Grid.of(scan), DETECTOR) for each in structures], result.notes
 
 
 def click_with(options: "SegmentOptions") -> Click:

@@ -11,61 +11,61 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial.distance import cdist
 
-from tumsam.imaging import axial_axis, bounding_box, measure_lesions
+from tumsam.imaging import Segment, axial_axis, measure_lesions
+from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.space.geometry import Grid
+from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE
+from tumsam.imaging.structures import Structure
 
 MASK, DETECTOR, SECOND_LOOK, LOOK_BACK = "mask", "detector", "second look", "look back"
 _MOST_POINTS = 400
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Finding:
-    """`voxels` are booleans, which fill `box` of the scan's grid and lie on `grid`."""
+class Finding(BoxedMask):
+    """`grid` is that of its box. Its segment says whether it is accepted, a draft, set aside or rejected."""
 
-    box: tuple[slice, ...]
+    segment: Segment
     grid: Grid
-    voxels: np.ndarray
     volume_ml: float
     axial_diameter_mm: float
     perpendicular_mm: float
     slices: int
     source: str = MASK
-    reviewed: bool = False
-    set_aside: bool = False
-    """A small or doubtful candidate is not followed. It may be only a speck of the lesion that it lies on."""
-    contour_name: str = ""
 
     @classmethod
-    def of(cls, voxels: np.ndarray, box: Sequence[slice], scan_grid: Grid, **about: Any) -> "Finding":
-        """Measure the voxels in `box` of a scan."""
-        inner = bounding_box(voxels)
-        box = tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(box, inner, strict=True))
-        grid, voxels = scan_grid.part(box), voxels[inner] != 0
+    def of(cls, mask: BoxedMask, scan_grid: Grid, source: str = MASK) -> "Finding":
+        """Measure a mask of a scan. Unless it is a structure, it is a draft without a name."""
+        segment = mask.segment if isinstance(mask, Structure) else Segment("", 1)
+        grid, voxels = scan_grid.part(mask.box), mask.voxels
         image = grid.image(voxels.view(np.uint8))
         (shape,), axis = measure_lesions(image), axial_axis(image)
         planes = [plane for plane in np.moveaxis(voxels, axis, 0) if plane.any()]
         return cls(
-            box=box,
+            segment=segment,
+            box=mask.box,
             grid=grid,
             voxels=voxels,
             volume_ml=shape.volume_ml,
             axial_diameter_mm=shape.axial_diameter_mm,
             perpendicular_mm=max(_two_diameters(plane, np.delete(grid.spacing_mm, axis)) for plane in planes)[1],
             slices=len(planes),
-            **about,
+            source=source,
         )
 
     @classmethod
     def joined(cls, pieces: Sequence["Finding"], scan_grid: Grid) -> "Finding":
         """Measure several findings on one scan as one."""
-        if len(pieces) == 1:
-            return pieces[0]
-        starts = np.min([[side.start for side in piece.box] for piece in pieces], axis=0)
-        stops = np.max([[side.stop for side in piece.box] for piece in pieces], axis=0)
-        voxels = np.zeros(stops - starts, bool)
-        for piece in pieces:
-            voxels[*(np.argwhere(piece.voxels) + [side.start for side in piece.box] - starts).T] = True
-        return cls.of(voxels, list(map(slice, starts.tolist(), stops.tolist())), scan_grid)
+        return pieces[0] if len(pieces) == 1 else cls.of(BoxedMask.union(pieces), scan_grid)
+
+    @property
+    def reviewed(self) -> bool:
+        return self.segment.status == ACCEPTED
+
+    @property
+    def set_aside(self) -> bool:
+        """A small or doubtful candidate is not followed. It may be only a speck of the lesion that it lies on."""
+        return self.segment.status == CANDIDATE
 
     @cached_property
     def centre_mm(self) -> np.ndarray:
@@ -88,13 +88,19 @@ class Finding:
 
     def to_json(self) -> dict[str, Any]:
         content = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "grid"}
-        return content | {"box": [[side.start, side.stop] for side in self.box], "voxels": pack(self.voxels)}
+        return content | {
+            "box": [[side.start, side.stop] for side in self.box],
+            "voxels": pack(self.voxels),
+            "segment": [self.segment.name, self.segment.own_tags()],
+        }
 
     @classmethod
     def from_json(cls, content: dict[str, Any], scan_grid: Grid) -> "Finding":
         box = tuple(slice(*ends) for ends in content["box"])
         grid = scan_grid.part(box)
         parts: dict[str, Any] = {"box": box, "grid": grid, "voxels": unpack(content["voxels"], grid.shape)}
+        name, tags = content["segment"]
+        parts["segment"] = Segment.from_tags(name, 1, (), tags)
         return cls(**content | parts)
 
 

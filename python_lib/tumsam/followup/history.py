@@ -12,6 +12,8 @@ from tumsam.followup.findings import LOOK_BACK, SECOND_LOOK, Finding
 from tumsam.followup.matching import LastSeen, link
 from tumsam.followup.record import Place
 from tumsam.imaging.space.registration import Registration
+from tumsam.imaging.structure_types import REJECTED
+from tumsam.notes import Note, lesion_note
 
 # A rejected finding that has grown this many times in volume is shown again.
 _REGROWTH = 2.0
@@ -58,7 +60,7 @@ class Seen:
     confirmed: bool = False
     unseen_before: bool = False
     centre_mm: np.ndarray | None = None
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
 
 Look = Callable[[PlacedVisit, np.ndarray, float], Finding | None]
@@ -80,7 +82,8 @@ class History:
         outlines = {lesion: self._outlines(lesion, visit) for lesion in known}
         seen = {lesion: Seen() for lesion in known}
         findings = sorted(visit.examination.findings, key=lambda each: (-each.volume_ml, each.centre_mm.tolist()))
-        new, free = self._relink(visit, [each for each in findings if not each.set_aside], seen)
+        followed = [each for each in findings if not each.set_aside and each.segment.status != REJECTED]
+        new, free = self._relink(visit, followed, seen)
         new += self._link(free, outlines, seen)
         for lesion in known:
             if not seen[lesion].pieces and seen[lesion].merged_into is None:
@@ -124,7 +127,7 @@ class History:
                 new.append(finding)
             elif decision and decision.same_as and (lesion := self._lesion_at(decision.same_as)) is not None:
                 seen[lesion].pieces.append(finding)
-                seen[lesion].notes = [f"Linked by {decision.by}."]
+                seen[lesion].notes = [lesion_note("decision", f"Linked by {decision.by}.")]
             else:
                 free.append(finding)
         return new, free
@@ -144,7 +147,8 @@ class History:
         for lesion, host in links.merged_into.items():
             seen[lesion].merged_into = host
         for lesion, distance_mm in links.doubtful_mm.items():
-            seen[lesion].notes.append(f"It lies {distance_mm:.0f} mm from where it was. Check the link.")
+            text = f"It lies {distance_mm:.0f} mm from where it was. Check the link."
+            seen[lesion].notes.append(lesion_note("link_doubtful", text))
         return [finding for index, finding in enumerate(findings) if index not in links.lesion_of]
 
     def _seek(self, lesion: int, visit: PlacedVisit, outlines: Sequence[LastSeen], seen: dict[int, Seen]) -> None:
@@ -194,9 +198,10 @@ class History:
     def _found_apart(
         self, visit: PlacedVisit, points_mm: np.ndarray, radius_mm: float, seen: dict[int, Seen], source: str
     ) -> list[Finding]:
-        """Look at a place, and give what is there unless it is part of another lesion."""
+        """Look at a place, and give what is there unless it is part of another lesion, or was rejected."""
         found = self._look(visit, points_mm, radius_mm)
-        others = (other for each in seen.values() for other in (*each.pieces, *each.rejected))
+        others = [other for each in seen.values() for other in (*each.pieces, *each.rejected)]
+        others += [each for each in visit.examination.findings if each.segment.status == REJECTED]
         if not found or any(other.holds(found.points_mm).mean() > 0.2 for other in others):
             return []
         return [replace(found, source=source)]
@@ -212,9 +217,11 @@ class History:
             if decision and _still_holds(decision, finding):
                 rejected = decision.action == REJECT
                 confirmed += [] if rejected else [finding]
-                seen.notes.append(f"{'Rejected' if rejected else 'Confirmed'} by {decision.by}.")
+                seen.notes.append(
+                    lesion_note("decision", f"{'Rejected' if rejected else 'Confirmed'} by {decision.by}.")
+                )
             elif rejected := not finding.reviewed and self._is_as_rejected(lesion, finding, last, index):
-                seen.notes.append("It was rejected at an earlier visit, and has not grown.")
+                seen.notes.append(lesion_note("rejected", "It was rejected at an earlier visit, and has not grown."))
             if rejected:
                 seen.pieces.remove(finding)
                 seen.rejected.append(finding)

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -20,11 +21,11 @@ from tumsam.followup.names import lasting_names
 from tumsam.followup.pictures import close_up
 from tumsam.followup.record import COURSE, REJECTED, REPORT, Course, TimePoint, number_of
 from tumsam.followup.report import write_patient_report
-from tumsam.imaging import Segment, lesion_colour, with_identity
+from tumsam.imaging import BRAIN_MASS, lesion_colour, with_identity
 from tumsam.imaging.files.seg_nrrd import write_layers
 from tumsam.imaging.identity import check_same_patient
-from tumsam.imaging.segments import TREATED_TAG
-from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, DRAFT, GTV, LOCATION_TAG
+from tumsam.imaging.segments import merged
+from tumsam.imaging.structure_types import ACCEPTED, ALGORITHM_TAG, DRAFT, GTV, LOCATION_TAG, TREATED_TAG
 from tumsam.imaging.structures import Structure
 from tumsam.progress import Progress
 
@@ -110,31 +111,31 @@ def _write_contours(
     structures = []
     for name in sorted(pieces, key=number_of):
         lesion, whole = point.lesions[name], Finding.joined(pieces[name], examination.grid)
-        tags = {LOCATION_TAG: lesion.location}
+        drawn = merged([piece.segment for piece in pieces[name]], name)
+        tags = {
+            LOCATION_TAG: lesion.location,
+            **{tag: text for tag, text in drawn.tags.items() if tag == ALGORITHM_TAG},
+        }
         if point.treated_before(lesion):
             tags[TREATED_TAG] = lesion.treated_on
-        origin = "" if lesion.checked_in_mask else "AUTOMATIC"
-        segment = Segment(
-            name,
-            number_of(name),
-            lesion_colour(number_of(name)),
-            tags,
-            origin=origin,
-            roi_type=GTV,
-            status=ACCEPTED if lesion.reviewed else DRAFT,
+        number, status = number_of(name), ACCEPTED if lesion.reviewed else DRAFT
+        segment = replace(
+            drawn, label=number, colour=lesion_colour(number), tags=tags, terminology=BRAIN_MASS, roi_type=GTV
         )
-        structures.append(Structure(segment, whole.box, whole.voxels))
+        structures.append(Structure.of(segment.decided(status, drawn.decision), whole))
     first_free = max(map(number_of, point.lesions), default=0) + 1
     for index, finding in enumerate(aside):
-        segment = Segment(f"Candidate {index + 1}", first_free + index, _CANDIDATE_COLOUR, status=CANDIDATE)
-        structures.append(Structure(segment, finding.box, finding.voxels))
+        segment = replace(
+            finding.segment, name=f"Candidate {index + 1}", label=first_free + index, colour=_CANDIDATE_COLOUR
+        )
+        structures.append(Structure.of(segment, finding))
 
     def write() -> str:
-        write_layers(structures, with_identity(examination.grid.image(), examination.identity), path)
+        write_layers(structures, with_identity(examination.grid.image(), examination.identity), path, point.notes)
         return base64.b64encode(path.read_bytes()).decode()
 
     content = [(repr(each.segment), str(each.box), pack(each.voxels)) for each in structures]
-    key = ("contours", examination.scan_id, examination.identity, content)
+    key = ("contours", examination.scan_id, examination.identity, content, point.notes)
     path.write_bytes(base64.b64decode(cache.value(key, write)))
 
 

@@ -10,6 +10,7 @@ from tumsam.followup.record import (
     MERGED,
     NOT_EVALUABLE,
     NOT_FOUND,
+    PENDING,
     PRESENT,
     REJECTED,
     Assessment,
@@ -17,6 +18,7 @@ from tumsam.followup.record import (
     TimePoint,
     number_of,
 )
+from tumsam.notes import lesion_note
 from tumsam.wording import listed
 
 MOST_TARGETS = 5
@@ -72,7 +74,8 @@ def assess(visits: Sequence[TimePoint]) -> None:
                 lesion.target = name in period.targets
                 lesion.status = period.status(name, index, visits[:start])
                 if (growth := period.growth(name, index)) and visit.treated_before(lesion):
-                    lesion.notes.append(f"It has grown by {growth:.1f} mm after treatment: possibly radiation effect.")
+                    text = f"It has grown by {growth:.1f} mm after treatment: possibly radiation effect."
+                    lesion.notes.append(lesion_note("radiation_effect", text))
 
 
 def baselines(visits: Sequence[TimePoint]) -> list[int]:
@@ -89,7 +92,7 @@ def best_response(visits: Sequence[TimePoint]) -> BestResponse:
     stop = next((index for index, (_, each) in enumerate(later) if each.response == "PD"), len(later))
     counted = later[: stop + 1]
     responses = [each.response for _, each in counted]
-    best = next((response for response in ("CR", "PR", "SD", "PD") if response in responses), "NE")
+    best = next((response for response in (PENDING, "CR", "PR", "SD", "PD") if response in responses), "NE")
     confirmed = False
     if best in ("CR", "PR"):
         for index in (index for index, response in enumerate(responses) if response == best):
@@ -102,6 +105,7 @@ def best_response(visits: Sequence[TimePoint]) -> BestResponse:
         if each.sum_mm is not None and each.baseline_sum_mm
     ]
     progression_date = later[stop][0].date if stop < len(later) else ""
+    progression_date = PENDING if best == PENDING else progression_date
     reviewed = all(each.reviewed for _, each in counted)
     return BestResponse(best, confirmed, min(changes, default=None), progression_date, reviewed)
 

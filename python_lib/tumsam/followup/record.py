@@ -14,12 +14,13 @@ from tumsam.batch.results import folder_name
 from tumsam.errors import TumSamError, check_format_version
 from tumsam.files.output import fresh_file, write_json
 from tumsam.files.spelling import case_key
+from tumsam.notes import Note
 
 COURSE = "course.json"
 MEMORY = ".follow"
 REPORT = "report.html"
 _RUN = "run.json"
-_FORMAT_VERSION = 1
+_FORMAT_VERSION, _COURSE_VERSION = 1, 2
 _SAME_LESION_MM = 3
 
 PRESENT = "present"
@@ -28,6 +29,7 @@ GONE = "gone"
 NOT_FOUND = "not found"
 NOT_EVALUABLE = "not evaluable"
 REJECTED = "rejected"
+PENDING = "pending"  # the response, while the answer to a query could change it
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Sighting:
     centre_mm: list[float] = field(default_factory=list)
     """In LPS millimetres of this visit's scan. For a lesion that is not there, it is where it would be."""
     places: list[Place] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     status: str = ""
     target: bool = False
 
@@ -100,7 +102,7 @@ class TimePoint:
     steroids: str | float = ""
     clinical_status: str = ""
     assessment: Assessment | None = None
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     scan: str = ""
     series: str | None = None
     scan_id: str = ""
@@ -110,6 +112,12 @@ class TimePoint:
     """The 4 x 4 matrix from this scan's LPS millimetres to those of the patient's first scan."""
     agreement: float | None = None
     residual_mm: float | None = None
+
+    def headline(self) -> str:
+        """Give its date and response in one line."""
+        assert self.assessment
+        draft = "" if self.assessment.reviewed else " (draft)"
+        return f"{self.date}  {self.assessment.response}{draft}: {self.assessment.reason}"
 
     def days_after(self, earlier: str) -> int:
         return (date.fromisoformat(self.date) - date.fromisoformat(earlier)).days
@@ -146,13 +154,15 @@ class Course:
     visits: list[TimePoint]
 
     def write(self, path: Path) -> None:
-        write_json(path, {"format_version": _FORMAT_VERSION, **asdict(self)})
+        write_json(path, {"format_version": _COURSE_VERSION, **asdict(self)})
 
     @classmethod
     def read(cls, path: Path) -> "Course":
-        content = read_stored(path, _FORMAT_VERSION)
+        content = read_stored(path, _COURSE_VERSION)
         visits = []
         for visit in content["visits"]:
+            for each in (visit, *visit["lesions"].values()):
+                each["notes"] = list(map(Note.from_stored, each["notes"]))
             lesions = {
                 name: Sighting(**each | {"places": [Place(**place) for place in each["places"]]})
                 for name, each in visit["lesions"].items()

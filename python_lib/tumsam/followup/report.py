@@ -10,19 +10,27 @@ from urllib.parse import quote
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 
 from tumsam.followup import rano
-from tumsam.followup.record import PRESENT, REPORT, Course, number_of
+from tumsam.followup.record import PENDING, PRESENT, REPORT, Course, number_of
 from tumsam.followup.tables import lesion_rows, patient_row, visit_row
+from tumsam.notes import Note
 from tumsam.report.figures import colour, new_figure, png_source, short_name
 from tumsam.report.page import write_page
 
-_RESPONSE_COLOURS = {"CR": colour(2), "PR": colour(1), "SD": colour(0), "PD": colour(4), "NE": colour(6)}
+_RESPONSE_COLOURS = {
+    "CR": colour(2),
+    "PR": colour(1),
+    "SD": colour(0),
+    "PD": colour(4),
+    "NE": colour(6),
+    PENDING: colour(3),
+}
 _MOST_CURVES_NAMED = 8
 _MOST_BARS_NAMED = 40
 
 
 def write_patient_report(course: Course, pictures: Mapping[tuple[str, str], tuple[str, int]], path: Path) -> None:
     sightings = [(name, visit.name) for visit in course.visits for name in visit.lesions]
-    notes: dict[str, list[str]] = {}
+    notes: dict[Note, list[str]] = {}
     for visit in course.visits:
         for note in visit.notes:
             notes.setdefault(note, []).append(visit.date)

@@ -8,7 +8,6 @@ from pathlib import Path
 from tumsam.batch import BatchOptions, BatchResult, Task, Work, folder_name, problem_of, run_batch
 from tumsam.batch.fingerprint import fingerprint
 from tumsam.batch.results import STATE, TABLE
-from tumsam.cohorts.labels import check_labels
 from tumsam.cohorts.visits import Visit, dated, read_visits
 from tumsam.errors import TumSamError, setting
 from tumsam.files.output import check_replaceable, fresh_file, spare_inputs
@@ -16,9 +15,10 @@ from tumsam.followup.cache import Cache
 from tumsam.followup.decisions import DECISIONS
 from tumsam.followup.examiner import Examiner
 from tumsam.followup.patient import digest_of, follow_patient
-from tumsam.followup.record import COURSE, MEMORY, REPORT, Course, Run, courses_in, memory_of
+from tumsam.followup.record import COURSE, MEMORY, REPORT, Course, Run, courses_in, memory_of, run_of
 from tumsam.followup.report import write_cohort_report
 from tumsam.followup.tables import TABLES, write_tables
+from tumsam.imaging.unclear import check_labels
 from tumsam.progress import Progress, silent
 from tumsam.segmentation.choice import SegmentOptions, choose_models
 from tumsam.wording import counted
@@ -65,7 +65,7 @@ def follow(
 
     # A label that no mask has would make every lesion vanish.
     for labels in {visit.labels for visit in everyone if visit.labels}:
-        check_labels([visit.mask for visit in everyone if visit.mask and visit.labels == labels], labels)
+        check_labels({visit.mask: visit.scan for visit in everyone if visit.mask and visit.labels == labels}, labels)
 
     models_id = ""
     if any(not visit.mask for visit in everyone):
@@ -126,7 +126,7 @@ class _Job:
 
 def _with_job(visit: Visit, job: FollowJob) -> Visit:
     if not visit.segments and not visit.labels:
-        visit = replace(visit, segments=job.segments, labels=job.labels)
+        visit = replace(visit, segments=job.segments, labels=job.labels, shares_choice=True)
     return replace(visit, aligned=job.aligned)
 
 
@@ -191,3 +191,18 @@ def _arguments(job: FollowJob) -> list[str]:
     if job.labels:
         arguments.append(f"--labels={','.join(map(str, job.labels))}")
     return arguments + [flag for flag, given in (("--aligned", job.aligned), ("--insist", options.insist)) if given]
+
+
+def follow_again(output: Path, progress: Progress = silent) -> FollowUp:
+    """Follow the visits of a result with the settings that made it, as after a decision."""
+    run = run_of(output)
+    pairs = [argument.removeprefix("--").partition("=")[::2] for argument in run.arguments]
+    given = dict(pairs)
+    models = {kind: given.get(kind) for kind in ("detector", "refiner", "stripper")}
+    job = FollowJob(
+        options=SegmentOptions(strip=given["strip"], insist="insist" in given, **models),  # type: ignore[arg-type]
+        segments=tuple(value for name, value in pairs if name == "segment"),
+        labels=tuple(int(value) for value in given.get("labels", "").split(",") if value),
+        aligned="aligned" in given,
+    )
+    return follow(run.table, output, job, progress=progress)

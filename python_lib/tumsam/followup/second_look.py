@@ -15,6 +15,7 @@ from scipy.spatial import KDTree
 
 from tumsam.followup.findings import Finding
 from tumsam.imaging import label_lesions
+from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.space.geometry import Grid
 
 Click = Callable[[sitk.Image, tuple[int, ...]], np.ndarray | None]
@@ -54,7 +55,7 @@ def look_again(scan: sitk.Image, points_mm: np.ndarray, radius_mm: float, click:
     shared = np.count_nonzero(mask[bright.box][bright.voxels])
     if 2 * shared < _LEAST_DICE * (np.count_nonzero(mask) + len(indices)):
         return None
-    return Finding.of(mask, [slice(0, length) for length in grid.shape], grid)
+    return Finding.of(BoxedMask.around(mask), grid)
 
 
 def resembles_a_lesion(spot: Spot, radius_mm: float) -> bool:
@@ -95,4 +96,6 @@ def bright_spot(scan: sitk.Image, points_mm: np.ndarray) -> Spot | None:
     spread = offsets_mm.T @ offsets_mm / len(offsets_mm) + part.affine[:3, :3] @ part.affine[:3, :3].T / 12
     least, _, most = np.sqrt(np.linalg.eigvalsh(spread))
     enhancement = float(smooth[peak] / tissue - 1)
-    return Spot(Finding.of(bright, box, grid), enhancement, float(most / least), float(place[bright].mean()))
+    return Spot(
+        Finding.of(BoxedMask.around(bright, box), grid), enhancement, float(most / least), float(place[bright].mean())
+    )

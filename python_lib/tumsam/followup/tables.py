@@ -7,6 +7,7 @@ from typing import Any
 from tumsam.files.output import fresh_file, write_csv
 from tumsam.followup import rano
 from tumsam.followup.record import PRESENT, Course, Sighting, TimePoint
+from tumsam.notes import codes
 
 TABLES = ("lesions.csv", "visits.csv", "patients.csv")
 _LESION_COLUMNS = (
@@ -36,7 +37,7 @@ def lesion_rows(course: Course) -> Iterator[dict[str, Any]]:
                 *(lesion.perpendicular_mm, lesion.location, *_changes(lesion, measured.get(name))),
                 *(_yes_no(rano.is_measurable(lesion)), _yes_no(lesion.target), lesion.treated_on, lesion.merged_into),
                 *(_yes_no(lesion.reviewed), lesion.source, lesion.contour_name, -left, -back, up),
-                " ".join(lesion.notes),
+                " ".join(map(str, lesion.notes)),
             )
             yield dict(zip(_LESION_COLUMNS, values, strict=True))
             if lesion.volume_ml is not None and not lesion.cut and not (visit.is_ct and name in measured):
@@ -65,7 +66,8 @@ def visit_row(course: Course, visit: TimePoint) -> dict[str, Any]:
         "registration_agreement": visit.agreement and round(visit.agreement, 2),
         "registration_residual_mm": visit.residual_mm and round(visit.residual_mm, 2),
         "segmentation": f"{course.folder_name}/{visit.contours_file}",
-        "notes": " ".join(visit.notes),
+        "notes": " ".join(map(str, visit.notes)),
+        "queries": codes(note for note in visit.notes if note.is_open),
     }
 
 

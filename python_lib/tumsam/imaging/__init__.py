@@ -1,5 +1,6 @@
 """Scans and masks in and out, their geometry, and lesions as connected components."""
 
+from tumsam.imaging.choosing import read_mask, read_segments
 from tumsam.imaging.dicom.export import check_dicom_export, write_dicom_seg, write_rtstruct
 from tumsam.imaging.files.seg_nrrd import write_seg_nrrd
 from tumsam.imaging.identity import Identity, identity_of, modality_of, with_identity
@@ -11,7 +12,7 @@ from tumsam.imaging.lesions import (
     longest_diameter_mm,
     measure_lesions,
 )
-from tumsam.imaging.masks import named_segments, read_mask, read_segments
+from tumsam.imaging.masks import named_segments
 from tumsam.imaging.scans import read_image, write_image
 from tumsam.imaging.segments import BRAIN_MASS, MASS, TISSUE, Code, Segment, Terminology, lesion_colour
 from tumsam.imaging.space.geometry import axial_axis, image_like

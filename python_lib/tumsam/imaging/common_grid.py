@@ -4,10 +4,9 @@ The first mask's grid may be a crop: a SEG stores only the slices that were draw
 would hide just the voxels on which they disagree.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import SimpleITK as sitk
@@ -16,45 +15,42 @@ from tumsam.errors import TumSamError
 from tumsam.imaging.drawn_on import check_on_voxels, names_the_scan
 from tumsam.imaging.files.volume_files import stored_header
 from tumsam.imaging.headers import PIXELS_ONLY, carry_placement
-from tumsam.imaging.masks import chosen_places, drawn_grids, on_grid, open_mask
+from tumsam.imaging.masks import check_belongs, drawn_grids, on_grid, open_mask
+from tumsam.imaging.selection import Selection
 from tumsam.imaging.space.geometry import MAX_MOVE_VOXELS, Grid, check_size
 
 
-class MaskChoice(NamedTuple):
-    path: Path
-    segments: Sequence[str] = ()
-    labels: Collection[int] = ()
-
-
-def share_a_grid(paths: Sequence[Path]) -> bool:
+def _share_a_grid(paths: Sequence[Path]) -> bool:
     """Tell whether the headers alone show that the files are stored on one grid."""
     found = map(stored_header, paths)
     geometries = {each and (each.GetSize(), each.GetSpacing(), each.GetOrigin(), each.GetDirection()) for each in found}
     return len(geometries) == 1 and None not in geometries
 
 
-def common_grid(masks: Sequence[MaskChoice], *, aligned: bool = False) -> sitk.Image | None:
-    """Give the grid of the first mask that has one, widened so that none of the others is cut.
+def common_grid(masks: Sequence[tuple[Path, Selection]]) -> sitk.Image | None:
+    """Give the grid of the first mask that has one, widened so that none of the others is cut, or None if all share it.
 
     A mask that cannot be read, or belongs elsewhere, widens nothing: reading it on this grid says what is wrong.
     """
+    if _share_a_grid([path for path, _ in masks]):
+        return None
     like = None
     for mask in masks:
         with suppress(TumSamError, OSError):
-            like = open_mask(mask.path).own_grid()
+            like = open_mask(mask[0], mask[1].threshold).own_grid()
             break
     if like is None or like.HasMetaDataKey(PIXELS_ONLY):
         return like
-    for other in (other for other in masks if other is not mask):
+    for path, selection in (other for other in masks if other is not mask):
         with suppress(TumSamError, OSError):
-            like = _widened(like, list(_points_to_hold_mm(other, like, aligned)), other.path)
+            like = _widened(like, list(_points_to_hold_mm(path, selection, like)), path)
     return like
 
 
-def _points_to_hold_mm(mask: MaskChoice, like: sitk.Image, aligned: bool) -> Iterator[np.ndarray]:
-    file, grid = open_mask(mask.path), Grid.of(like)
-    places = chosen_places(file, mask.segments, mask.labels, mask.path)
-    certain = aligned or names_the_scan(file, places, like, mask.path)
+def _points_to_hold_mm(path: Path, selection: Selection, like: sitk.Image) -> Iterator[np.ndarray]:
+    file, grid = open_mask(path, selection.threshold), Grid.of(like)
+    places = selection.for_file(file).places_in(file)
+    certain = selection.aligned or names_the_scan(file, places, like, path)
     own = None
     with suppress(TumSamError):
         own = Grid.of(file.own_grid())
@@ -63,10 +59,11 @@ def _points_to_hold_mm(mask: MaskChoice, like: sitk.Image, aligned: bool) -> Ite
         yield own.corners_mm(0.5)
         return
     if not certain:
-        check_on_voxels(file.grids, grid, mask.path, planes_only=bool(file.identities))
+        check_on_voxels(file.grids, grid, path, planes_only=bool(file.identities))
     beyond = [part for part in drawn_grids(file.draw(places, like)) if not grid.holds(part)]
     if beyond and not certain and not (own and own.holds(grid)):
-        on_grid(file, places, like, mask.path)  # nothing shows that the two share a space, so most of it must fit
+        check_belongs(file, places, like, False)
+        on_grid(file, places, like)  # nothing shows that the two share a space, so most of it must fit
     yield from (part.corners_mm(0.5) for part in beyond)
 
 

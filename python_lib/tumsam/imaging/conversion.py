@@ -5,27 +5,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import SimpleITK as sitk
 
 from tumsam.errors import TumSamError, setting
 from tumsam.files.names import looks_like_dicom
 from tumsam.files.output import fresh_file, spare_inputs
+from tumsam.imaging.boxed import BoxedMask
+from tumsam.imaging.choosing import Chosen, choose
 from tumsam.imaging.dicom.export import write_on_series
+from tumsam.imaging.files.label_images import write_labels
 from tumsam.imaging.files.seg_nrrd import write_layers
-from tumsam.imaging.lesions import label_lesions
-from tumsam.imaging.masks import (
-    as_labels,
-    numbers_lesions,
-    open_mask,
-    read_contoured_image,
-    read_structures,
-    referenced_series,
-)
-from tumsam.imaging.scans import WRITABLE_ENDINGS, write_image
-from tumsam.imaging.segments import ALGORITHM_TAG, MASS, ORIGINS, Segment, lesion_colour
-from tumsam.imaging.space.geometry import Grid, image_like
-from tumsam.imaging.structures import Structure, in_layers, structures_of
+from tumsam.imaging.masks import check_belongs, drawn_grids, read_contoured_image, referenced_series
+from tumsam.imaging.scans import WRITABLE_ENDINGS
+from tumsam.imaging.segments import MASS, lesion_colour, merged
+from tumsam.imaging.selection import Selection, Want
+from tumsam.imaging.space.alignment import outside_the_scan
+from tumsam.imaging.space.geometry import Grid
+from tumsam.imaging.structure_types import ALGORITHM_TAG, TARGET_TYPES, Origin
+from tumsam.imaging.structures import Structure
+from tumsam.notes import Note, lesion_note
 
 
 @dataclass(frozen=True)
@@ -47,13 +45,13 @@ class Conversion:
 
 
 class Converted(NamedTuple):
-    segments: list[tuple[Segment, int]]  # each with its number of voxels
-    cropped: list[str]  # the names of those that reach beyond the scan
+    structures: list[Structure]
+    notes: list[Note]  # what was left out or cropped
 
 
 def convert(job: Conversion) -> Converted:
     """Write a mask in another format, and say what was written."""
-    format, cropped = _format(job), list[str]()
+    format = _format(job)
     _spare_the_inputs(job)
     with fresh_file(job.output, overwrite=job.overwrite) as new:
         if job.like and job.format:
@@ -64,22 +62,24 @@ def convert(job: Conversion) -> Converted:
         else:
             scan = read_contoured_image(job.like, job.series, [job.mask]) if job.like else None
         # Where names are kept, nothing is lost by taking all. Elsewhere the skull must not pass for a tumour.
-        everything = not job.labels and (job.merge or (format != "labels" and not job.split))
-        names = job.segments or (["*"] if everything else [])
-        structures, scan = read_structures(job.mask, scan, names, job.labels, aligned=job.aligned, cropped=cropped)
+        want = Want.EVERY_KIND if job.merge or (format != "labels" and not job.split) else Want.ONE_KIND
+        selection = Selection(tuple(job.labels), tuple(job.segments), want, aligned=job.aligned)
+        chosen = choose(job.mask, scan, replace(selection, every_label=not job.split))
+        structures = _cropped_to_scan(chosen)
+        cropped = [note for each in structures for note in each.segment.notes if note.code == "cropped"]
         if job.origin:
-            structures = [replace(each, segment=_with_origin(each.segment, job.origin)) for each in structures]
-        if len(structures) < len(set(job.labels)):
-            _check_absent_labels(job)
-        if job.merge or job.split or job.labels:
-            structures = _regrouped(structures, scan, job.split)
+            structures = [_with_origin(each, job.origin) for each in structures]
+        if structures and (job.merge or job.split or job.labels):
+            structures = _regrouped(structures, chosen, job.split)
         if format == "labels":
-            structures = _write_labels(structures, scan, job, new)
+            structures = _relabelled(structures, chosen, job.output)
+            numbered = chosen.file.counts_lesions or any(each.segment.is_numbered_lesion for each in structures)
+            write_labels(structures, chosen.like, new, chosen.notes, numbered=numbered)
         elif format == "seg.nrrd":
-            write_layers(structures, scan, new)
+            write_layers(structures, chosen.like, new, chosen.notes)
         else:
-            write_on_series(structures, scan, source, new, format)
-    return Converted([(each.segment, int(np.count_nonzero(each.voxels))) for each in structures], cropped)
+            write_on_series(structures, chosen.like, source, new, format, notes=chosen.notes)
+    return Converted(structures, [*(note for note in chosen.choice_notes if note.code == "left_out"), *cropped])
 
 
 def _format(job: Conversion) -> str:
@@ -106,60 +106,51 @@ def _spare_the_inputs(job: Conversion) -> None:
         spare_inputs(job.output, [job.output] if in_folder and looks_like_dicom(job.output) else inputs)
 
 
-def _check_absent_labels(job: Conversion) -> None:
-    """Refuse labels of another numbering, as 1,3 is for a mask of 1, 2 and 4. A mask of 2 and 3 just lacks a tissue."""
-    held = [each.label for each in open_mask(job.mask).segments]
-    if held and (set(held).isdisjoint(job.labels) or (max(job.labels) not in held and max(held) not in job.labels)):
-        raise TumSamError(
-            f"{job.mask} has no label {max(job.labels)}, only {', '.join(map(str, held))}. Collections number their "
-            f"tissues differently: correct {setting('labels')}."
-        )
+def _cropped_to_scan(chosen: Chosen) -> list[Structure]:
+    """Read the structures, of which one that is no target, such as a couch, may lie largely outside the scan."""
+    file, scan, grid = chosen.file, chosen.like, Grid.in_patient(chosen.like)
+    certain = check_belongs(file, chosen.places, scan, chosen.selection.aligned)
+    named = chosen.places if file.named and not file.flat else []
+    cut = [place for place in named if not all(map(grid.holds, drawn_grids(file.draw([place], scan))))]
+    may_crop = [place for place in cut if file.segments[place].type not in TARGET_TYPES]
+    structures = dict(zip(chosen.places, chosen.structures(may_crop), strict=True))
+    if cut and not any(each.count and (certain or place not in may_crop) for place, each in structures.items()):
+        raise outside_the_scan(file.path)
+    for place in cut:
+        segment = structures[place].segment
+        note = lesion_note("cropped", f'"{segment.name}" reaches beyond the scan, and was cropped to it.')
+        structures[place] = Structure.of(segment.with_notes([note]), structures[place])
+    return list(structures.values())
 
 
-def _regrouped(structures: Sequence[Structure], scan: sitk.Image, split: bool) -> list[Structure]:
-    layers, _ = in_layers(structures, Grid.of(scan).shape)
-    union = np.any(layers, axis=0)
-    if not structures:
-        return []
-    first, *others = (each.segment for each in structures)
-    merged = replace(
-        first,
-        name=" + ".join(each.segment.name for each in structures) if len(structures) < 4 else "Merged",
-        label=1,
-        origin=first.origin if all(each.origin == first.origin for each in others) else "SEMIAUTOMATIC",
-        roi_type=first.roi_type if all(each.roi_type == first.roi_type for each in others) else "",
-    )
+def _regrouped(structures: Sequence[Structure], chosen: Chosen, split: bool) -> list[Structure]:
+    def joined(members: Sequence[Structure], mask: BoxedMask, name: str, label: int) -> Structure:
+        return Structure.of(replace(merged([each.segment for each in members], name), label=label), mask)
+
+    union, names = BoxedMask.union(structures), [each.segment.name for each in structures]
     if not split:
-        return [Structure.of(merged, union)]
-    if others or first.is_numbered_lesion or first.name == f"Label {first.label}":
-        merged = replace(
-            merged,
-            name="Lesion",
-            terminology=MASS,
-            tags={key: value for key, value in first.tags.items() if key == ALGORITHM_TAG},
-        )
-    lesions, count = label_lesions(union)
-    numbered = [
-        replace(merged, name=f"{merged.name} {n}", label=n, colour=lesion_colour(n)) for n in range(1, count + 1)
-    ]
-    return structures_of(image_like(lesions, scan), numbered)
+        return [joined(structures, union, " + ".join(names) if len(names) < 4 else "Merged", 1)]
+    own_name = len(names) == 1 and chosen.file.named and not chosen.file.numbers_lesions
+    lesions = []
+    for number, piece in enumerate(union.pieces(), 1):
+        members = [each for each in structures if each.share_in(piece)]
+        lesion = joined(members, piece, f"{names[0] if own_name else 'Lesion'} {number}", number)
+        terminology = lesion.segment.terminology if own_name else MASS
+        lesions.append(lesion.described(colour=lesion_colour(number), terminology=terminology))
+    return lesions
 
 
-def _with_origin(segment: Segment, origin: str) -> Segment:
-    if origin.upper() not in ORIGINS:
-        raise TumSamError(f"The value of {setting('origin')} must be one of {', '.join(ORIGINS).lower()}.")
-    if origin.upper() == segment.origin:
-        return segment
-    return replace(segment, origin=origin.upper(), tags={**segment.tags, ALGORITHM_TAG: "Not stated"})
+def _with_origin(structure: Structure, origin: str) -> Structure:
+    if origin.upper() not in list(Origin):
+        raise TumSamError(f"The value of {setting('origin')} must be one of manual, semiautomatic and automatic.")
+    if origin.upper() == structure.segment.origin:
+        return structure
+    return structure.described(origin=origin.upper(), tags={**structure.segment.tags, ALGORITHM_TAG: "Not stated"})
 
 
-def _write_labels(structures: list[Structure], scan: sitk.Image, job: Conversion, path: Path) -> list[Structure]:
-    if len(structures) == 1:
-        if path.suffix.lower() == ".png":
-            structures = [structures[0].with_label(255)]  # a picture of ones looks black
-        elif structures[0].segment.name != f"Label {structures[0].segment.label}":
-            structures = [structures[0].with_label(1)]  # a structure's number in its set means nothing outside it
-    numbered = len(structures) > 1 and numbers_lesions(job.mask, [each.segment for each in structures])
-    by_ai = all(each.segment.is_by_ai for each in structures)
-    write_image(as_labels(structures, scan, job.mask), path, numbers_lesions=numbered, by_ai=by_ai)
+def _relabelled(structures: list[Structure], chosen: Chosen, path: Path) -> list[Structure]:
+    if len(structures) == 1 and path.suffix.lower() == ".png":
+        return [structures[0].described(label=255)]  # a picture of ones looks black
+    if len(structures) == 1 and chosen.file.named:
+        return [structures[0].described(label=1)]  # a structure's number in its set means nothing outside it
     return structures

@@ -5,7 +5,7 @@ files do not say which scan that was, a label file must lie on the scan's own vo
 registration, or the user's word that the two are aligned.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import SimpleITK as sitk
@@ -85,9 +85,14 @@ def check_on_voxels(grids: Sequence[Grid], target: Grid, source: object, *, plan
     )
 
 
-def check_on_slices(outlines_mm: Iterable[np.ndarray], target: Grid, source: object) -> None:
-    """Refuse outlines that lie between a scan's slices or at an angle to them, and so were drawn on other images."""
-    for outline_mm in outlines_mm:
+def check_outlines(file: MaskFile, places: Sequence[int], scan: sitk.Image) -> None:
+    """Refuse an RTSTRUCT that does not name the scan, unless it has the scan's pixels, or its study and slices."""
+    target, source = Grid.in_patient(scan), file.path
+    if not file.grids and not (fingerprint_of(scan).study and file.identities[0].study):
+        raise TumSamError(
+            f"Nothing shows that {source} was drawn on this scan, which does not say whose it is. {_REMEDY}"
+        )
+    for outline_mm in (outline for place in places for outline in file.outlines_mm[place]):
         indices = target.to_index(outline_mm)
         off_mm = np.abs(indices - indices.mean(axis=0).round()).max(axis=0) * target.spacing_mm
         if off_mm.min() > _ROUNDING_MM + _PARALLEL * np.ptp(outline_mm, axis=0).max() / 2:

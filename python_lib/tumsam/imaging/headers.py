@@ -12,6 +12,7 @@ SLICE_AFFINE = "TumSam.SliceAffine"
 SOURCE_SLICES = "TumSam.SourceSlices"
 # The one field of free text that NIfTI, NRRD and MetaImage all keep. NIfTI has room for 79 characters.
 NOTES = "ITK_FileNotes"
+RECORD = "TumSam_Record"  # of a label image: JSON with the status and notes of each label
 NUMBERS_LESIONS = "TumSam: one label per lesion"
 DRAWN_BY_AI = f"{NUMBERS_LESIONS}, by AI"
 

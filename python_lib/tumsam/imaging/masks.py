@@ -1,126 +1,75 @@
-"""Read a mask in any format, choose its segments, and put them on a scan's grid."""
+"""Open a mask in any format, and put its segments on a scan's grid."""
 
-from collections.abc import Collection, Iterable, Sequence
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
-from tumsam.errors import TumSamError, setting
-from tumsam.imaging.drawn_on import check_geometry_kept, check_on_slices, check_on_voxels, names_the_scan, same_space
-from tumsam.imaging.files.label_images import open_label_image
+from tumsam.errors import TumSamError
+from tumsam.imaging.boxed import BoxedMask
+from tumsam.imaging.drawn_on import check_geometry_kept, check_on_voxels, check_outlines, names_the_scan, same_space
+from tumsam.imaging.files.label_images import open_stored_labels
 from tumsam.imaging.files.mask_file import MaskFile
 from tumsam.imaging.files.seg_nrrd import is_seg_nrrd, open_seg_nrrd
 from tumsam.imaging.files.volume_files import read_volume_file, stored_header, volume_ending
-from tumsam.imaging.headers import DRAWN_BY_AI, NOTES, NUMBERS_LESIONS, PIXELS_ONLY, SLICE_AFFINE, header_field
+from tumsam.imaging.headers import PIXELS_ONLY, SLICE_AFFINE
 from tumsam.imaging.identity import Identity
 from tumsam.imaging.lesions import bounding_box
-from tumsam.imaging.scans import AnyPath, as_scan, existing_path, is_dicom, noted_fingerprint, read_image
-from tumsam.imaging.segments import Segment, choose_segments
-from tumsam.imaging.space.alignment import outside_the_scan, paint
-from tumsam.imaging.space.geometry import Grid, describe_size, image_like
-from tumsam.imaging.structure_types import type_of
-from tumsam.imaging.structures import Structure, in_layers
+from tumsam.imaging.scans import AnyPath, existing_path, is_dicom, noted_fingerprint, read_image
+from tumsam.imaging.segments import Segment
+from tumsam.imaging.space.alignment import place
+from tumsam.imaging.space.geometry import Grid, describe_size
+from tumsam.notes import Note
+from tumsam.wording import counted
 
-_RELEASED_RESULTS = ("lesions.nii.gz", "small_candidates.nii.gz")  # 0.1.0 wrote no note in their headers
-
-
-def read_mask(
-    path: AnyPath,
-    like: sitk.Image | None = None,
-    segment: str | Sequence[str] | None = None,
-    labels: Collection[int] | None = None,
-    *,
-    aligned: bool = False,
-) -> sitk.Image:
-    """Read a mask as 0 and 1 (uint8) on the grid of `like`, or else on its own.
-
-    `segment` is a name, a pattern such as "GTV*", or several of either; `labels` are label values. Those chosen are
-    merged. With neither, the mask is every label of a label image, or every segment if their names only number them.
-    A mask of another scan is refused, unless `aligned` says that the two share a space.
-    """
-    path = Path(path)
-    file = open_mask(path)
-    places = chosen_places(file, segment, labels, path)
-    like = file.own_grid() if like is None else like
-    return image_like(on_grid(file, places, like, path, aligned=aligned), like)
+LESIONS, CANDIDATES, RUN = "lesions", "small_candidates", "run.json"  # the names of a result's files
 
 
-def read_segments(
-    path: AnyPath,
-    like: sitk.Image | None = None,
-    segment: str | Sequence[str] | None = None,
-    labels: Collection[int] | None = None,
-    *,
-    aligned: bool = False,
-) -> tuple[sitk.Image, list[Segment]]:
-    """Read the chosen segments, which must not overlap, as a label image. The arguments are those of `read_mask`."""
-    structures, like = read_structures(Path(path), like, segment, labels, aligned=aligned)
-    return as_labels(structures, like, path), [each.segment for each in structures]
+def is_in_result(path: Path) -> bool:
+    """Tell whether a file is one of the masks in a folder that `tumsam segment` or `tumsam prompt` wrote."""
+    return path.name.partition(".")[0] in (LESIONS, CANDIDATES) and path.with_name(RUN).is_file()
 
 
-def read_structures(
-    path: Path,
-    like: sitk.Image | None,
-    segment: str | Sequence[str] | None,
-    labels: Collection[int] | None,
-    *,
-    aligned: bool = False,
-    cropped: list[str] | None = None,
-) -> tuple[list[Structure], sitk.Image]:
-    """Read the chosen segments, each with a label of its own, and give an image of the grid that they are on.
+def open_mask(path: Path, threshold: float | None = None) -> MaskFile:
+    """Open a mask's file or DICOM folder, or a probability map from `threshold` up. A result stands for its lesions."""
+    if is_in_result(lesions := path / f"{LESIONS}.seg.nrrd"):
+        path = lesions
+    if is_dicom(existing_path(path)):
+        from tumsam.imaging.dicom.masks import open_dicom_mask  # only DICOM needs pydicom
 
-    Given the list `cropped`, a structure that is no target, such as a couch, may lie largely outside the scan. The
-    names of all that were cut off at the scan's edge are added to the list.
-    """
-    file = open_mask(path)
-    places = chosen_places(file, segment, labels, path)
-    like = file.own_grid() if like is None else like
-    certain = _check_belongs(file, places, like, path, aligned)
-    structures, target, whole = [], Grid.in_patient(like), False
-    for place in places:
-        each, parts = file.segments[place], file.draw([place], like)
-        is_target = type_of(each.name, each.slicer_tags()) in ("GTV", "CTV", "PTV")
-        cut = cropped is not None and file.named and not file.flat and not all(map(target.holds, drawn_grids(parts)))
-        mask = _placed(
-            file, parts, like, f'"{each.name}" in {path}' if file.named else path, crop=cut and not is_target
-        )
-        structures.append(Structure.of(each, mask))
-        whole |= bool(structures[-1].voxels.size) and (certain or not cut or is_target)
-        if cut and cropped is not None:
-            cropped.append(each.name)
-    if cropped and not whole:
-        raise outside_the_scan(path)
-    values = {each.segment.label for each in structures}
-    if len(values) < len(structures) or min(values, default=1) < 1:
-        structures = [each.with_label(number) for number, each in enumerate(structures, 1)]
-    return structures, like
+        file = open_dicom_mask(path)
+    elif ending := volume_ending(path):
+        image = read_volume_file(path, ending)
+        as_labels = partial(open_stored_labels, threshold=threshold, in_result=is_in_result(path))
+        file = (open_seg_nrrd if is_seg_nrrd(image) else as_labels)(image, path)
+    else:
+        from tumsam.imaging.files.png import read_png_labels, read_png_scan
+
+        file = open_stored_labels((read_png_scan if threshold else read_png_labels)(path), path, threshold)
+    if is_in_result(path) and not file.scan_notes:  # releases up to 0.3.0 kept them only in the run's record
+        with suppress(ValueError, KeyError, TypeError):
+            stored = json.loads(path.with_name(RUN).read_bytes())
+            file = replace(file, notes=tuple(_notes_of_released_run(stored)))
+    return file
 
 
-def as_labels(structures: Sequence[Structure], like: sitk.Image, source: object) -> sitk.Image:
-    layers, homes = in_layers(structures, Grid.of(like).shape)
-    if len(layers) > 1:
-        raise TumSamError(
-            f'In {source}, "{structures[homes.index(1)].segment.name}" overlaps another segment, which one label '
-            f"image cannot hold. Choose one with {setting('segment', 'NAME')}, or use {setting('merge')}."
-        )
-    return image_like(layers[0], like)
+def _notes_of_released_run(run: dict) -> Iterator[Note]:
+    yield from map(Note.from_stored, run["notes"])
+    if models := [f"{kind.capitalize()}: {run[kind]['name']}." for kind in ("detector", "refiner") if run.get(kind)]:
+        yield Note("models", " ".join(models))
+    if run["small_candidates"]:
+        yield Note("set_aside", f"The automatic draft had {counted(run['small_candidates'], 'finding')} set aside.")
 
 
 def named_segments(path: AnyPath) -> list[Segment] | None:
-    """Give the segments that a file describes, or None for a plain label image."""
+    """Give all the segments that a file describes, or None for a plain label image."""
     file = open_mask(Path(path))
     return list(file.segments) if file.named else None
-
-
-def numbers_lesions(path: Path, segments: Sequence[Segment]) -> bool:
-    """Tell whether a mask's labels count lesions, as those of `tumsam segment` do, and so mean no kind of tissue."""
-    if any(segment.is_numbered_lesion for segment in segments):
-        return True
-    header = stored_header(path)
-    unmarked = path.name in _RELEASED_RESULTS and path.with_name("run.json").is_file()
-    return unmarked or bool(header and NUMBERS_LESIONS in (header_field(header, NOTES) or ""))
 
 
 def read_contoured_image(path: Path, series: str | int | None, *contours: Iterable[Path]) -> sitk.Image:
@@ -145,57 +94,14 @@ def referenced_series(masks: Iterable[Path]) -> set[str]:
             if header := stored_header(path):
                 uids.add(noted_fingerprint(header).series)
             elif is_dicom(existing_path(path)):
-                uids.update(open_mask(path).series_uids)
+                file = open_mask(path)
+                uids.update(file.series_uids, [file.fingerprint.series])
     return uids - {""}
 
 
-def open_mask(path: Path) -> MaskFile:
-    if is_dicom(existing_path(path)):
-        from tumsam.imaging.dicom.masks import open_dicom_mask  # only DICOM needs pydicom
-
-        return open_dicom_mask(path)
-    ending = volume_ending(path)
-    if ending is None:
-        from tumsam.imaging.files.png import read_png_labels
-
-        return open_label_image(read_png_labels(path), path)
-    image = read_volume_file(path, ending)
-    if is_seg_nrrd(image):
-        return open_seg_nrrd(image, path)
-    contoured = DRAWN_BY_AI in (header_field(image, NOTES) or "")
-    return open_label_image(as_scan(image, path), path, "AUTOMATIC" if contoured else "")
-
-
-def chosen_places(
-    file: MaskFile, segment: str | Sequence[str] | None, labels: Collection[int] | None, path: Path
-) -> list[int]:
-    names = [segment] if isinstance(segment, str) else list(segment or ())
-    labels = None if labels is None or len(labels) == 0 else labels
-    if names and labels is not None:
-        raise TumSamError(f"Choose from {path} either by segment name or by label values, not by both.")
-    if names and not file.named and names != ["*"]:
-        raise TumSamError(
-            f"{path} is a plain label image, with no segment names. Choose by value instead ({setting('labels')})."
-        )
-    return choose_segments(file.segments, names, labels, path)
-
-
-def on_grid(
-    file: MaskFile, places: Sequence[int], like: sitk.Image, path: Path, *, aligned: bool = False
-) -> np.ndarray:
-    """Give the union of some segments as booleans on a scan's grid, if the mask belongs to that scan."""
-    _check_belongs(file, places, like, path, aligned)
-    source = f'"{file.segments[places[0]].name}" in {path}' if file.named and len(places) == 1 else path
-    return _placed(file, file.draw(places, like), like, source)
-
-
-def drawn_grids(parts: Iterable[tuple[np.ndarray, Grid]]) -> list[Grid]:
-    return [grid.part(bounding_box(voxels)) for voxels, grid in parts if voxels.any()]
-
-
-def _check_belongs(file: MaskFile, places: Sequence[int], like: sitk.Image, path: Path, aligned: bool) -> bool:
+def check_belongs(file: MaskFile, places: Sequence[int], like: sitk.Image, aligned: bool) -> bool:
     """Refuse a mask of another scan. Tell whether more than its position shows that it belongs to this one."""
-    target = Grid.in_patient(like)
+    target, path = Grid.in_patient(like), file.path
     if file.flat and target.shape[0] > 1:
         raise TumSamError(f"{path} is a 2-D mask, but the scan is 3-D. Give the 2-D image that it was drawn on.")
     grids = [grid for grid in file.grids if not _pixel_for_pixel(file, like, grid)]
@@ -205,26 +111,28 @@ def _check_belongs(file: MaskFile, places: Sequence[int], like: sitk.Image, path
         return True
     check_on_voxels(grids, target, path, planes_only=bool(file.identities))
     if file.outlines_mm:
-        check_on_slices((outline for place in places for outline in file.outlines_mm[place]), target, path)
+        check_outlines(file, places, like)
     return False
 
 
-def _placed(
-    file: MaskFile, parts: Iterable[tuple[np.ndarray, Grid]], like: sitk.Image, source: object, *, crop: bool = False
-) -> np.ndarray:
-    target = Grid.in_patient(like)
-    mask = np.zeros(target.shape, bool)
-    for part, grid in parts:
+def on_grid(file: MaskFile, places: Sequence[int], like: sitk.Image, *, crop: bool = False) -> BoxedMask:
+    """Give the union of some segments on a scan's grid. Unless `crop` is set, they must lie within it."""
+    target, source, masks = Grid.in_patient(like), file.name_of(places), []
+    for part, grid in file.draw(places, like):
         if not _pixel_for_pixel(file, like, grid):
-            paint(mask, part, grid, target, source, crop=crop)
+            masks.append(place(part, grid, target, source, crop=crop))
         elif grid.shape == target.shape:
-            mask |= part
+            masks.append(BoxedMask.around(part))
         else:
             raise TumSamError(
                 f"{source} has {describe_size(grid.shape[::-1])} pixels, but the scan has "
                 f"{describe_size(target.shape[::-1])}. With no position to go by, they must be the same."
             )
-    return mask
+    return masks[0] if len(masks) == 1 else BoxedMask.union(masks)
+
+
+def drawn_grids(parts: Iterable[tuple[np.ndarray, Grid]]) -> list[Grid]:
+    return [grid.part(bounding_box(voxels)) for voxels, grid in parts if voxels.any()]
 
 
 def _pixel_for_pixel(file: MaskFile, like: sitk.Image, grid: Grid) -> bool:

@@ -18,7 +18,7 @@ from tumsam.imaging.files.volume_files import (
     volume_ending,
     write_volume_file,
 )
-from tumsam.imaging.headers import DRAWN_BY_AI, FINGERPRINT, IDENTITY, NOTES, NUMBERS_LESIONS, header_field
+from tumsam.imaging.headers import DRAWN_BY_AI, FINGERPRINT, IDENTITY, NOTES, NUMBERS_LESIONS, RECORD, header_field
 from tumsam.imaging.identity import Fingerprint, Identity, fingerprint_of, identity_of, with_identity
 from tumsam.imaging.space.geometry import image_like
 
@@ -62,7 +62,8 @@ def write_image(image: sitk.Image, path: AnyPath, *, numbers_lesions: bool = Fal
         notes = (DRAWN_BY_AI if by_ai else NUMBERS_LESIONS) if numbers_lesions else ""
         if any(fingerprint := fingerprint_of(image)):
             notes = f"{notes or 'TumSam'}; {'.'.join(fingerprint)}"
-        write_volume_file(_with_only(sitk.Image(image), {NOTES: notes} if notes else {}), path, ending)
+        fields = {key: text for key, text in {NOTES: notes, RECORD: header_field(image, RECORD)}.items() if text}
+        write_volume_file(_with_only(sitk.Image(image), fields), path, ending)
     else:
         raise TumSamError(
             f"Cannot tell what format to give {path}. End its name in .nii.gz, .nii, .nrrd, .mha or .png."

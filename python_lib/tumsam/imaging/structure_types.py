@@ -1,41 +1,98 @@
-"""Which kind of structure a segment is, and the tags of its review. Only a GTV is counted, refined and reviewed."""
+"""A structure's status, type and origin, and the names that state a type."""
 
 import re
-from collections.abc import Mapping
+import unicodedata
+from enum import StrEnum
 
-from tumsam.imaging.segments import MASS, TYPE_TAG, terminology_in
 
-DRAFT, ACCEPTED, REJECTED, CANDIDATE = "draft", "accepted", "rejected", "candidate"
-STATUS_TAG, CONFIDENCE_TAG, PROMPT_TAG = "TumSam.Status", "TumSam.Confidence", "TumSam.Prompt"
-LOCATION_TAG, PROBABILITY_TAG, REASON_TAG = "TumSam.Location", "TumSam.Probability", "TumSam.Reason"
-REVIEW_TAG = "TumSam.Review"  # JSON: who accepted or rejected it, when, and where on the scan it then lay
-GTV = "GTV"
-TYPES = {GTV: "Lesion (GTV)", "CTV": "CTV", "PTV": "PTV", "ORGAN": "Organ"}
-_WITH_MARGIN = re.compile(r"(?<![a-z])(PTV|CTV)", re.IGNORECASE)
-_GTV_WITH_MARGIN = re.compile(r"gtv.*\+ ?[\d.,]+ ?mm", re.IGNORECASE)
-_BRAIN_WITHOUT_TARGETS = re.compile(r"brain[ _]?(-|minus)[ _]?[gcp]tv", re.IGNORECASE)
-_LESION = re.compile(r"gtv|lesion|metasta|tumou?r|candidate|(?<![a-z])(mets?|tv)(?![a-z])|^segment_\d+$", re.IGNORECASE)
-_ORGAN = re.compile(
-    r"brain|chiasm|opti[ck]|cochlea|hippocamp|pituitar|spinal|skull|(?<![a-z])(eyes?|lens|cord|oar)(?![a-z])",
-    re.IGNORECASE,
+class Status(StrEnum):
+    UNKNOWN = ""  # as in most files of other programs
+    CANDIDATE = "candidate"  # a finding that was set aside
+    DRAFT = "draft"
+    ACCEPTED = "accepted"
+    REJECTED = "rejected"
+
+
+class Origin(StrEnum):
+    UNKNOWN = ""
+    MANUAL = "MANUAL"
+    SEMIAUTOMATIC = "SEMIAUTOMATIC"
+    AUTOMATIC = "AUTOMATIC"
+
+
+class RoiType(StrEnum):
+    """DICOM's type of a structure. Only a GTV is a lesion. Terms that are not listed, such as BOLUS, are kept too."""
+
+    UNKNOWN = ""
+    GTV = "GTV"
+    CTV = "CTV"
+    PTV = "PTV"
+    ORGAN = "ORGAN"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "RoiType":
+        other = str.__new__(cls, value)
+        other._name_ = other._value_ = str(value)
+        return other
+
+
+CANDIDATE, DRAFT, ACCEPTED, REJECTED = Status.CANDIDATE, Status.DRAFT, Status.ACCEPTED, Status.REJECTED
+GTV = RoiType.GTV
+TARGET_TYPES = (GTV, RoiType.CTV, RoiType.PTV)
+TYPES = {GTV: "Lesion (GTV)", RoiType.CTV: "CTV", RoiType.PTV: "PTV", RoiType.ORGAN: "Organ"}
+STATUS_TAG, ORIGIN_TAG, TYPE_TAG = "TumSam.Status", "TumSam.Origin", "TumSam.Type"
+REVIEW_TAG = "TumSam.Review"  # JSON: who accepted or rejected it, and when
+CHECKSUM_TAG = "TumSam.Checksum"  # of the voxels that the status and the origin speak of
+NOTES_TAG, ALGORITHM_TAG = "TumSam.Notes", "TumSam.Algorithm"
+CONFIDENCE_TAG, PROBABILITY_TAG, PROMPT_TAG = "TumSam.Confidence", "TumSam.Probability", "TumSam.Prompt"
+LOCATION_TAG, REASON_TAG = "TumSam.Location", "TumSam.Reason"
+TREATED_TAG = "TumSam.Treated"  # the date on which a lesion was treated before
+
+
+def _words(text: str) -> list[str]:
+    """Split a name into words, numbers and plus signs, without capitals or accents."""
+    plain = "".join(each for each in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(each))
+    return re.findall(r"[^\W\d_]+|\d+|\+", plain)
+
+
+_LESIONS = _words(
+    "GTV GTVp GTVm TV lesion lesions met mets meta metastasis metastases tumor tumour mass Läsion Metastase Tumeur "
+    "lesione metastasi tumore lesão laesie метастаз опухоль очаг 転移 腫瘍 病変 转移瘤 肿瘤 病灶"
 )
-_ANATOMICAL_STRUCTURE = "123037004"  # SNOMED's category
+_SIDES = _words("L R Lt Rt left right li re links rechts G D gauche droit droite izq der izquierdo derecho sx dx")
+_SITES = _words(
+    "frontal frontale parietal parietale temporal temporale occipital okzipital cerebellar cerebellum total"
+)
+_ORGANS = _words(
+    "brain brainstem chiasm chiasma optic opticnrv opticnerve opticchiasm cochlea hippocampus hippocampi pituitary eye "
+    "eyes lens spinalcord cord skull skin body external lung lungs Hirn Gehirn Hirnstamm Sehnerv Auge Linse Hypophyse "
+    "Rückenmark Myelon cerveau encéphale tronc optique œil oeil cristallin cochlée moelle cerebro tronco quiasma "
+    "óptico ojo cristalino cóclea médula encefalo ottico occhio hersenstam"
+)
+_OF_ORGANS = _words("stem nerve nrv tract spinal gland whole PRV nerf cérébral encefálico nervio nervo")
+_NAMELESS = re.compile(r"(segment|label|roi)[ _-]*\d+", re.IGNORECASE)
+_BRAIN_WITHOUT_TARGETS = re.compile(r"(normal)?[ _]?brain[ _]?(-|minus)[ _]?[gcp]tvs?[ _]?(\d*|total)", re.IGNORECASE)
 
 
-def type_of(name: str, tags: Mapping[str, str]) -> str:
-    """DICOM's type for a segment, or an empty string if nothing says what it is."""
-    terminology = terminology_in(tags)
-    # The name comes first, because a PTV is often made from a copy of its lesion, with that lesion's tags.
-    if _BRAIN_WITHOUT_TARGETS.search(name):
-        return "ORGAN"
-    if named := _WITH_MARGIN.search(name):
-        return named[1].upper()
-    if _GTV_WITH_MARGIN.search(name):
-        return "PTV"
-    if stated := tags.get(TYPE_TAG):
-        return stated
-    if CONFIDENCE_TAG in tags or PROMPT_TAG in tags or _LESION.search(name):
+def type_in_name(name: str) -> RoiType:
+    """Give the type that a whole name states, as "Met 2 left" and "Brain stem" do. One word that is not known, as in
+    "Tumor edema", leaves it unknown.
+
+    By AAPM TG-263, a name that begins with PTV or CTV is one, and what follows a ^ is only a remark.
+    """
+    first, *rest = words = _words(name.partition("^")[0]) or [""]
+    if re.fullmatch("[cp]tv[pnm]?", first):
+        return RoiType(first[:3].upper())
+    if first in _LESIONS and re.fullmatch(r"(\d+ )?\+ (\d+ ){1,2}mm", " ".join(rest)):
+        return RoiType.PTV
+    if first in _LESIONS and all(word.isdecimal() or word in _SIDES + _SITES for word in rest):
         return GTV
-    if _ORGAN.search(name) or terminology.category.value == _ANATOMICAL_STRUCTURE:
-        return "ORGAN"
-    return GTV if terminology.category == MASS.category else ""
+    named = {word for word in words if not word.isdecimal()}.difference(_SIDES, _OF_ORGANS)
+    if (named and named.issubset(_ORGANS)) or _BRAIN_WITHOUT_TARGETS.fullmatch(name.strip()):
+        return RoiType.ORGAN
+    return RoiType.UNKNOWN
+
+
+def is_nameless(name: str) -> bool:
+    """Tell the names that programs give by default, such as "Segment_2", which say no more than a label's value."""
+    return bool(_NAMELESS.fullmatch(name.strip()))

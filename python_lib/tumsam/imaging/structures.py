@@ -2,41 +2,48 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
 
-from tumsam.imaging.lesions import bounding_box, label_boxes
+from tumsam.imaging.boxed import Box, BoxedMask, labels_in
 from tumsam.imaging.segments import Segment
 from tumsam.imaging.space.geometry import Grid
+from tumsam.imaging.structure_types import CHECKSUM_TAG
 
 
-@dataclass(frozen=True, eq=False)
-class Structure:
-    """A segment and its voxels, as booleans that fill `box` of a 3-D grid."""
+@dataclass(frozen=True, eq=False, init=False)
+class Structure(BoxedMask):
+    """A segment and its voxels on a 3-D grid."""
 
     segment: Segment
-    box: tuple[slice, ...]
-    voxels: np.ndarray
+
+    def __init__(self, segment: Segment, box: Box, voxels: np.ndarray) -> None:
+        vars(self).update(segment=segment, box=box, voxels=voxels)
 
     @classmethod
-    def of(cls, segment: Segment, mask: np.ndarray) -> "Structure":
-        box = bounding_box(mask)
-        return cls(segment, box, mask[box].copy())
+    def of(cls, segment: Segment, mask: np.ndarray | BoxedMask) -> "Structure":
+        boxed = mask if isinstance(mask, BoxedMask) else BoxedMask.around(mask)
+        return cls(segment, boxed.box, boxed.voxels)
 
-    def with_label(self, label: int) -> "Structure":
-        return replace(self, segment=replace(self.segment, label=label))
+    def described(self, **changes: Any) -> "Structure":
+        """Give the same voxels with some of the segment's fields changed."""
+        return Structure.of(replace(self.segment, **changes), self)
+
+    def stamped(self) -> Segment:
+        """Give the segment to store, with the checksum by which a later edit of these voxels is noticed."""
+        checksum = BoxedMask.around(self.voxels).checksum
+        return replace(self.segment, tags={**self.segment.tags, CHECKSUM_TAG: checksum})
 
 
 def structures_of(label_image: sitk.Image, segments: Sequence[Segment]) -> list[Structure]:
     """Split a label image into structures. Each of its labels must have a segment."""
-    labels = sitk.GetArrayViewFromImage(label_image).reshape(Grid.of(label_image).shape)
-    boxes = label_boxes(labels)
+    masks = labels_in(sitk.GetArrayViewFromImage(label_image).reshape(Grid.of(label_image).shape))
     values = {segment.label for segment in segments}
-    if len(values) < len(segments) or min(values, default=1) < 1 or not values.issuperset(boxes):
+    if len(values) < len(segments) or min(values, default=1) < 1 or not values.issuperset(masks):
         raise ValueError("each label in the image needs exactly one segment, with a label value of 1 or more")
-    boxed = [(segment, boxes.get(segment.label, (slice(0, 0),) * 3)) for segment in segments]
-    return [Structure(segment, box, labels[box] == segment.label) for segment, box in boxed]
+    return [Structure.of(segment, masks.get(segment.label, BoxedMask.union([]))) for segment in segments]
 
 
 def in_layers(structures: Sequence[Structure], shape: Sequence[int]) -> tuple[list[np.ndarray], list[int]]:
@@ -50,3 +57,11 @@ def in_layers(structures: Sequence[Structure], shape: Sequence[int]) -> tuple[li
             layers.append(np.zeros(shape, kind))
         layers[homes[-1]][each.box][each.voxels] = each.segment.label
     return layers, homes
+
+
+def with_distinct_labels(structures: Sequence[Structure]) -> list[Structure]:
+    """Number structures from 1 if their labels do not tell them apart, as those of several layers or files do not."""
+    values = {each.segment.label for each in structures}
+    if len(values) == len(structures) and min(values, default=1) >= 1:
+        return list(structures)
+    return [each.described(label=number) for number, each in enumerate(structures, 1)]

@@ -50,7 +50,7 @@ def score(
     """Score each method on the test cases, the automatic methods first."""
     methods = sorted(methods, key=lambda method: method.prompted)
     cohort = Cohort(
-        (Source(_REFERENCE, Path(), Selection(labels=(TUMOUR,), own=True)),),
+        (Source(_REFERENCE, Path(), Selection(labels=(TUMOUR,), labels_checked=True)),),
         tuple(Source(method.label, Path()) for method in methods),
         [_case(case, methods) for case in cases],
         [Problem(case, method.label, problem) for method in methods for case, problem in method.problems.items()],

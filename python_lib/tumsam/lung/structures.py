@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
 from tumsam.errors import TumSamError
+from tumsam.imaging.choosing import choose
 from tumsam.imaging.dicom.datasets import parsing, read_dataset
-from tumsam.imaging.masks import chosen_places, numbers_lesions, on_grid, open_mask
+from tumsam.imaging.masks import check_belongs, on_grid, open_mask
 from tumsam.imaging.scans import is_dicom
+from tumsam.imaging.selection import Selection, Want
+from tumsam.imaging.space.geometry import Grid
 
 # NSCLC-Radiomics calls the primary tumour GTV-1. Its other GTVs are lymph nodes and further lesions.
 _PRIMARY = re.compile(r"gtv[ _-]?1", re.IGNORECASE)
@@ -31,7 +34,7 @@ class Structures:
     def __init__(self, path: Path) -> None:
         self.path, self._file = path, open_mask(path)
         # TCIA's SEG files label a segment by its kind, such as "Neoplasm, Primary", and describe it by its name.
-        described = _descriptions(path) if path.is_file() and is_dicom(path) else {}
+        described = _descriptions(path) if path.is_file() and is_dicom(path) and not self._file.ours else {}
         self._names = [(each.name.strip(), described.get(each.label, "")) for each in self._file.segments]
 
     @property
@@ -40,11 +43,11 @@ class Structures:
 
     @property
     def values(self) -> list[int]:
-        return [segment.label for segment in self._file.segments]
+        return self._file.labels
 
     @property
     def numbers_lesions(self) -> bool:
-        return numbers_lesions(self.path, self._file.segments)
+        return self._file.numbers_lesions
 
     def primary(self) -> list[int]:
         if found := self._matching(_PRIMARY):
@@ -59,18 +62,18 @@ class Structures:
     def tumour(self, wanted: Wanted, any_name: bool = False) -> list[int]:
         """Find the tumour's segments. With `any_name`, a lone structure or numbered lesions need not be GTV-1."""
         if not self.named:
-            return chosen_places(self._file, None, wanted.labels, self.path)
+            return self._counted(Selection(wanted.labels))
         if wanted.segment:
             pattern = re.compile(re.escape(wanted.segment.strip()).replace(r"\*", ".*"), re.IGNORECASE)
             found = self._matching(pattern)
         else:
             found = self.primary()
         if found or not self._names:
-            return found
+            return [place for place in found if place in self._counted(Selection(want=Want.EVERY_KIND))]
         if any_name and not wanted.segment and not self.lungs():
-            return chosen_places(self._file, None, None, self.path)
+            return self._counted(Selection())
         names = ", ".join(self.name(place) for place in range(len(self._names)))
-        raise TumSamError(f"{self.path} has no {wanted.segment or 'GTV-1'}, only: {names}.")
+        raise TumSamError(f"{self.path} has no {wanted.segment or 'GTV-1'}, only: {names}.", code="no_such_segment")
 
     def lungs(self) -> list[int]:
         return self._matching(_LUNG)
@@ -80,10 +83,14 @@ class Structures:
         return description or label
 
     def draw(self, places: Sequence[int], like: sitk.Image, aligned: bool = False) -> np.ndarray:
-        return on_grid(self._file, places, like, self.path, aligned=aligned)
+        check_belongs(self._file, places, like, aligned)
+        return on_grid(self._file, places, like).whole(Grid.of(like).shape)
 
     def own_grid(self) -> sitk.Image:
         return self._file.own_grid()
+
+    def _counted(self, selection: Selection) -> list[int]:
+        return choose(self._file, None, replace(selection, every_label=True, labels_checked=True)).places
 
     def _matching(self, pattern: re.Pattern[str]) -> list[int]:
         return [place for place, names in enumerate(self._names) if any(map(pattern.fullmatch, filter(None, names)))]

@@ -10,7 +10,7 @@ import SimpleITK as sitk
 from tumsam.anatomy import NotPlacedError, Placement, place_brain
 from tumsam.imaging import Segment, label_lesions
 from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.structure_types import GTV
+from tumsam.imaging.structure_types import GTV, Origin
 from tumsam.networks.arrays import Region
 from tumsam.networks.registry import GUIDE, network_of
 from tumsam.networks.store import ModelStore, open_store
@@ -71,7 +71,7 @@ class Prompter:
         )
         shared = {name: value for name, value in asdict(options).items() if name not in ("window", "quick")}
         settings = SegmentOptions(**shared, strip="never", min_diameter_mm=0)
-        segment = Segment("Lesion 1", 1, terminology=marked.kind.terminology, origin="SEMIAUTOMATIC", roi_type=GTV)
+        segment = Segment("Lesion 1", 1, terminology=marked.kind.terminology, origin=Origin.SEMIAUTOMATIC, roi_type=GTV)
         lesion = Lesion(shape, replace(structure, segment=segment), outline.confidence, outline.contoured_by)
         if marked.kind.has_skull and not options.quick:
             lesion = replace(lesion, location=location_of(structure, scan, marked.kind, _placement(scan)))

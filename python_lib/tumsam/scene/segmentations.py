@@ -9,8 +9,11 @@ import SimpleITK as sitk
 import slicer
 
 from tumsam.errors import TumSamError
-from tumsam.imaging import Segment, read_segments
+from tumsam.imaging import Segment
+from tumsam.imaging.choosing import choose
+from tumsam.imaging.files.label_images import as_labels
 from tumsam.imaging.files.seg_nrrd import reference_geometry
+from tumsam.imaging.selection import Selection, Want
 from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.structures import structures_of
 from tumsam.scene.volumes import volume_grid
@@ -30,7 +33,9 @@ def load_result(
     path = Path(folder) / "lesions.seg.nrrd"
     if not path.is_file():
         raise TumSamError(f"{folder} is not a TumSam result: it has no {path.name}. Choose the folder that a run made.")
-    label_image, segments = read_segments(path, segment="*")
+    chosen = choose(path, None, Selection(want=Want.AS_STORED))
+    structures = chosen.structures()
+    label_image, segments = as_labels(structures, chosen.like, path), [each.segment for each in structures]
     if reference_volume and not volume_grid(reference_volume).holds_same_voxels(Grid.of(label_image)):
         raise TumSamError(f'{folder} was not made from "{reference_volume.GetName()}". Choose the scan it is of.')
     node = new_segmentation(scene, name or scene.GenerateUniqueName("Lesions (draft)"), reference_volume)

@@ -18,7 +18,7 @@ from tumsam.imaging import (
     measure_lesions,
 )
 from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.structure_types import GTV
+from tumsam.imaging.structure_types import GTV, Origin
 from tumsam.imaging.structures import Structure
 from tumsam.networks.arrays import Patch, Region, as_stored, nested
 from tumsam.segmentation.candidates import Candidate, without_crumbs
@@ -110,10 +110,11 @@ def _nearest_voxel(finding: Patch, resampled: Patch) -> tuple[int, ...]:
 
 def _segment_for(candidate: Candidate, noun: str, label: int, kind: ScanKind) -> Segment:
     if given := candidate.given:
-        redrawn = candidate.contoured_by == "refiner" and given.origin != "AUTOMATIC"
-        return replace(given, label=label, origin="SEMIAUTOMATIC" if redrawn else given.origin)
+        redrawn = candidate.contoured_by == "refiner" and given.origin != Origin.AUTOMATIC
+        return replace(given, label=label, origin=Origin.SEMIAUTOMATIC if redrawn else given.origin)
     # Who drew a plain mask is not known.
-    origin = "AUTOMATIC" if candidate.confidence else "SEMIAUTOMATIC" if candidate.contoured_by == "refiner" else ""
+    given_by = Origin.SEMIAUTOMATIC if candidate.contoured_by == "refiner" else Origin.UNKNOWN
+    origin = Origin.AUTOMATIC if candidate.confidence else given_by
     colour = lesion_colour(label) if noun == "Lesion" else _SET_ASIDE_COLOUR
     return Segment(f"{noun} {label}", label, colour, terminology=kind.terminology, origin=origin, roi_type=GTV)
 

@@ -1,6 +1,7 @@
 """Make a patient's targets, and write them for Slicer, for a planning system and for the file."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from tumsam.imaging.dicom.source_series import save
 from tumsam.imaging.dicom.spatial_registration import build_spatial_registration
 from tumsam.imaging.files.seg_nrrd import write_layers
 from tumsam.imaging.structures import Structure
+from tumsam.notes import Note, codes
 from tumsam.progress import Progress, silent
 from tumsam.treatment.fusion import write_transform
 from tumsam.treatment.job import TargetOptions, TargetSet, prepare_targets
@@ -53,9 +55,10 @@ def make_targets(
     result = prepare_targets(mask, scan, options, progress)
     progress("Writing the targets")
     with fresh_folder(output, overwrite=options.overwrite, owned=_FILES) as folder:
-        structures = [target.structure(label) for label, target in enumerate(result.targets, 1)]
+        notes = [note for note in result.notes if note.code != "not_exported"]
+        structures = [target.structure(label, notes) for label, target in enumerate(result.targets, 1)]
         write_layers(structures, result.planning.image, folder / "targets.seg.nrrd")
-        rows = [_row(target) for target in result.targets]
+        rows = [_row(target, notes) for target in result.targets]
         write_csv(folder / "targets.csv", list(rows[0]), rows)
         if result.planning.series:
             _write_rtstruct(result, structures, result.planning.series, folder / "targets.rtstruct.dcm")
@@ -65,7 +68,7 @@ def make_targets(
                 pair = (result.scan.series, result.planning.series)
                 dataset = build_spatial_registration(fusion.registration.matrix, *pair, not fusion.taken_from)
                 save(dataset, folder / "registration.dcm")
-        write_record(result, options, mask, folder / "report.html")
+        write_record(result, options, folder / "report.html")
     return result
 
 
@@ -100,11 +103,11 @@ def _contours(target: Target, series: Series) -> list[tuple[Frame, np.ndarray]]:
     ]
 
 
-def _row(target: Target) -> dict[str, Any]:
+def _row(target: Target, notes: Sequence[Note]) -> dict[str, Any]:
     left, posterior, superior = target.centre_lps_mm.round(2).tolist()
     return {
         "name": target.name,
-        "type": target.type,
+        "type": str(target.type),
         "location": target.location,
         "volume_ml": round(target.volume_ml, 4),
         "right_mm": -left,
@@ -112,4 +115,6 @@ def _row(target: Target) -> dict[str, Any]:
         "superior_mm": superior,
         "diameter_mm": target.diameter_mm and round(target.diameter_mm, 1),
         "lesion": target.lesion and target.lesion.name,
+        "status": str(target.segment.status),
+        "notes": codes([*target.segment.notes, *notes]),
     }

@@ -1,7 +1,7 @@
 """Read a job's scans and lesions, check that they belong together, and make the targets."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from pydicom import Dataset
 
 from tumsam.errors import TumSamError, setting
 from tumsam.imaging import identity_of, modality_of, read_image
+from tumsam.imaging.choosing import Chosen, LeftOut, Reason, choose, in_words
 from tumsam.imaging.dicom.fields import named_series
 from tumsam.imaging.dicom.images import read_series
 from tumsam.imaging.dicom.index import index_dicom
@@ -19,22 +20,33 @@ from tumsam.imaging.dicom.source_series import source_series
 from tumsam.imaging.identity import check_same_patient
 from tumsam.imaging.masks import referenced_series
 from tumsam.imaging.scans import existing_path, is_dicom
-from tumsam.imaging.segments import TREATED_TAG
+from tumsam.imaging.selection import Selection, Want
 from tumsam.imaging.space.geometry import Grid, is_volume
-from tumsam.imaging.structure_types import ACCEPTED, GTV, STATUS_TAG
+from tumsam.imaging.structure_types import ACCEPTED, GTV
+from tumsam.imaging.structures import Structure
+from tumsam.notes import Note, distinct
 from tumsam.progress import Progress
 from tumsam.treatment.fusion import Fusion, fuse
-from tumsam.treatment.lesions import LeftOut, LesionChoice, read_lesions
 from tumsam.treatment.targets import Target, build_targets
 
-MAX_MARGIN_MM = 30
+MAX_MARGIN_MM, MAX_TARGETS = 30, 200
+LEFT_OUT_CODES = ("left_out", "rejected", "set_aside")
 _MOST_DAYS_APART = 14  # beyond this, lesions may have grown, or the CT may be that of an earlier course
 
 
 @dataclass(frozen=True)
-class TargetOptions(LesionChoice):
-    """The settings of `tumsam targets`. Without a margin there is no PTV, and without a CT no registration."""
+class TargetOptions:
+    """The settings of `tumsam targets`. Without a margin there is no PTV, and without a CT no registration.
 
+    `retreat` names the lesions that were treated before and are to be treated again.
+    """
+
+    segments: Sequence[str] = ()
+    labels: Collection[int] = ()
+    accepted_only: bool = False
+    retreat: Sequence[str] = ()
+    aligned: bool = False
+    drafts: bool = False
     ct: Path | None = None
     margin_mm: float | None = None
     add_to: Path | None = None
@@ -68,11 +80,29 @@ class TargetSet:
 
     targets: list[Target]
     left_out: list[LeftOut]
-    notes: list[str]
+    notes: tuple[Note, ...]  # of the scans and the set as a whole; each target has its own
     scan: Scan
     planning: Scan  # the CT, or else `scan` itself
     fusion: Fusion | None
     structure_set: Dataset | None  # the one to add to
+
+    @property
+    def warnings(self) -> list[Note]:
+        """The notes to show a planner: on the scans, on each target under its name, and on what nobody has accepted."""
+        drawn = [target for target in self.targets if target.lesion]
+        notes = [note for note in self.notes if note.code not in ("models", *LEFT_OUT_CODES)]
+        for target in drawn:
+            own = (note for note in target.segment.notes if not note.of_scan and note.code != "models")
+            notes += [replace(note, text=f"{target.name}: {note.text}") for note in own if target.shows(note)]
+        gtvs = [target for target in drawn if target.type == GTV]
+        if names := [target.name for target in gtvs if target.segment.status != ACCEPTED]:
+            which = "any lesion" if len(names) == len(gtvs) else ", ".join(names)
+            notes.append(Note("not_accepted", f"No acceptance is recorded for {which}."))
+        return notes
+
+    def all_left_out(self) -> str:
+        """Name what this job left out, and what was left out on the lesions' way here."""
+        return " ".join(note.text for note in self.notes if note.code in LEFT_OUT_CODES)
 
 
 def prepare_targets(mask: Path, scan_path: Path, options: TargetOptions, progress: Progress) -> TargetSet:
@@ -86,36 +116,58 @@ def prepare_targets(mask: Path, scan_path: Path, options: TargetOptions, progres
         if not planning.series:
             raise TumSamError(f"A structure set refers to DICOM images, and {planning.path} is none. Give it as DICOM.")
         check_drawn_on(structure_set, identity_of(planning.image), Path(options.add_to))
-    lesions, left_out = read_lesions(mask, scan.image, options)
+    chosen, lesions = _choose_lesions(mask, scan.image, options)
+    for drawn_on in chosen.file.identities if not identity_of(scan.image).patient else ():
+        check_same_patient(drawn_on, identity_of(planning.image), f"{mask} and the CT")
     fusion = None
     if options.ct:
         progress("Registering the scan to the CT")
         fusion = fuse(scan.image, planning.image, options.registration and Path(options.registration))
     taken = structure_names(structure_set) if structure_set else []
     registration = fusion.registration if fusion else None
-    targets, notes = build_targets(
+    targets = build_targets(
         lesions, scan.image, Grid.of(planning.image), registration, options.margin_mm, taken, progress
     )
-    notes += [
-        f"{target.name} was treated on {treated}, and is a target again."
-        for target in targets
-        if target.type == GTV and target.lesion and (treated := target.lesion.tags.get(TREATED_TAG))
-    ]
-    drafts = [each.segment.name for each in lesions if each.segment.tags.get(STATUS_TAG) != ACCEPTED]
-    if drafts:
-        notes.append(
-            f"No acceptance is recorded for {'any lesion' if len(drafts) == len(lesions) else ', '.join(drafts)}."
+    notes = distinct([*chosen.notes, *(_notes_on(scan, planning) if fusion else ())])
+    return TargetSet(targets, chosen.left_out, notes, scan, planning, fusion, structure_set)
+
+
+def _choose_lesions(mask: Path, scan: sitk.Image, options: TargetOptions) -> tuple[Chosen, list[Structure]]:
+    """Read the lesions that become targets, and refuse while a query could change any of them."""
+    rules = {name: getattr(options, name) for name in ("drafts", "accepted_only", "aligned")}
+    selection = Selection(tuple(options.labels), tuple(options.segments), Want.LESIONS, retreat=tuple(options.retreat))
+    chosen = choose(mask, scan, replace(selection, **rules))
+    if not (lesions := chosen.lesions()):
+        because = f" Left out: {in_words(chosen.left_out)}." if chosen.left_out else ""
+        waiting = any(each.reason == Reason.NOT_ACCEPTED for each in chosen.left_out)
+        remedy = f"Accept lesions with `tumsam review`, or take drafts with {setting('drafts')}." if waiting else ""
+        cause = f"{mask.name} holds no lesion to make a target from.{because}"
+        raise TumSamError(cause, remedy, "not_accepted" if waiting else "no_lesion")
+    if len(lesions) > MAX_TARGETS:
+        raise TumSamError(f"{mask} holds {len(lesions)} lesions, and the limit is {MAX_TARGETS}. Check the mask.")
+    if queries := distinct(note for each in lesions for note in each.segment.notes if note.holds_back):
+        raise TumSamError(
+            f"No target is made until a person has answered yes. {' '.join(note.labelled() for note in queries)}",
+            f"If that is so, run `tumsam review` on the lesions with --answer {queries[0].code}=yes.",
+            "open_query",
         )
-    if fusion and not all(identity_of(each.image).patient for each in (scan, planning)):
-        notes.append("A scan has no patient ID, so only the anatomy shows that the two are of one patient.")
-    days = [date.fromisoformat(day) for each in (scan, planning) if (day := identity_of(each.image).date)]
+    return chosen, lesions
+
+
+def _notes_on(scan: Scan, ct: Scan) -> Iterator[Note]:
+    identities = [identity_of(each.image) for each in (scan, ct)]
+    if not all(each.patient for each in identities):
+        text = "A scan has no patient ID, so only the anatomy shows that the two are of one patient."
+        yield Note("no_patient_id", text)
+    days = [date.fromisoformat(each.date) for each in identities if each.date]
     if days and (apart := (max(days) - min(days)).days) > _MOST_DAYS_APART:
-        notes.append(f"The scan and the CT were taken {apart} days apart. Check that both belong to this course.")
-    if fusion and not planning.series:
-        notes.append("The CT is not DICOM, so there is no RTSTRUCT.")
-    elif fusion and not scan.series:
-        notes.append("The scan does not come straight from DICOM files, so there is no DICOM registration object.")
-    return TargetSet(targets, left_out, notes, scan, planning, fusion, structure_set)
+        text = f"The scan and the CT were taken {apart} days apart. Check that both belong to this course."
+        yield Note("days_apart", text)
+    if not ct.series:
+        yield Note("not_exported", "The CT is not DICOM, so there is no RTSTRUCT.")
+    elif not scan.series:
+        text = "The scan does not come straight from DICOM files, so there is no DICOM registration object."
+        yield Note("not_exported", text)
 
 
 def _read_scan(path: Path, series: str | None, preferred: Sequence[frozenset[str] | set[str]]) -> Scan:

@@ -11,16 +11,17 @@ import SimpleITK as sitk
 from tumsam.anatomy import UNKNOWN_LOCATION, NotPlacedError, place_brain
 from tumsam.errors import TumSamError
 from tumsam.imaging import MASS, Segment, longest_diameter_mm, modality_of
-from tumsam.imaging.segments import ALGORITHM_TAG
+from tumsam.imaging.segments import merged
 from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.space.registration import Registration
-from tumsam.imaging.structure_types import GTV, LOCATION_TAG
+from tumsam.imaging.structure_types import ALGORITHM_TAG, CANDIDATE, DRAFT, GTV, LOCATION_TAG, TREATED_TAG, RoiType
 from tumsam.imaging.structures import Structure
+from tumsam.notes import Note, NoteCode, lesion_note
 from tumsam.progress import Progress, silent
 from tumsam.treatment.names import name_endings
 from tumsam.treatment.shapes import Shape, SmoothLesion, smooth_lesion
 
-PTV = "PTV"
+PTV = RoiType.PTV
 MAX_LESION_MM = 150
 COLOURS = {GTV: (1.0, 0.25, 0.2), PTV: (0.2, 0.65, 1.0)}
 _TOUCHING_MM = 0.1
@@ -30,13 +31,26 @@ _TOUCHING_MM = 0.1
 class Target:
     """One structure for the planning system. A combined one has no `lesion`, location or diameter."""
 
-    name: str
-    type: str
+    segment: Segment
     shape: Shape
-    origin: str
     lesion: Segment | None = None
     location: str = ""
     diameter_mm: float | None = None  # the longest of the lesion as it was drawn, and for a PTV its margins too
+
+    @property
+    def name(self) -> str:
+        return self.segment.name
+
+    @property
+    def type(self) -> RoiType:
+        return self.segment.roi_type
+
+    def shows(self, note: Note) -> bool:
+        """Tell whether a note is shown under its name. A PTV does not repeat those of its lesion."""
+        return self.type == GTV or not (self.lesion and note in self.lesion.notes)
+
+    def noted(self, code: NoteCode, text: str) -> "Target":
+        return replace(self, segment=self.segment.with_notes([lesion_note(code, text)]))
 
     @cached_property
     def _measured(self) -> tuple[float, np.ndarray]:
@@ -50,14 +64,9 @@ class Target:
     def centre_lps_mm(self) -> np.ndarray:
         return self._measured[1]
 
-    def structure(self, label: int) -> Structure:
+    def structure(self, label: int, notes: Sequence[Note] = ()) -> Structure:
         """Give its voxels on the planning scan."""
-        terminology = self.lesion.terminology if self.lesion and self.lesion.terminology.type == MASS.type else MASS
-        tags = {LOCATION_TAG: self.location} if self.location else {}
-        if self.lesion and ALGORITHM_TAG in self.lesion.tags:
-            tags[ALGORITHM_TAG] = self.lesion.tags[ALGORITHM_TAG]
-        segment = Segment(self.name, label, COLOURS[self.type], tags, terminology, self.origin, self.type)
-        return Structure(segment, *self.shape.voxels())
+        return Structure(replace(self.segment.with_notes(notes), label=label), *self.shape.voxels())
 
 
 def build_targets(
@@ -68,8 +77,8 @@ def build_targets(
     margin_mm: float | None = None,
     taken: Collection[str] = (),
     progress: Progress = silent,
-) -> tuple[list[Target], list[str]]:
-    """Make each lesion's GTV and, with a margin, its PTV; then the combined ones. Also give notes for the planner."""
+) -> list[Target]:
+    """Make each lesion's GTV and, with a margin, its PTV; then the combined ones."""
     grid = registration.moved(Grid.of(scan)) if registration else Grid.of(scan)
     for lesion in lesions:
         _check_lesion(lesion, grid, planning)
@@ -79,21 +88,33 @@ def build_targets(
         progress("Drawing the targets", len(gtvs), len(lesions))
         smooth.append(smooth_lesion(lesion.voxels, grid.part(lesion.box), planning))
         diameter_mm, segment = longest_diameter_mm(lesion.voxels, grid.spacing_mm.tolist()), lesion.segment
-        gtvs.append(Target(GTV + ending, GTV, smooth[-1].shape, segment.origin, segment, location, diameter_mm))
+        gtv = Target(_segment(segment, GTV, ending, location), smooth[-1].shape, segment, location, diameter_mm)
+        if treated := segment.tags.get(TREATED_TAG):
+            gtv = gtv.noted("treated_before", f"It was treated on {treated}, and is a target again.")
+        if len(gtv.shape.pieces) > 1:
+            gtv = gtv.noted("separate_parts", f"It has {len(gtv.shape.pieces)} separate parts.")
+        gtvs.append(gtv)
         if margin_mm is not None:
             shape, diameter_mm = smooth[-1].with_margin(margin_mm), diameter_mm + 2 * margin_mm
-            ptvs.append(replace(gtvs[-1], name=PTV + ending, type=PTV, shape=shape, diameter_mm=diameter_mm))
+            ptvs.append(Target(_segment(segment, PTV, ending, location), shape, segment, location, diameter_mm))
+    _note_touching(ptvs or gtvs, smooth, margin_mm or 0)
+    cut_off = "It reaches the edge of the planning scan, and is cut off there."
+    gtvs, ptvs = (
+        [each.noted("cut_by_ct", cut_off) if each.shape.is_cut_off() else each for each in g] for g in (gtvs, ptvs)
+    )
     targets = [target for pair in itertools.zip_longest(gtvs, ptvs) for target in pair if target]
-    notes = [
-        f"{target.name} reaches the edge of the planning scan, and is cut off there."
-        for target in targets
-        if target.shape.is_cut_off()
-    ]
-    notes += [
-        f"{target.name} has {len(target.shape.pieces)} separate parts." for target in gtvs if target.shape.pieces[1:]
-    ]
-    notes += _touching(ptvs or gtvs, smooth, margin_mm or 0)
-    return targets + [_combined(group, total) for group in (gtvs, ptvs) if len(group) > 1], notes
+    return targets + [_combined(group, total) for group in (gtvs, ptvs) if len(group) > 1]
+
+
+def _segment(lesion: Segment, kind: RoiType, ending: str, location: str) -> Segment:
+    """Describe a lesion's GTV or PTV, which keeps its status, decision, origin and notes."""
+    tags = {LOCATION_TAG: location, ALGORITHM_TAG: lesion.tags.get(ALGORITHM_TAG, "")}
+    target = replace(lesion, name=kind + ending, colour=COLOURS[kind], roi_type=kind)
+    return replace(
+        target.decided(DRAFT) if lesion.status == CANDIDATE else target,
+        tags={tag: text for tag, text in tags.items() if text},
+        terminology=lesion.terminology if lesion.terminology.type == MASS.type else MASS,
+    )
 
 
 def _check_lesion(lesion: Structure, grid: Grid, planning: Grid) -> None:
@@ -125,17 +146,15 @@ def _locations(lesions: Sequence[Structure], scan: sitk.Image) -> list[str]:
     ]
 
 
-def _touching(targets: Sequence[Target], lesions: Sequence[SmoothLesion], margin_mm: float) -> list[str]:
-    pairs = [
-        f"{one.name} and {other.name}"
-        for (one, first), (other, second) in itertools.combinations(zip(targets, lesions, strict=True), 2)
-        if first.is_within(second, 2 * margin_mm + _TOUCHING_MM)
-    ]
-    return [f"These touch or overlap: {'; '.join(pairs)}."] if pairs else []
+def _note_touching(targets: list[Target], lesions: Sequence[SmoothLesion], margin_mm: float) -> None:
+    for one, other in itertools.combinations(range(len(targets)), 2):
+        if lesions[one].is_within(lesions[other], 2 * margin_mm + _TOUCHING_MM):
+            targets[one] = targets[one].noted("touching", f"It touches or overlaps {targets[other].name}.")
 
 
 def _combined(targets: Sequence[Target], ending: str) -> Target:
-    first, origins = targets[0], {target.origin for target in targets}
-    shape = Shape(first.shape.grid, [piece for target in targets for piece in target.shape.pieces])
-    origin = first.origin if len(origins) == 1 else "" if "" in origins else "SEMIAUTOMATIC"
-    return Target(first.type + ending, first.type, shape, origin)
+    segment = merged([target.segment for target in targets], targets[0].type + ending)
+    shape = Shape(targets[0].shape.grid, [piece for target in targets for piece in target.shape.pieces])
+    return Target(
+        replace(segment, tags={tag: text for tag, text in segment.tags.items() if tag != LOCATION_TAG}), shape
+    )

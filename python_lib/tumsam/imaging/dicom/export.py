@@ -12,10 +12,11 @@ from tumsam.errors import TumSamError
 from tumsam.imaging.drawn_on import check_on_voxels, same_space
 from tumsam.imaging.identity import fingerprint_of
 from tumsam.imaging.scans import AnyPath, SeriesChoice
-from tumsam.imaging.segments import TISSUE, Segment
+from tumsam.imaging.segments import Segment
 from tumsam.imaging.space.alignment import align
 from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.structures import Structure, structures_of
+from tumsam.notes import Note
 
 if TYPE_CHECKING:
     from tumsam.imaging.dicom.series import Series
@@ -70,12 +71,13 @@ def write_dicom(
     format: str,
     *,
     aligned: bool = False,
+    notes: Sequence[Note] = (),
 ) -> None:
     """Write structures, which may overlap, in either format. `scan` is an image of the grid that they are on."""
     from tumsam.imaging.dicom.source_series import source_series
 
     source = source_series(Path(dicom_folder), series, format, [[fingerprint_of(scan).series]])
-    write_on_series(structures, scan, source, Path(path), format, aligned=aligned)
+    write_on_series(structures, scan, source, Path(path), format, aligned=aligned, notes=notes)
 
 
 def write_on_series(
@@ -86,9 +88,10 @@ def write_on_series(
     format: str,
     *,
     aligned: bool = False,
+    notes: Sequence[Note] = (),
 ) -> None:
     """As `write_dicom`, for a series that has been found already."""
-    from tumsam.imaging.dicom import rtstruct_writer, seg_writer, source_series
+    from tumsam.imaging.dicom import rtstruct_writer, seg_writer, segment_record, source_series
 
     grid, flat = Grid.of(scan), len(source.frames) == 1
     known = aligned or same_space(fingerprint_of(scan), source.identity.fingerprint, "The mask", flat=flat)
@@ -103,8 +106,8 @@ def write_on_series(
             Structure.of(each.segment, align(each.voxels, grid.part(each.box), source.grid, f'"{each.segment.name}"'))
             for each in structures
         ]
-    # Both formats need a structure, even if it is empty.
-    structures = structures or [Structure.of(Segment("No lesions", 1, terminology=TISSUE), np.zeros((1, 1, 1), bool))]
+    structures = structures or [Structure.of(segment_record.NO_LESIONS, np.zeros((1, 1, 1), bool))]
+    structures = [Structure.of(each.segment.with_notes(notes), each) for each in structures]
     build = seg_writer.build_dicom_seg if format == "seg" else rtstruct_writer.build_rtstruct
     with warnings.catch_warnings(action="ignore"):  # of UIDs that the source spells wrongly, and that must stay so
         source_series.save(build(structures, source), path)

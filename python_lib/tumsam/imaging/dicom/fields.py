@@ -13,11 +13,9 @@ from pydicom import Dataset
 
 from tumsam.imaging.dicom.datasets import Frame
 from tumsam.imaging.identity import Identity
-from tumsam.imaging.segments import ALGORITHM_TAG, ORIGINS, TISSUE, Code, Segment, Terminology
+from tumsam.imaging.segments import TISSUE, Code, Terminology
 
 MAKER = "TumSam"
-_TYPE_OF_CODE = {"228791009": "GTV", "228792002": "CTV", "228793007": "PTV"}
-UNKNOWN_ORIGIN = "Origin not known"  # the algorithm's name in a SEG, which must state some origin
 _D65_WHITE = np.array([0.95047, 1.0, 1.08883])
 _XYZ_TO_SRGB = np.array([[3.2406, -1.5372, -0.4986], [-0.9689, 1.8758, 0.0415], [0.0557, -0.2040, 1.0570]])
 _TECHNIQUE = ("ImageType", "ScanningSequence", "SequenceVariant", "SequenceName")
@@ -93,15 +91,6 @@ def scan_of(contours: Dataset, frame: str) -> Identity:
     """Give what an RTSTRUCT or a SEG says of the scan that it was drawn on."""
     own, series = identity_in(contours), named_series(contours)
     return Identity("", own.patient, own.study, min(series) if len(series) == 1 else "", frame or own.frame)
-
-
-def drawn_segment(segment: Segment, origin: str, roi_type: str, algorithm: str) -> Segment:
-    """Add what a DICOM file says of how a segment was made, and of its type, where that is valid."""
-    origin = origin if origin in ORIGINS and algorithm != UNKNOWN_ORIGIN else ""
-    tags = {ALGORITHM_TAG: algorithm or "Not stated"} if origin not in ("", "MANUAL") and algorithm != MAKER else {}
-    return replace(
-        segment, tags=tags, origin=origin, roi_type=roi_type or _TYPE_OF_CODE.get(segment.terminology.type.value, "")
-    )
 
 
 def text_in(header: Dataset, *keywords: str) -> str:

@@ -91,6 +91,12 @@ def index_dicom(source: Path, progress: Progress = silent) -> DicomIndex:
     return index
 
 
+def are_one_set(contours: list[Indexed]) -> bool:
+    """Tell whether there is at most one set of contours. The SEGs of one series, drawn on one scan, are one."""
+    sets = {(each.identity.patient, each.identity.series, each.drawn_on) for each in contours}
+    return len(contours) < 2 or (len(sets) == 1 and contours[0].identity.modality == "SEG")
+
+
 def whole_index(source: Path) -> DicomIndex:
     """Index a file or folder, and refuse it if a file is damaged: that may be a slice which is needed."""
     index = index_dicom(source)

@@ -14,9 +14,10 @@ from pydicom.dataelem import RawDataElement
 from tumsam.errors import TumSamError
 from tumsam.imaging.dicom.contour_stacks import Stack, add_traced_voxels, fill_stack
 from tumsam.imaging.dicom.datasets import Frame
-from tumsam.imaging.dicom.fields import drawn_segment, named_series, number_in, read_terminology, scan_of, text_in
+from tumsam.imaging.dicom.fields import named_series, number_in, read_terminology, scan_of, text_in
 from tumsam.imaging.dicom.images import read_series
 from tumsam.imaging.dicom.index import index_dicom
+from tumsam.imaging.dicom.segment_record import described
 from tumsam.imaging.dicom.series import find_series
 from tumsam.imaging.files.mask_file import MaskFile, is_among
 from tumsam.imaging.files.volume_files import damaged
@@ -67,6 +68,7 @@ def open_rtstruct(dataset: Dataset, path: Path, folder: Path | None) -> MaskFile
         raise TumSamError(f"{path} is an RTSTRUCT, which has contours but no voxels. Give its scan too.")
 
     return MaskFile(
+        path,
         segments,
         draw,
         own_grid,
@@ -83,9 +85,8 @@ def _segment(roi: Dataset, drawn: Dataset, observed: Dataset, dataset: Dataset) 
     terminology = read_terminology(observed, "RTROIIdentificationCodeSequence")
     segment = Segment(text_in(roi, "ROIName") or f"ROI {number}", number, colour, {}, terminology)
     algorithm = text_in(roi, "ROIGenerationDescription") or text_in(dataset, "Manufacturer")
-    return drawn_segment(
-        segment, text_in(roi, "ROIGenerationAlgorithm").upper(), text_in(observed, "RTROIInterpretedType"), algorithm
-    )
+    origin, roi_type = text_in(roi, "ROIGenerationAlgorithm").upper(), text_in(observed, "RTROIInterpretedType")
+    return described(segment, roi, dataset, origin, roi_type, algorithm)
 
 
 def _stack(items: Sequence[Dataset], path: Path) -> Stack:

@@ -8,10 +8,10 @@ from pydicom import Dataset, uid
 from tumsam.imaging.dicom.datasets import Frame
 from tumsam.imaging.dicom.fields import code_string, dicom_text, item, terminology_item
 from tumsam.imaging.dicom.outlines import trace_outlines
+from tumsam.imaging.dicom.segment_record import add_record, stated_type
 from tumsam.imaging.dicom.series import Series
 from tumsam.imaging.dicom.source_series import DRAFT_NOTE, decimals, dicom_names, image_reference, new_dataset
-from tumsam.imaging.segments import ALGORITHM_TAG, MASS
-from tumsam.imaging.structure_types import type_of
+from tumsam.imaging.structure_types import ALGORITHM_TAG
 from tumsam.imaging.structures import Structure
 
 _DETACHED_STUDY_MANAGEMENT = "1.2.840.10008.3.1.2.3.1"
@@ -49,7 +49,8 @@ def add_structure(dataset: Dataset, structure: Structure, name: str, series: Ser
     """Add a structure to a structure set, with its label as its number."""
     segment, frame_uid = structure.segment, dataset.ReferencedFrameOfReferenceSequence[0].FrameOfReferenceUID
     roi = item(ROINumber=segment.label, ROIName=name, ReferencedFrameOfReferenceUID=frame_uid)
-    roi.ROIGenerationAlgorithm = segment.origin
+    roi.ROIGenerationAlgorithm = str(segment.origin)
+    add_record(roi, segment, "ROIDescription")
     if algorithm := segment.tags.get(ALGORITHM_TAG):
         roi.ROIGenerationDescription = dicom_text(algorithm)
     drawn = item(ReferencedROINumber=segment.label, ROIDisplayColor=[round(255 * part) for part in segment.colour])
@@ -68,8 +69,7 @@ def add_structure(dataset: Dataset, structure: Structure, name: str, series: Ser
         drawn.SourcePixelPlanesCharacteristicsSequence = [planes]
     observed = terminology_item(segment.terminology, "RTROIIdentificationCodeSequence")
     observed.ObservationNumber, observed.ReferencedROINumber, observed.ROIInterpreter = segment.label, segment.label, ""
-    unstated = type_of(segment.name, segment.slicer_tags()) if segment.terminology.type == MASS.type else ""
-    observed.RTROIInterpretedType = code_string(segment.roi_type or unstated)
+    observed.RTROIInterpretedType = code_string(stated_type(segment))
     dataset.StructureSetROISequence.append(roi)
     dataset.ROIContourSequence.append(drawn)
     dataset.RTROIObservationsSequence.append(observed)

@@ -10,7 +10,8 @@ from pydicom import Dataset
 
 from tumsam.errors import TumSamError
 from tumsam.imaging.dicom.datasets import Frame, frames_of, parsing, stored_pixels
-from tumsam.imaging.dicom.fields import colour_of, drawn_segment, named_series, read_terminology, scan_of, text_in
+from tumsam.imaging.dicom.fields import colour_of, named_series, read_terminology, scan_of, text_in
+from tumsam.imaging.dicom.segment_record import described
 from tumsam.imaging.dicom.series import POSITION_TOLERANCE_MM, in_order
 from tumsam.imaging.files.mask_file import MaskFile, is_among
 from tumsam.imaging.headers import PIXELS_ONLY, SOURCE_SLICES
@@ -27,25 +28,25 @@ def open_dicom_seg(dataset: Dataset, path: Path) -> MaskFile:
     threshold = _threshold(dataset, pixels, path)
     padding = dataset.get("PixelPaddingValue") or 0
     background = (padding if padding in pixels else 0) if label_map else None  # some programs state one and use 0
-    described = {int(item.SegmentNumber): _segment(item) for item in dataset.SegmentSequence}
-    segments = [each for each in described.values() if each.label != background and not _is_background(each)]
-    only = min(described) if len(described) == 1 else None
+    listed = {int(item.SegmentNumber): _segment(item, dataset) for item in dataset.SegmentSequence}
+    segments = [each for each in listed.values() if each.label != background and not _is_background(each)]
+    only = min(listed) if len(listed) == 1 else None
     owners = [frame.value("SegmentIdentificationSequence", "ReferencedSegmentNumber") or only for frame in frames]
-    if not label_map and not described.keys() >= set(owners):
+    if not label_map and not listed.keys() >= set(owners):
         raise TumSamError(f"{path} has frames that belong to none of its segments. Export it again.")
     series_uids, identity = named_series(dataset), scan_of(dataset, "")
     flat = all(frame.position_mm is None for frame in frames)
 
-    def layout(scan_gap_mm: float | None) -> tuple[Grid, list[int]] | None:
+    def layout(scan: Grid | None) -> tuple[Grid, list[int]] | None:
         with parsing(path):
-            return (_flat_grid(frames, path), [0] * len(frames)) if flat else _grid(frames, scan_gap_mm, path)
+            return (_flat_grid(frames, path), [0] * len(frames)) if flat else _grid(frames, scan, path)
 
     def draw(places: Sequence[int], scan: sitk.Image) -> list[tuple[np.ndarray, Grid]]:
         wanted = [segments[place].label for place in places]
         chosen = [number for number, owner in enumerate(owners) if label_map or owner in wanted]
         planes = (np.isin(pixels[number], wanted) if label_map else pixels[number] >= threshold for number in chosen)
         own = is_among(scan, series_uids)
-        regular = layout(float(Grid.in_patient(scan).spacing_mm[0]) if own else None)
+        regular = layout(Grid.in_patient(scan) if own else None)
         if not regular or (own and scan.HasMetaDataKey(SOURCE_SLICES)):
             slabs = (_slab(frames[number], scan if own else None) for number in chosen)
             return [(plane[None], slab) for plane, slab in zip(planes, slabs, strict=True)]
@@ -66,7 +67,9 @@ def open_dicom_seg(dataset: Dataset, path: Path) -> MaskFile:
 
     identities = [identity] * max(len(segments), 1)
     grids = [grid] if (grid := frames[0].grid()) else []
-    return MaskFile(segments, draw, own_grid, flat=flat, grids=grids, identities=identities, series_uids=series_uids)
+    return MaskFile(
+        path, segments, draw, own_grid, flat=flat, grids=grids, identities=identities, series_uids=series_uids
+    )
 
 
 def _threshold(dataset: Dataset, pixels: np.ndarray, path: Path) -> int:
@@ -86,13 +89,13 @@ def _is_background(segment: Segment) -> bool:
     return segment.name.casefold() == "background" or segment.terminology.type[:2] == ("DCM", "125040")
 
 
-def _segment(item: Dataset) -> Segment:
+def _segment(item: Dataset, dataset: Dataset) -> Segment:
     number, lab = int(item.SegmentNumber), item.get("RecommendedDisplayCIELabValue")
     colour = colour_of(lab) if np.size(lab) == 3 else lesion_colour(number)
     terminology = read_terminology(item, "SegmentedPropertyTypeCodeSequence")
     segment = Segment(text_in(item, "SegmentLabel") or f"Segment {number}", number, colour, {}, terminology)
     keywords = ("SegmentAlgorithmType", "RTROIInterpretedType", "SegmentAlgorithmName")
-    return drawn_segment(segment, *(text_in(item, keyword) for keyword in keywords))
+    return described(segment, item, dataset, *(text_in(item, keyword) for keyword in keywords))
 
 
 def _slab(frame: Frame, own_scan: sitk.Image | None) -> Grid:
@@ -122,7 +125,23 @@ def _flat_grid(frames: Sequence[Frame], path: Path) -> Grid:
     return Grid.from_axes((1, frames[0].header.Rows, frames[0].header.Columns), list(steps), np.zeros(3))
 
 
-def _grid(frames: Sequence[Frame], scan_gap_mm: float | None, path: Path) -> tuple[Grid, list[int]] | None:
+def _gap_on(scan: Grid, frame: Frame, smallest_gaps_mm: np.ndarray, path: Path) -> float:
+    """Give the spacing of frames that name a scan: its own, unless they show that they are thicker than its slices."""
+    slice_mm, thickness_mm = float(scan.spacing_mm[0]), frame.number("PixelMeasuresSequence", "SliceThickness")
+    gap_mm = smallest_gaps_mm.mean() if len(smallest_gaps_mm) else np.inf
+    if gap_mm < 1.5 * slice_mm:
+        return slice_mm
+    if not thickness_mm and len(smallest_gaps_mm) > 1:
+        raise TumSamError(
+            f"{path} skips slices of the scan, and does not say how thick its frames are. Export it again, with its "
+            "slice thickness or on the scan's own slices."
+        )
+    own_pixels = (frame.header.Rows, frame.header.Columns) == scan.shape[1:]
+    fills_gaps = abs(gap_mm - thickness_mm) < POSITION_TOLERANCE_MM
+    return max(thickness_mm, slice_mm) if fills_gaps or not own_pixels else slice_mm
+
+
+def _grid(frames: Sequence[Frame], scan: Grid | None, path: Path) -> tuple[Grid, list[int]] | None:
     """Give the grid that the frames lie on, if any, and each frame's slice. Empty slices usually have no frame."""
     ordered, places = in_order(frames, path)
     heights = places[:, 0]
@@ -131,7 +150,7 @@ def _grid(frames: Sequence[Frame], scan_gap_mm: float | None, path: Path) -> tup
     smallest = gaps[gaps < gaps.min(initial=np.inf) + POSITION_TOLERANCE_MM]
     guesses = (
         frames[0].number("PixelMeasuresSequence", "SpacingBetweenSlices"),
-        scan_gap_mm,
+        scan and _gap_on(scan, frames[0], smallest, path),
         smallest.mean() if len(smallest) > 1 else None,
         frames[0].number("PixelMeasuresSequence", "SliceThickness"),
         smallest.mean() if len(smallest) else 1.0,

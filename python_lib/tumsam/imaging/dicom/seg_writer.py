@@ -9,7 +9,6 @@ from tumsam import __version__
 from tumsam.imaging.dicom.datasets import Frame
 from tumsam.imaging.dicom.fields import (
     MAKER,
-    UNKNOWN_ORIGIN,
     code_item,
     code_string,
     dicom_text,
@@ -18,10 +17,12 @@ from tumsam.imaging.dicom.fields import (
     terminology_item,
     text_in,
 )
+from tumsam.imaging.dicom.segment_record import UNKNOWN_ORIGIN, add_record, stated_type
 from tumsam.imaging.dicom.series import Series
 from tumsam.imaging.dicom.source_series import DRAFT_NOTE, decimals, dicom_names, image_reference, new_dataset
-from tumsam.imaging.segments import ALGORITHM_TAG, Code, Segment
+from tumsam.imaging.segments import Code, Segment
 from tumsam.imaging.space.alignment import TIE_BREAK_MM
+from tumsam.imaging.structure_types import ALGORITHM_TAG, Origin
 from tumsam.imaging.structures import Structure
 
 _SOURCE_IMAGE = Code("DCM", "121322", "Source image for image processing operation")
@@ -116,14 +117,15 @@ def _describe(segment: Segment, number: int, name: str) -> Dataset:
     described = terminology_item(segment.terminology, "SegmentedPropertyTypeCodeSequence")
     described.SegmentNumber, described.SegmentLabel = number, name
     described.RecommendedDisplayCIELabValue = lab_of(segment.colour)
-    described.SegmentAlgorithmType = segment.origin or "SEMIAUTOMATIC"
-    if segment.origin != "MANUAL":
+    described.SegmentAlgorithmType = str(segment.origin or Origin.SEMIAUTOMATIC)
+    if segment.origin != Origin.MANUAL:
         described.SegmentAlgorithmName = (
             dicom_text(segment.tags.get(ALGORITHM_TAG) or MAKER) if segment.origin else UNKNOWN_ORIGIN
         )
     if segment.is_by_ai:
         ours = item(AlgorithmFamilyCodeSequence=[code_item(_AI)], AlgorithmName=MAKER, AlgorithmVersion=__version__)
         described.SegmentationAlgorithmIdentificationSequence = [ours]
-    if segment.roi_type:
-        described.RTROIInterpretedType = code_string(segment.roi_type)
+    if roi_type := stated_type(segment):
+        described.RTROIInterpretedType = code_string(roi_type)
+    add_record(described, segment, "SegmentDescription")
     return described

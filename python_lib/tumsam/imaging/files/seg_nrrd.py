@@ -4,33 +4,39 @@ import itertools
 import os
 import re
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
 from tumsam.errors import check_format_version
-from tumsam.imaging.files.mask_file import MaskFile
-from tumsam.imaging.files.volume_files import damaged, stored_header, write_volume_file
+from tumsam.imaging.boxed import BoxedMask, labels_in
+from tumsam.imaging.files.mask_file import MaskFile, on_own_grid
+from tumsam.imaging.files.volume_files import damaged, write_volume_file
 from tumsam.imaging.headers import FINGERPRINT, carry_placement, header_field
 from tumsam.imaging.identity import fingerprint_of
+from tumsam.imaging.lesions import bounding_box
 from tumsam.imaging.segments import Segment, lesion_colour
 from tumsam.imaging.space.geometry import Grid, check_size
+from tumsam.imaging.structure_types import CHECKSUM_TAG
 from tumsam.imaging.structures import Structure, in_layers, structures_of
+from tumsam.notes import Note, notes_from_json, notes_to_json
 
 _FORMAT_KEY = "TumSam_FormatVersion"
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
+_NOTES_KEY = "TumSam_Notes"
 _PARAMETERS_KEY = "Segmentation_ConversionParameters"
 _REFERENCE = "Reference image geometry"
 
 
 def write_seg_nrrd(label_image: sitk.Image, segments: Sequence[Segment], path: str | os.PathLike[str]) -> None:
-    """Write one layer on the label image's own grid, with every segment marked as a draft."""
+    """Write one layer on the label image's own grid, with each segment's status and notes."""
     write_layers(structures_of(label_image, segments), label_image, Path(path))
 
 
-def write_layers(structures: Sequence[Structure], scan: sitk.Image, path: Path) -> None:
-    """Write structures on a scan's grid, with its fingerprint, in as many layers as their overlaps call for."""
+def write_layers(structures: Sequence[Structure], scan: sitk.Image, path: Path, notes: Sequence[Note] = ()) -> None:
+    """Write structures on a scan's grid, with its fingerprint and `notes`, in as many layers as overlaps call for."""
     grid = Grid.of(scan)
     layers, homes = in_layers(structures, grid.shape)
     images = [grid.image(layer) for layer in layers]
@@ -38,13 +44,14 @@ def write_layers(structures: Sequence[Structure], scan: sitk.Image, path: Path) 
     fields = {
         FINGERPRINT: header_field(scan, FINGERPRINT) or "",
         _FORMAT_KEY: str(_FORMAT_VERSION),
+        _NOTES_KEY: notes_to_json(notes),
         "Segmentation_ContainedRepresentationNames": "Binary labelmap|",
         _PARAMETERS_KEY: f"{_REFERENCE}|{reference_geometry(grid)}|The grid of the scan.&",
         "Segmentation_MasterRepresentation": "Binary labelmap",
         "Segmentation_ReferenceImageExtentOffset": "0 0 0",
     }
     for place, structure in enumerate(structures):
-        segment, box = structure.segment, structure.box
+        segment, box = structure.stamped().with_notes(notes), structure.box
         described = {
             "ID": f"Segment_{segment.label}",
             "Name": " ".join(segment.name.split()),
@@ -72,31 +79,35 @@ def is_seg_nrrd(image: sitk.Image) -> bool:
     return any(key.startswith(("Segment0_", "Segmentation_")) for key in image.GetMetaDataKeys())
 
 
-def is_written_by_tumsam(path: Path) -> bool:
-    header = stored_header(path)
-    return bool(header and header_field(header, _FORMAT_KEY))
-
-
 def open_seg_nrrd(image: sitk.Image, path: Path) -> MaskFile:
     grid = Grid.of(image)
     layers = sitk.GetArrayFromImage(image).reshape(*grid.shape, -1)
+    version = header_field(image, _FORMAT_KEY) or "0"
+    if not version.isdecimal():
+        raise damaged(path)
+    check_format_version(int(version), _FORMAT_VERSION, path)
     try:
-        version = int(header_field(image, _FORMAT_KEY) or _FORMAT_VERSION)
+        notes = notes_from_json(header_field(image, _NOTES_KEY) or "")
         numbers = itertools.takewhile(lambda number: image.HasMetaDataKey(f"Segment{number}_ID"), itertools.count())
         described = [_read_segment(image, number) for number in numbers]
-    except ValueError as error:
+    except (ValueError, TypeError) as error:
         raise damaged(path) from error
-    check_format_version(version, _FORMAT_VERSION, path)
     if any(not 0 <= layer < layers.shape[-1] for _, layer in described) or (not described and layers.any()):
         raise damaged(path)
     # Before Slicer 4.11 each segment had a layer of its own, and no label value.
     has_values = image.HasMetaDataKey("Segment0_LabelValue")
 
+    @cache
+    def masks_in(layer: int) -> dict[int, BoxedMask]:
+        box = bounding_box(values := layers[..., layer])
+        return labels_in((values[box] if has_values else values[box] != 0).astype(np.int32), box)
+
+    def mask_of(place: int) -> BoxedMask:
+        segment, layer = described[place]
+        return masks_in(layer).get(segment.label if has_values else 1, BoxedMask.union([]))
+
     def draw(places: Sequence[int], _: sitk.Image) -> list[tuple[np.ndarray, Grid]]:
-        mask = np.zeros(grid.shape, bool)
-        for segment, layer in (described[place] for place in places):
-            mask |= layers[..., layer] == segment.label if has_values else layers[..., layer] != 0
-        return [(mask, grid)]
+        return [on_own_grid(BoxedMask.union(map(mask_of, places)), grid)]
 
     reference = _reference_grid(header_field(image, _PARAMETERS_KEY) or "")
 
@@ -106,8 +117,13 @@ def open_seg_nrrd(image: sitk.Image, path: Path) -> MaskFile:
         return carry_placement(image, whole.image())
 
     grids = ([grid] if layers.size > 1 or layers.any() else []) + ([reference] if reference else [])
+    segments = [
+        segment.as_of(mask_of(place).checksum) if CHECKSUM_TAG in segment.tags else segment
+        for place, (segment, _) in enumerate(described)
+    ]
+    ours = version != "0" or any(segment.status for segment in segments)
     return MaskFile(
-        [segment for segment, _ in described], draw, own_grid, grids=grids, fingerprint=fingerprint_of(image)
+        path, segments, draw, own_grid, ours=ours, notes=notes, grids=grids, fingerprint=fingerprint_of(image)
     )
 
 
@@ -118,7 +134,7 @@ def _read_segment(image: sitk.Image, number: int) -> tuple[Segment, int]:
     tags = {key: value for key, _, value in (tag.partition(":") for tag in field("Tags").split("|")) if key}
     parts = [float(part) for part in field("Color").split()[:3]]
     colour = tuple(parts) if len(parts) == 3 and all(0 <= part <= 1 for part in parts) else lesion_colour(number + 1)
-    segment = Segment.from_slicer(field("Name") or field("ID"), int(field("LabelValue") or 1), colour, tags)
+    segment = Segment.from_tags(field("Name") or field("ID"), int(field("LabelValue") or 1), colour, tags)
     return segment, int(field("Layer") or (0 if field("LabelValue") else number))
 
 

@@ -16,7 +16,8 @@ from tumsam.errors import TumSamError
 from tumsam.files.output import fresh_file
 from tumsam.imaging.files.completeness import ends_as_expected, has_checksum, is_complete
 from tumsam.imaging.files.itk_calls import itk_call, plain_path
-from tumsam.imaging.headers import header_field
+from tumsam.imaging.files.nifti_comment import add_comment, comment_in
+from tumsam.imaging.headers import RECORD, header_field
 from tumsam.imaging.space.geometry import Grid, check_size, describe_size
 
 _READER_OF_ENDING = {
@@ -55,6 +56,8 @@ def read_volume_file(path: Path, ending: str) -> sitk.Image:
                 )
             stated = _checked_grid(header, path)
             image = _read_whole(name, header, path)
+            if ending.startswith(".nii") and (record := comment_in(name, RECORD)):
+                image.SetMetaData(RECORD, record)
     except RuntimeError as error:
         _raise_if_out_of_memory(error)
         if _is_nifti_2(path, ending):
@@ -96,6 +99,8 @@ def write_volume_file(image: sitk.Image, path: Path, ending: str, *, compress: b
         if not whole:
             # ITK ignores some failed writes and gives no reason for the others. The folder has proved writable.
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
+        if ending.startswith(".nii") and (record := header_field(image, RECORD)):
+            add_comment(name, RECORD, record)
         if name != new:
             shutil.copyfile(name, new)
 

@@ -4,6 +4,7 @@ import numpy as np
 import scipy
 
 from tumsam.errors import TumSamError
+from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.lesions import bounding_box, label_lesions
 from tumsam.imaging.space.geometry import Grid
 
@@ -13,13 +14,11 @@ TIE_BREAK_MM = np.array([1.1e-3, 1.3e-3, 1.7e-3])
 
 def align(mask: np.ndarray, grid: Grid, target: Grid, source: object) -> np.ndarray:
     """Put a mask on the target grid by nearest voxel. A lesion that falls between all voxels keeps one."""
-    return mask if grid.matches(target) else paint(np.zeros(target.shape, bool), mask, grid, target, source)
+    return mask if grid.matches(target) else place(mask, grid, target, source).whole(target.shape)
 
 
-def paint(
-    aligned: np.ndarray, mask: np.ndarray, grid: Grid, target: Grid, source: object, *, crop: bool = False
-) -> np.ndarray:
-    """Add a mask to `aligned`, which lies on the target grid, and return that.
+def place(mask: np.ndarray, grid: Grid, target: Grid, source: object, *, crop: bool = False) -> BoxedMask:
+    """As `align`, but give only the box of the target that the mask fills.
 
     Unless `crop` is set, a mask is refused if a whole lesion or over half of it lies outside the target.
     """
@@ -29,10 +28,9 @@ def paint(
     box = bounding_box(mask)
     mask, grid = mask[box], grid.part(box)
     if not mask.size:
-        return aligned
+        return BoxedMask.around(mask)
     if (inner := target.box_of(grid)) and np.allclose(grid.spacing_mm, target.spacing_mm, rtol=0.01):
-        aligned[inner] |= mask != 0
-        return aligned
+        return BoxedMask(inner, mask != 0)
     lesions, count = label_lesions(mask)
     indices = np.argwhere(mask)
     owners = lesions[mask]
@@ -42,17 +40,18 @@ def paint(
         raise outside_the_scan(source)
 
     if not inside.any():
-        return aligned
+        return BoxedMask.union([])
     reach = target.box_reaching(grid)
     part = target.part(reach)
     matrix = np.linalg.solve(grid.affine[:3, :3], part.affine[:3, :3])
     offset = grid.to_index(part.affine[:3, 3] + TIE_BREAK_MM)
     moved = scipy.ndimage.affine_transform(lesions, matrix, offset, part.shape, order=0, mode="grid-constant")
-    aligned[reach] |= moved != 0
+    parts = [BoxedMask.around(moved, reach)]
     for lost in np.setdiff1d(owners[inside], moved[moved != 0]):
         voxels, votes = np.unique(nearest[inside & (owners == lost)], axis=0, return_counts=True)
-        aligned[tuple(voxels[votes.argmax()])] = True
-    return aligned
+        box = tuple(slice(index, index + 1) for index in voxels[votes.argmax()].tolist())
+        parts.append(BoxedMask(box, np.ones((1, 1, 1), bool)))
+    return BoxedMask.union(parts)
 
 
 def outside_the_scan(source: object) -> TumSamError:

@@ -5,6 +5,7 @@ from tumsam.evaluation import Evaluation
 from tumsam.evaluation.files import brats_means
 from tumsam.evaluation.performance import Performance
 from tumsam.report.numbers import interval, number
+from tumsam.wording import listed
 
 
 def headlines(evaluation: Evaluation) -> list[str]:
@@ -19,6 +20,8 @@ def headlines(evaluation: Evaluation) -> list[str]:
         lines.append(f"{whole.cases - main.cases} of the cases are in datasets without candidates, and only described.")
     if evaluation.unused_columns:
         lines.append(f"Columns of the manifest that were not used: {', '.join(evaluation.unused_columns)}.")
+    for source, cases in evaluation.left_out.items():
+        lines.append(f"Left out of {source}: {listed((f'{names} in {case}' for case, names in cases.items()), 4)}.")
     if (specks := evaluation.description.specks) and not evaluation.options.min_diameter_mm:
         lines.append(f"Lesions under 5 {unit}: {specks}. They count too; {setting('min_diameter', 5)} leaves them out.")
     brats = brats_means(evaluation)

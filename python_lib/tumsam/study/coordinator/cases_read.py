@@ -9,11 +9,11 @@ import numpy as np
 import SimpleITK as sitk
 
 from tumsam.cohorts import Case
-from tumsam.cohorts.labels import check_one_kind
 from tumsam.errors import TumSamError, errors_about, setting
-from tumsam.imaging import read_mask
+from tumsam.imaging.choosing import Reason, choose, in_words
 from tumsam.imaging.headers import PIXELS_ONLY
 from tumsam.imaging.masks import read_contoured_image
+from tumsam.imaging.selection import Selection
 from tumsam.metrics.masks import Mask
 from tumsam.study.coordinator.key import PartialLesion
 from tumsam.study.design.blinding_checks import coarser_spacing_mm
@@ -87,10 +87,11 @@ class CasesRead:
     def _read_mask(self, case: Case, source: Source, scan: sitk.Image) -> Mask:
         path, aligned = case.masks[source.name], self.settings.aligned
         with errors_about(f"Source {source.name!r}, case {case.name}"):
-            if not (source.segments or source.labels):
-                check_one_kind(path)
-            mask = read_mask(path, scan, source.segments or None, source.labels or None, aligned=aligned)
-        return sitk.GetArrayViewFromImage(mask) != 0
+            selection = Selection(tuple(source.labels), tuple(source.segments), aligned=aligned, labels_checked=True)
+            chosen = choose(path, scan, selection)
+            if left_out := in_words([each for each in chosen.left_out if each.reason != Reason.NOT_CHOSEN]):
+                self.warnings.append(f"Case {case.name}: left out of {source.name}: {left_out}.")
+            return chosen.union().reshape(scan.GetSize()[::-1])
 
     def _to_judge(self, case: Case, scan: sitk.Image, masks: dict[str, Mask]) -> list[Drawings]:
         found = lesions_across(masks) if self.settings.task.unit == "lesion" else whole_image(masks)

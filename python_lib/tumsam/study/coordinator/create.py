@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from tumsam.cohorts import write_files_read
-from tumsam.cohorts.labels import check_labels
 from tumsam.errors import TumSamError
 from tumsam.files.output import fresh_folder, write_csv
+from tumsam.imaging.unclear import check_labels
 from tumsam.metrics import default_consensus
 from tumsam.progress import Progress, silent
 from tumsam.study.coordinator.cases_read import CasesRead
@@ -42,7 +42,7 @@ def create_study(settings: StudySettings, folder: Path, progress: Progress = sil
     cohort = find_cohort(settings)
     for labels in {source.labels for source in settings.sources if source.labels}:
         names = [source.name for source in settings.sources if source.labels == labels]
-        check_labels((case.files[name] for case in cohort.cases for name in names), labels)
+        check_labels({case.files[name]: case.scan for case in cohort.cases for name in names}, labels)
     seed = secrets.randbits(SEED_BITS) if settings.seed is None else settings.seed
     with fresh_folder(folder) as new, new_key(new / COORDINATOR_FOLDER) as database:
         coordinator, read = new / COORDINATOR_FOLDER, CasesRead(settings, database)

@@ -7,12 +7,13 @@ from pathlib import Path
 import SimpleITK as sitk
 
 from tumsam.cohorts import MASK, SCAN, Case, find_cases, read_manifest
-from tumsam.cohorts.labels import check_one_kind
 from tumsam.cohorts.manifest import is_manifest
 from tumsam.errors import TumSamError, setting
 from tumsam.files.output import FILE_BROWSER_LITTER
-from tumsam.imaging import read_mask
+from tumsam.imaging import image_like
+from tumsam.imaging.choosing import Chosen, choose
 from tumsam.imaging.masks import read_contoured_image
+from tumsam.imaging.selection import Selection, Want
 from tumsam.models.entry import sha256
 
 REJECTED = "rejected"
@@ -49,9 +50,13 @@ def find_labelled_scans(scans: Path, masks: Path | None = None, patient_pattern:
 def read_labelled(case: Case, contours: LesionChoice) -> tuple[sitk.Image, sitk.Image]:
     """Read a case's scan, which is the series that its contours name, and its lesions on the scan's grid."""
     scan = read_contoured_image(case.scan, None, [case.mask])
-    if not (contours.segment or contours.labels):
-        check_one_kind(case.mask)
-    return scan, read_mask(case.mask, scan, contours.segment, contours.labels or None, aligned=contours.aligned)
+    return scan, image_like(lesions_of(case, scan, contours).union(), scan)
+
+
+def lesions_of(case: Case, scan: sitk.Image, contours: LesionChoice) -> Chosen:
+    names = (contours.segment,) if contours.segment else ()
+    selection = Selection(contours.labels, names, Want.LESIONS, aligned=contours.aligned, labels_checked=True)
+    return choose(case.mask, scan, replace(selection, shared=True))
 
 
 def checksum_of(path: Path) -> str:

@@ -1,0 +1,175 @@
+"""`tumsam review` as a library call: accept and reject the lesions of a result, and answer its queries."""
+
+import glob
+import json
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import SimpleITK as sitk
+
+from tumsam.contouring.lesion_files import EXPORTS, write_group
+from tumsam.errors import TumSamError, errors_about, setting
+from tumsam.files.output import fresh_folder, write_json
+from tumsam.files.tables import read_table
+from tumsam.imaging import lesion_colour
+from tumsam.imaging.choosing import Chosen, choose
+from tumsam.imaging.dicom.export import write_dicom
+from tumsam.imaging.files.seg_nrrd import write_layers
+from tumsam.imaging.masks import CANDIDATES, LESIONS, RUN, is_in_result
+from tumsam.imaging.scans import existing_path
+from tumsam.imaging.segments import next_lesion_number
+from tumsam.imaging.selection import Selection, Want, matching
+from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, GTV, REJECTED, TARGET_TYPES, Status
+from tumsam.imaging.structures import Structure, with_distinct_labels
+from tumsam.notes import Answer, Note, Signature, answer_queries, distinct
+from tumsam.wording import listed
+
+_LOG, _FORMAT_VERSION = "decisions.json", 1
+_ENDING = ".seg.nrrd"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdicts:
+    """What a reviewer says. A lesion is given by its name or number, or by a pattern; a query by its code."""
+
+    reviewer: str = ""
+    accept: Sequence[str] = ()
+    reject: Sequence[str] = ()
+    answers: Mapping[str, Answer] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.accept or self.reject or self.answers)
+
+    def signature(self) -> Signature:
+        if not self.reviewer.strip():
+            raise TumSamError("A decision is recorded with a name.", f"Give yours with {setting('reviewer', 'NAME')}.")
+        return Signature.now(" ".join(self.reviewer.split()))
+
+
+@dataclass(frozen=True)
+class Reviewed:
+    structures: list[Structure]
+    notes: tuple[Note, ...]  # of the scan
+    grid: sitk.Image
+
+
+def review(path: Path, verdicts: Verdicts) -> Reviewed:
+    """Record decisions in a result's folder or a .seg.nrrd, and give its structures as they then stand.
+
+    In a result, what is rejected joins the findings that are set aside, so that no program takes it for a lesion.
+    """
+    path = existing_path(path / f"{LESIONS}{_ENDING}" if path.is_dir() else path)
+    in_result = is_in_result(path)
+    if not (in_result or path.name.lower().endswith(_ENDING)):
+        raise TumSamError(
+            f"{path} is neither a result nor a {_ENDING}, in which decisions are kept.",
+            "Make one with `tumsam convert`, and review that.",
+        )
+    paths = [path.with_name(stem + _ENDING) for stem in (LESIONS, CANDIDATES)] if in_result else [path]
+    read = [choose(each, None, Selection(want=Want.AS_STORED)) for each in paths if each == paths[0] or each.exists()]
+    state = Reviewed([one for each in read for one in each.structures()], read[0].file.scan_notes, read[0].like)
+    if not verdicts:
+        return state
+    decided = _decided(state, verdicts, read[0])
+    if in_result:
+        _rewrite_result(path.parent, state, decided, verdicts)
+    else:
+        write_layers(with_distinct_labels(decided.structures), decided.grid, path, decided.notes)
+    return decided
+
+
+def _decided(state: Reviewed, verdicts: Verdicts, read: Chosen) -> Reviewed:
+    signature, structures = verdicts.signature(), list(state.structures)
+    accepted, rejected = (_places(structures, names, read.file.path) for names in (verdicts.accept, verdicts.reject))
+    for place in set(accepted) & set(rejected):
+        if accepted[place] == rejected[place]:
+            raise TumSamError(f'"{structures[place].segment.name}" is both accepted and rejected. Say which is meant.')
+    # A name overrules a pattern, so that one lesion can be rejected and "*" accepted.
+    statuses: dict[int, Status] = {
+        place: REJECTED for place, named in rejected.items() if named or place not in accepted
+    }
+    for place, status in (dict.fromkeys(accepted, ACCEPTED) | statuses).items():
+        segment = structures[place].segment.decided(status, signature)
+        if status == ACCEPTED and segment.is_named_as_candidate:
+            number = next_lesion_number(each.segment.name for each in structures)
+            segment = replace(segment, name=f"Lesion {number}", colour=lesion_colour(number))
+        if status == ACCEPTED and not segment.type:
+            segment = replace(segment, roi_type=GTV)
+        structures[place] = Structure.of(segment, structures[place])
+    _check_not_held([structures[place] for place in statuses], structures)
+    notes = distinct([*state.notes, *(note for each in structures for note in each.segment.notes)])
+    answered = answer_queries(notes, verdicts.answers, signature)
+    structures = [
+        each.described(notes=distinct(answered.get(note, note) for note in each.segment.notes)) for each in structures
+    ]
+    return Reviewed(structures, tuple(answered.get(note, note) for note in state.notes), state.grid)
+
+
+def _places(structures: Sequence[Structure], names: Sequence[str], source: Path) -> dict[int, bool]:
+    """Find the structures that are meant, and tell for each whether it was named and not only matched by a pattern."""
+    segments, places = [each.segment for each in structures], dict[int, bool]()
+    for name in (f"Lesion {name}" if name.strip().isdecimal() else name for name in names):
+        if not (found := matching(segments, name)) and name != "*":
+            listing = ", ".join(f'"{each.name}"' for each in segments) or "none"
+            raise TumSamError(f'{source} has no lesion named "{name}".', f"Choose from: {listing}.", "no_such_segment")
+        for place, each in ((place, segments[place]) for place in found):
+            named = each.name.strip().casefold() == name.strip().casefold()
+            if named and len(found) > 1:
+                raise TumSamError(f'{source} has {len(found)} structures named "{name}". Rename one in Slicer.')
+            if named or (each.type == GTV and each.status not in (CANDIDATE, REJECTED)):
+                places[place] = named or places.get(place, False)
+    return places
+
+
+def _check_not_held(rejected: Sequence[Structure], structures: Sequence[Structure]) -> None:
+    """Refuse to reject a lesion that would live on in its PTV, or in a sum of targets."""
+    targets = [each for each in structures if each.segment.type in TARGET_TYPES and each.segment.status != REJECTED]
+    for lesion in (each for each in rejected if each.segment.type == GTV):
+        if names := [
+            f'"{each.segment.name}"' for each in targets if each.count > lesion.count and lesion.share_in(each) > 0.9
+        ]:
+            raise TumSamError(
+                f'"{lesion.segment.name}" is also part of {listed(names)}.',
+                "Reject those too, or review the lesions and make the targets again.",
+            )
+
+
+def _rewrite_result(folder: Path, before: Reviewed, after: Reviewed, verdicts: Verdicts) -> None:
+    """Replace all files of a result at once, so that none of them contradicts a decision."""
+    tables = (read_table(path, ["name"]) for stem in (LESIONS, CANDIDATES) if (path := folder / f"{stem}.csv").exists())
+    measures = {row["name"]: {key.replace(" ", "_"): row[key] for key in row.cells} for t in tables for row in t.rows}
+    rows = {
+        id(new): measures.get(old.segment.name, {})
+        for old, new in zip(before.structures, after.structures, strict=True)
+    }
+    aside = [each for each in after.structures if each.segment.status in (CANDIDATE, REJECTED)]
+    kept = [each for each in after.structures if each not in aside]
+    rejected = [f"{each.segment.name} ({each.segment.review()})" for each in aside if each.segment.status == REJECTED]
+    notes = [note for note in after.notes if note.code != "rejected"]
+    notes += [Note("rejected", f"Left out in review: {', '.join(rejected)}.")] if rejected else []
+    owned = [glob.escape(path.name) for path in folder.iterdir()]
+    with fresh_folder(folder, overwrite=True, owned=owned) as new:
+        shutil.copytree(folder, new, symlinks=True, dirs_exist_ok=True)
+        exported = []
+        for stem, group in ((LESIONS, kept), (CANDIDATES, aside)):
+            labelled = [Structure.of(each.segment.without_scan_notes(), each) for each in _labelled(group)]
+            if group or (new / f"{stem}{_ENDING}").exists():
+                write_group(labelled, [rows[id(each)] for each in group], after.grid, notes, new / stem)
+            exported += [each for each in labelled if each.segment.status != REJECTED]
+        run = json.loads((folder / RUN).read_bytes())
+        for format in (format for format, name in EXPORTS.items() if (folder / name).exists()):
+            with errors_about(f"{EXPORTS[format]} must be written again, unless you delete it"):
+                structures, path = with_distinct_labels(exported), new / EXPORTS[format]
+                write_dicom(structures, after.grid, run["scan"], path, run["series"], format, notes=notes)
+        earlier = json.loads((folder / _LOG).read_bytes())["steps"] if (folder / _LOG).exists() else []
+        step = vars(verdicts) | {"at": verdicts.signature().at}
+        write_json(new / _LOG, {"format_version": _FORMAT_VERSION, "steps": [*earlier, step]})
+
+
+def _labelled(group: Sequence[Structure]) -> list[Structure]:
+    """Give each lesion the label that its name says, where that tells them apart."""
+    numbers = (each.segment.name.rpartition(" ")[2] for each in group)
+    pairs = zip(group, numbers, strict=True)
+    return with_distinct_labels([each.described(label=int(n)) if n.isdecimal() else each for each, n in pairs])

@@ -1,0 +1,30 @@
+"""A comment in a NIfTI-1 file's header extension, which ITK neither reads nor writes."""
+
+import gzip
+import struct
+from pathlib import Path
+
+_HEADER_BYTES, _VOXELS_AT, _COMMENT = 348, 108, 6
+_MOST_BYTES = 1 << 24
+
+
+def add_comment(path: Path, key: str, text: str) -> None:
+    """Give a file that ITK has just written one comment, which starts with `key`."""
+    stored, packed = path.read_bytes(), path.suffix == ".gz"
+    content, comment = gzip.decompress(stored) if packed else stored, f"{key} {text}".encode()
+    header, size = bytearray(content[:_HEADER_BYTES]), (len(comment) + 8) // 16 * 16 + 16
+    struct.pack_into("f", header, _VOXELS_AT, _HEADER_BYTES + 4 + size)
+    extension = struct.pack(f"4Bii{size - 8}s", 1, 0, 0, 0, size, _COMMENT, comment)
+    content = b"".join([header, extension, memoryview(content)[_HEADER_BYTES + 4 :]])
+    path.write_bytes(gzip.compress(content, 4, mtime=0) if packed else content)
+
+
+def comment_in(path: Path, key: str) -> str:
+    """Give the text of the comment that starts with `key`, if the file has one."""
+    with path.open("rb") as raw:
+        file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+        header = file.read(_HEADER_BYTES)
+        order = "<" if header[:4] == struct.pack("<i", _HEADER_BYTES) else ">"
+        length = int(struct.unpack_from(f"{order}f", header, _VOXELS_AT)[0]) - _HEADER_BYTES
+        extensions = file.read(min(max(length, 0), _MOST_BYTES))
+    return extensions.partition(f"{key} ".encode())[2].partition(b"\0")[0].decode(errors="replace")
