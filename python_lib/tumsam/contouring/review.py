@@ -4,7 +4,7 @@ import glob
 import json
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import SimpleITK as sitk
@@ -13,13 +13,11 @@ from tumsam.contouring.lesion_files import EXPORTS, write_group
 from tumsam.errors import TumSamError, errors_about, setting
 from tumsam.files.output import fresh_folder, write_json
 from tumsam.files.tables import read_table
-from tumsam.imaging import lesion_colour
 from tumsam.imaging.choosing import Chosen, choose
 from tumsam.imaging.dicom.export import write_dicom
 from tumsam.imaging.files.seg_nrrd import write_layers
 from tumsam.imaging.masks import CANDIDATES, LESIONS, RUN, is_in_result
 from tumsam.imaging.scans import existing_path
-from tumsam.imaging.segments import next_lesion_number
 from tumsam.imaging.selection import Selection, Want, matching
 from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, GTV, REJECTED, TARGET_TYPES, Status
 from tumsam.imaging.structures import Structure, with_distinct_labels
@@ -91,14 +89,9 @@ def _decided(state: Reviewed, verdicts: Verdicts, read: Chosen) -> Reviewed:
         place: REJECTED for place, named in rejected.items() if named or place not in accepted
     }
     for place, status in (dict.fromkeys(accepted, ACCEPTED) | statuses).items():
-        segment = structures[place].segment.decided(status, signature)
-        if status == ACCEPTED and segment.is_named_as_candidate:
-            number = next_lesion_number(each.segment.name for each in structures)
-            segment = replace(segment, name=f"Lesion {number}", colour=lesion_colour(number))
-        if status == ACCEPTED and not segment.type:
-            segment = replace(segment, roi_type=GTV)
+        segment = structures[place].segment.judged(status, signature, [each.segment.name for each in structures])
         structures[place] = Structure.of(segment, structures[place])
-    _check_not_held([structures[place] for place in statuses], structures)
+    check_not_held([structures[place] for place in statuses], structures)
     notes = distinct([*state.notes, *(note for each in structures for note in each.segment.notes)])
     answered = answer_queries(notes, verdicts.answers, signature)
     structures = [
@@ -123,7 +116,7 @@ def _places(structures: Sequence[Structure], names: Sequence[str], source: Path)
     return places
 
 
-def _check_not_held(rejected: Sequence[Structure], structures: Sequence[Structure]) -> None:
+def check_not_held(rejected: Sequence[Structure], structures: Sequence[Structure]) -> None:
     """Refuse to reject a lesion that would live on in its PTV, or in a sum of targets."""
     targets = [each for each in structures if each.segment.type in TARGET_TYPES and each.segment.status != REJECTED]
     for lesion in (each for each in rejected if each.segment.type == GTV):

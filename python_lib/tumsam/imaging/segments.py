@@ -121,6 +121,16 @@ class Segment:
         """Give it a new status. Only an acceptance or a rejection is signed."""
         return replace(self, status=status, decision=signature if status in (ACCEPTED, REJECTED) else None)
 
+    def judged(self, status: Status, signature: Signature, names: Iterable[str]) -> "Segment":
+        """Record a reviewer's decision. What is accepted is a lesion, and a candidate is numbered after `names`."""
+        segment = self.decided(status, signature)
+        if status not in (ACCEPTED, DRAFT):
+            return segment
+        if self.is_named_as_candidate:
+            number = next_lesion_number(names)
+            segment = replace(segment, name=f"Lesion {number}", colour=lesion_colour(number))
+        return replace(segment, roi_type=GTV) if status == ACCEPTED and not segment.type else segment
+
     def with_notes(self, notes: Sequence[Note]) -> "Segment":
         return replace(self, notes=distinct([*self.notes, *notes]))
 

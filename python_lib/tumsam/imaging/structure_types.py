@@ -28,6 +28,7 @@ class RoiType(StrEnum):
     CTV = "CTV"
     PTV = "PTV"
     ORGAN = "ORGAN"
+    OTHER = "OTHER"  # a person's word that it is none of these, for which DICOM has no term
 
     @classmethod
     def _missing_(cls, value: object) -> "RoiType":
@@ -39,7 +40,7 @@ class RoiType(StrEnum):
 CANDIDATE, DRAFT, ACCEPTED, REJECTED = Status.CANDIDATE, Status.DRAFT, Status.ACCEPTED, Status.REJECTED
 GTV = RoiType.GTV
 TARGET_TYPES = (GTV, RoiType.CTV, RoiType.PTV)
-TYPES = {GTV: "Lesion (GTV)", RoiType.CTV: "CTV", RoiType.PTV: "PTV", RoiType.ORGAN: "Organ"}
+TYPES = {GTV: "Lesion (GTV)", RoiType.CTV: "CTV", RoiType.PTV: "PTV", RoiType.ORGAN: "Organ", RoiType.OTHER: "Other"}
 STATUS_TAG, ORIGIN_TAG, TYPE_TAG = "TumSam.Status", "TumSam.Origin", "TumSam.Type"
 REVIEW_TAG = "TumSam.Review"  # JSON: who accepted or rejected it, and when
 CHECKSUM_TAG = "TumSam.Checksum"  # of the voxels that the status and the origin speak of

@@ -32,7 +32,8 @@ _MOST_BYTES = 1024
 
 def stated_type(segment: Segment) -> RoiType:
     """Give the type that other programs are told. A finding that does not count must not arrive there as a GTV."""
-    return RoiType.UNKNOWN if segment.status in (CANDIDATE, REJECTED) else segment.type
+    unstated = segment.status in (CANDIDATE, REJECTED) or segment.type == RoiType.OTHER
+    return RoiType.UNKNOWN if unstated else segment.type
 
 
 def add_record(item: Dataset, segment: Segment, description_keyword: str) -> None:
