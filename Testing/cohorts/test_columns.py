@@ -1,9 +1,19 @@
 """One heading means the same in every command's table, and none is dropped without a word."""
 
-import pytest
+import csv
+import json
 
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+from support import scans
+from support.generated_cohort import ball, save
 from tumsam import TumSamError
 from tumsam.cohorts.visits import read_visits
+from tumsam.imaging import write_image
+from tumsam.study.coordinator.key import read_key
+from tumsam.training.data.labelled import LesionChoice, find_labelled_scans, read_labelled
 
 
 def visit_with(tmp_path, cells):
@@ -61,3 +71,77 @@ def test_other_columns_are_only_listed(tmp_path):
 def test_a_treated_mask_is_not_thereby_reviewed(tmp_path):
     visit = visit_with(tmp_path, {"treated": "yes"})
     assert (visit.treated, visit.reviewed) == (True, None)
+
+
+SHAPE = (16, 24, 30)
+CORE, OEDEMA = ball(SHAPE, (12, 12, 12), 5), ball(SHAPE, (12, 12, 12), 9)
+
+
+@pytest.fixture
+def table(tmp_path):
+    """Two collections: the core is 1 and 3 in case a, and 1 and 4 in case b, where 3 is the oedema."""
+    drawn = sitk.ReadImage(save(tmp_path / "core.nii.gz", CORE))
+    for case, (core, oedema) in {"a": (3, 2), "b": (4, 3)}.items():
+        tissues = np.where(CORE, core, oedema * OEDEMA).astype(np.uint8)
+        tissues[8, 12, 15] = 1
+        save(tmp_path / f"doctor/{case}.nii.gz", tissues)
+        save(tmp_path / f"scans/{case}.nii.gz", (100 + 50 * CORE).astype(np.int16))
+        write_image(drawn, tmp_path / f"ai/{case}.nii.gz", numbers_lesions=True)
+    rows = ["a;a;scans/a.nii.gz;doctor/a.nii.gz;;x", "b;b;scans/b.nii.gz;doctor/b.nii.gz;1,4;x"]
+    (tmp_path / "cases.csv").write_text("\n".join(["Case;Patient;Scan;Mask;Labels;Remark", *rows]))
+    return tmp_path / "cases.csv"
+
+
+def test_evaluate_reads_each_cases_own_labels(command, table, tmp_path):
+    run = (
+        "evaluate",
+        "--manifest",
+        table,
+        "--candidate",
+        f"AI={tmp_path / 'ai'}",
+        "-o",
+        tmp_path / "out",
+        "--overwrite",
+    )
+    done = command(*run, "--labels", "1,3")
+    assert done.status == 0, done.err
+    summary = json.loads((tmp_path / "out/summary.json").read_bytes())
+    assert (summary["candidates"]["AI"]["dice"]["estimate"], summary["settings"]["unused_columns"]) == (1, ["Remark"])
+    assert "were not used: Remark." in done.out
+    assert "were not used: Remark." in (tmp_path / "out/report.html").read_text("utf-8")
+    files = csv.DictReader((tmp_path / "out/files.csv").read_text("utf-8").splitlines())
+    assert {(row["case"], row["labels"]) for row in files} == {("a", ""), ("b", "1 4")}
+    assert "a.nii.gz" in command(*run, "--labels", "1,4").err
+    assert "manifest chooses" in command(*run, "--segment", "GTV", "--segment", "Eye").err
+
+
+def test_training_reads_each_cases_own_labels(table):
+    cases = find_labelled_scans(table, labels=(1, 3))
+    for case in cases:
+        assert np.array_equal(sitk.GetArrayFromImage(read_labelled(case, LesionChoice(labels=(1, 3)))[1]), CORE)
+        assert [note.code for note in case.notes] == ["unused_columns"]
+    table.write_text(table.read_text().replace("1,4", "1,5"))
+    with pytest.raises(TumSamError, match=r"b\.nii\.gz"):
+        find_labelled_scans(table, labels=(1, 3))
+
+
+def test_a_study_reads_each_cases_own_labels(command, table, tmp_path):
+    table.write_text(table.read_text().replace(";;x", ";1 3;x"))
+    lines = ['design = "rating"', 'scans = "scans"', 'patients = "cases.csv"', "keep_faces = true"]
+    lines += ["[sources]", 'one = "doctor"', 'two = "ai"', "[readers]", "r = {}"]
+    (tmp_path / "STUDY.toml").write_text("\n".join(lines))
+    done = command("study", "create", tmp_path / "STUDY.toml", "-o", tmp_path / "study")
+    assert "were not used: Scan, Mask, Remark." in done.out, done.err
+    assert [item.dice["one"]["two"] for item in read_key(tmp_path / "study").items] == [1, 1]
+
+
+def test_each_case_has_its_own_series(command, tmp_path):
+    scan = scans.make_scan()
+    write_image(scans.awkward_lesions(scan) > 0, tmp_path / "mask.nii.gz")
+    for case in "ab":
+        for number in (1, 2):
+            scans.write_series(scan * 0 + number, tmp_path / case / str(number), SeriesNumber=number, PatientID=case)
+    (table := tmp_path / "cases.csv").write_text("case,scan,mask,series\na,a,mask.nii.gz,2\nb,b,mask.nii.gz,1\n")
+    assert [read_labelled(case, LesionChoice())[0][0, 0, 0] for case in find_labelled_scans(table)] == [2, 1]
+    done = command("evaluate", "--manifest", table, "-o", tmp_path / "out")
+    assert done.status == 0, done.err

@@ -1,13 +1,15 @@
 """A case, and the patient whom it belongs to."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tumsam.cohorts.columns import Parts
 from tumsam.errors import TumSamError, setting
 from tumsam.files.output import write_csv
+from tumsam.imaging.selection import Selection
+from tumsam.imaging.unclear import check_labels
 from tumsam.notes import Note
 
 SCAN, MASK = "scan", "mask"
@@ -68,6 +70,24 @@ def patient_of(case: str, pattern: str | None = None) -> str:
             f"The pattern {pattern} finds no patient in the case name {case}. Correct {setting('patient_pattern')}."
         )
     return found[found.lastindex or 0]
+
+
+def by_labels(
+    cases: Iterable[Case], selections: Mapping[str, Selection]
+) -> dict[tuple[int, ...], list[tuple[Case, str]]]:
+    """Group the masks, each as its case and source, by the labels that are to be read of them."""
+    groups: dict[tuple[int, ...], list[tuple[Case, str]]] = {}
+    for case in cases:
+        for source in filter(case.files.__contains__, selections):
+            if labels := case.parts.in_place_of(selections[source]).labels:
+                groups.setdefault(labels, []).append((case, source))
+    return groups
+
+
+def check_labels_of(cases: Sequence[Case], selections: Mapping[str, Selection]) -> None:
+    """Refuse a mask that numbers its tissues otherwise than the labels that are to be read of it."""
+    for labels, masks in by_labels(cases, selections).items():
+        check_labels({case.files[source]: case.scan for case, source in masks}, labels)
 
 
 def write_files_read(cases: Iterable[Case], folder: Path) -> None:

@@ -1,10 +1,12 @@
 """The headings that mean the same in every command's table of cases."""
 
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 from tumsam.files.spelling import folded
 from tumsam.files.tables import Row, Table
+from tumsam.imaging.selection import Selection
 
 CASE_COLUMNS = ("case", "case id", "caseid", "case name", "id")
 IDENTIFIERS = ("id", "no", "no.", "nr", "nr.", "num", "number", "#", "code", "identifier", "pseudonym", "mrn", "name")
@@ -43,8 +45,13 @@ class Parts(NamedTuple):
 
     @property
     def chooses(self) -> bool:
-        """Whether it takes the place of the labels and segments that were given for all cases."""
         return bool(self.labels or self.segments)
+
+    def in_place_of(self, selection: Selection) -> Selection:
+        """Replace the labels and segments that were chosen for all cases. A choice that names its source stands."""
+        if self.chooses and (selection.shared or not (selection.labels or selection.segments or selection.every_label)):
+            return replace(selection, labels=self.labels, segments=self.segments, shared=True)
+        return selection
 
 
 def whole_numbers(table: Table, row: Row, column: str) -> tuple[int, ...]:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from tumsam.cohorts.columns import CASE_COLUMNS, IDENTIFIERS, MASK_COLUMNS, PATIENT_COLUMNS, SCAN_COLUMNS
+from tumsam.cohorts.columns import CASE_COLUMNS, IDENTIFIERS, MASK_COLUMNS, PATIENT_COLUMNS, SCAN_COLUMNS, Parts
 from tumsam.cohorts.finding import PLACEHOLDER, Role, is_scan
 from tumsam.errors import TumSamError
 from tumsam.files.names import name_of_case
@@ -36,6 +36,9 @@ class Manifest:
         if PLACEHOLDER in str(place):
             return {case: Path(str(place).replace(PLACEHOLDER, case)) for case in self.rows}
         return None
+
+    def parts(self, with_masks: bool = True) -> dict[str, Parts]:
+        return {case: Parts.of(self.table, row, with_masks) for case, row in self.rows.items()}
 
     def patients(self) -> dict[str, str]:
         """Give each case's patient, if a column names them. An empty cell is refused: it may mean "as above"."""

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeAlias
 
 from tumsam.batch import Task
 from tumsam.cohorts.case import MASK, SCAN, Case, patient_of
+from tumsam.cohorts.columns import Parts
 from tumsam.cohorts.finding import (
     PLACEHOLDER,
     Role,
@@ -23,8 +24,15 @@ from tumsam.errors import TumSamError, setting
 from tumsam.files.folders import visible
 from tumsam.files.names import is_image_file, name_of_case, stem
 from tumsam.files.spelling import case_key, folded, usual_spellings
+from tumsam.notes import Note
 
 Places: TypeAlias = Mapping[str, tuple[Path, Role]]
+
+
+@dataclass(frozen=True)
+class CaseTask(Task):
+    parts: Parts = field(default_factory=Parts)
+    notes: tuple[Note, ...] = field(default=(), compare=False)
 
 
 def find_cases(
@@ -48,6 +56,9 @@ def find_cases(
         files = {source: path for source, paths in by_key.items() if (path := paths.get(key))}
         missing = {key: str(path).replace(PLACEHOLDER, name) for key, (path, _) in places.items() if key not in files}
         (cases if name in listed else strays).append(Case(name, spelling[folded(patients[name])], files, missing))
+    if manifest:
+        parts = manifest.parts(with_masks=not all(is_scan(role) for _, role in places.values()))
+        cases = [replace(case, parts=parts[case.name], notes=manifest.table.notes()) for case in cases]
     return cases if stated or patient_pattern else _joined_by_id(cases), strays
 
 
@@ -56,15 +67,15 @@ def is_batch(scans: Path) -> bool:
     return is_manifest(scans) or not is_one_examination(scans, "scan")
 
 
-def scan_tasks(scans: Path, masks: Path | None = None) -> list[Task]:
+def scan_tasks(scans: Path, masks: Path | None = None) -> list[CaseTask]:
     """Make a task for each case to contour, with the inputs SCAN and MASK. A case that lacks one is a failed task."""
     places: dict[str, tuple[Path, Role]] = {SCAN: (scans, "scan to contour")}
     if masks:
         places[MASK] = masks, "candidate"
     cases, _ = find_cases(places, read_manifest(scans) if is_manifest(scans) else None)
+    lacks = (" ".join(f"{at} has no {kind} for this case." for kind, at in case.missing.items()) for case in cases)
     return [
-        Task(case.name, case.files, " ".join(f"{at} has no {kind} for this case." for kind, at in case.missing.items()))
-        for case in cases
+        CaseTask(case.name, case.files, lack, case.parts, case.notes) for case, lack in zip(cases, lacks, strict=True)
     ]
 
 

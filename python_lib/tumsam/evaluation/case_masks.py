@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tumsam.batch import problem_of
 from tumsam.cohorts import SCAN
+from tumsam.cohorts.columns import Parts
 from tumsam.errors import TumSamError
 from tumsam.evaluation.cohort import Source
 from tumsam.evaluation.findings import read_scores, read_small_candidates
@@ -92,20 +93,25 @@ class CaseMasks:
 
 
 def read_case(
-    files: Mapping[str, Path], raters: Sequence[Source], candidates: Sequence[Source], options: EvaluationOptions
+    files: Mapping[str, Path],
+    parts: Parts,
+    raters: Sequence[Source],
+    candidates: Sequence[Source],
+    options: EvaluationOptions,
 ) -> CaseMasks:
     """Read a case's masks. A rater's that cannot be read raises; a bad scan or candidate is noted as a problem."""
     scan, problems = None, {}
     if SCAN in files:
         try:
             contours = ([files[each.name] for each in group if each.name in files] for group in (raters, candidates))
-            scan = read_contoured_image(files[SCAN], options.series, *contours)
+            scan = read_contoured_image(files[SCAN], parts.series or options.series, *contours)
         except (TumSamError, OSError) as error:
             problems[SCAN] = problem_of(error)
     case = None
     sources = [source for source in (*raters, *candidates) if source.name in files]
     masks = [
-        (files[each.name], replace(each.selection, aligned=options.aligned, labels_checked=True)) for each in sources
+        (files[each.name], replace(parts.in_place_of(each.selection), aligned=options.aligned, labels_checked=True))
+        for each in sources
     ]
     grid = common_grid(masks) if scan is None else scan
     for source, (path, selection) in zip(sources, masks, strict=True):

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from itertools import combinations
 
 from tumsam.cohorts import SCAN, Case
+from tumsam.cohorts.case import by_labels
 from tumsam.errors import TumSamError, setting
 from tumsam.evaluation.cohort import Cohort, Problem, Source
 from tumsam.evaluation.scores import CaseScores
@@ -29,7 +30,8 @@ def check_usable(cohort: Cohort, scores: dict[str, CaseScores], problems: Sequen
     for case in cohort.cases:
         if case.name in scores:
             _check_distinct(cohort, case, scores[case.name])
-    _check_labels(cohort.sources, scores.values(), brats)
+    own_choice = {case.name for case in cohort.cases if case.parts.chooses}
+    _check_labels(cohort.sources, [each for case, each in scores.items() if case not in own_choice], brats)
     if not brats:
         _check_numbering(cohort, scores)
     for source in cohort.candidates:
@@ -37,6 +39,7 @@ def check_usable(cohort: Cohort, scores: dict[str, CaseScores], problems: Sequen
     segments = {
         name for source in cohort.sources if not source.selection.synonyms for name in source.selection.segments
     }
+    segments.update(name for case in cohort.cases for name in case.parts.segments)
     if segments and not any("segment" in applied for each in scores.values() for applied in each.applied.values()):
         raise NothingToReport(
             f"These masks are plain label images, with no segment names. Choose by value with {setting('labels')}."
@@ -95,16 +98,10 @@ def _check_labels(sources: Sequence[Source], scores: Collection[CaseScores], bra
 
 def _check_numbering(cohort: Cohort, scores: dict[str, CaseScores]) -> None:
     """Refuse any one mask that numbers its tissues otherwise than the other masks that are read with its labels."""
-    for labels in dict.fromkeys(source.selection.labels for source in cohort.sources if source.selection.labels):
-        read = [
-            (case, source.name, values)
-            for case in cohort.cases
-            for source in cohort.sources
-            if source.selection.labels == labels and case.name in scores
-            if (values := scores[case.name].values.get(source.name))
-        ]
-        held = {case.files[source]: values for case, source, values in read}
-        scans = {case.files[source]: case.scan for case, source, _ in read if SCAN in case.files}
+    cases = (case for case in cohort.cases if case.name in scores)
+    for labels, masks in by_labels(cases, {source.name: source.selection for source in cohort.sources}).items():
+        held = {case.files[name]: values for case, name in masks if (values := scores[case.name].values.get(name))}
+        scans = {case.files[name]: case.scan for case, name in masks if SCAN in case.files}
         try:
             check_numbering(held, labels, scans)
         except UnclearStructures as error:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tumsam.cohorts import SCAN, Case, Manifest, find_cases, read_manifest
+from tumsam.cohorts.columns import SCAN_COLUMNS
 from tumsam.cohorts.finding import Role
-from tumsam.cohorts.manifest import SCAN_COLUMNS
 from tumsam.errors import TumSamError, setting
-from tumsam.evaluation.columns import source_columns, unused_columns
+from tumsam.evaluation.columns import check_unused, source_columns
 from tumsam.evaluation.findings import result_files
 from tumsam.evaluation.patients import Patient, patients_of
 from tumsam.files.tables import column_key
@@ -50,7 +50,6 @@ class Cohort:
     panels: Sequence[tuple[str, ...]] = ()  # the raters of every case, and then with them those of a subset
     described: frozenset[str] = frozenset()  # the cases of datasets without candidates, which are only described
     manifest: Manifest | None = None
-    unused_columns: Sequence[str] = ()
 
     @property
     def sources(self) -> tuple[Source, ...]:
@@ -68,9 +67,9 @@ def gather_cohort(
     manifest_path: Path | None = None,
 ) -> Cohort:
     """Find the cases of the raters and candidates. A manifest's columns stand in for those that are not given."""
-    manifest, unused = read_manifest(manifest_path) if manifest_path else None, list[str]()
+    manifest = read_manifest(manifest_path) if manifest_path else None
     if manifest:
-        raters, candidates, unused = _sources_in(manifest, raters, candidates)
+        raters, candidates = _sources_in(manifest, raters, candidates)
         scans = scans or (manifest_path if manifest.table.column(SCAN_COLUMNS) else None)
     _check_sources(raters, candidates, manifest)
     places: dict[str, tuple[Path, Role]] = {rater.name: (rater.path, "reference") for rater in raters}
@@ -103,7 +102,7 @@ def gather_cohort(
             f"No case has both a reference and a candidate ({names}). "
             'Name their files alike, give patterns such as "masks/{case}_gtv.nii.gz", or use a manifest.'
         )
-    return Cohort(tuple(raters), tuple(candidates), cases, problems, patients, panels, described, manifest, unused)
+    return Cohort(tuple(raters), tuple(candidates), cases, problems, patients, panels, described, manifest)
 
 
 def with_selections(cohort: Cohort, shared: Selection, own: dict[str, Selection]) -> Cohort:
@@ -111,6 +110,11 @@ def with_selections(cohort: Cohort, shared: Selection, own: dict[str, Selection]
     names = [source.name for source in cohort.sources]
     if unknown := [name for name in own if name.casefold() not in map(str.casefold, names)]:
         raise TumSamError(f"No reference or candidate is named {unknown[0]!r}. Choose from: {', '.join(names)}.")
+    if shared.synonyms and any(case.parts.chooses for case in cohort.cases):
+        raise TumSamError(
+            "The manifest chooses labels or segments, so named structures cannot be scored each on its own.",
+            f"Remove those columns, and give each structure's names and labels with {setting('synonyms')}.",
+        )
     chosen = {name.casefold(): replace(selection, every_label=True) for name, selection in own.items()}
     shared = replace(shared, shared=True)
     raters, candidates = (
@@ -122,20 +126,12 @@ def with_selections(cohort: Cohort, shared: Selection, own: dict[str, Selection]
 
 def _sources_in(
     manifest: Manifest, raters: Sequence[Source], candidates: Sequence[Source]
-) -> tuple[Sequence[Source], Sequence[Source], list[str]]:
-    """Fill in the raters and candidates that are not given, and list the unused columns."""
-    offered = {role: [Source(*column) for column in source_columns(manifest, role)] for role in _ROLES}
-    chosen = raters or offered["reference"], candidates or offered["candidate"]
-    unused = unused_columns(manifest, {column_key(source.path.as_posix()) for group in chosen for source in group})
-    known = {str(source.path) for group in offered.values() for source in group}
-    unclear = [heading for heading, holds_masks in unused.items() if holds_masks and heading not in known]
-    if unclear and not (raters and candidates):
-        raise TumSamError(
-            f"The column {unclear[0]!r} of {manifest.table.path} holds files, but does not say whose. Head it "
-            f"'reference NAME' or 'candidate NAME', or choose the columns with {setting('reference')} and "
-            f"{setting('candidate')}."
-        )
-    return *chosen, list(unused)
+) -> tuple[Sequence[Source], Sequence[Source]]:
+    """Fill in the raters and candidates that are not given."""
+    references, others = ([Source(*column) for column in source_columns(manifest, role)] for role in _ROLES)
+    if not (raters and candidates):
+        check_unused(manifest, [source.path for source in (*raters, *candidates, *references, *others)])
+    return raters or references, candidates or others
 
 
 def _has_any(case: Case, sources: Sequence[Source]) -> bool:

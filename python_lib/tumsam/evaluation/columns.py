@@ -5,11 +5,13 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from tumsam.cohorts.columns import CASE_COLUMNS, MASK_COLUMNS, PATIENT_COLUMNS, SCAN_COLUMNS
+from tumsam.cohorts.columns import MASK_COLUMNS, PATIENT_COLUMNS
 from tumsam.cohorts.finding import Role
 from tumsam.cohorts.manifest import Manifest
+from tumsam.errors import TumSamError, setting
 from tumsam.evaluation.patients import described_columns
 from tumsam.files.names import Content, content_of, has_image_ending
+from tumsam.files.tables import column_key
 
 _NAME = r"(?:[\s_:=-]+(.+)|(?=\d)(\d+))?"
 _HEADINGS = {
@@ -32,20 +34,23 @@ def source_columns(manifest: Manifest, role: Role) -> list[tuple[str, Path]]:
             name = found[1] or ""
             meaningless = not name or name.isdecimal() or name.casefold() in ("path", "file", "mask")
             columns.append((heading if meaningless else name, Path(heading)))
-    if role == "reference" and not columns and (key := manifest.table.column(MASK_COLUMNS)):
-        return [(manifest.table.headings[key], Path(key))]
+    masks = [manifest.table.headings[key] for key in MASK_COLUMNS if key in manifest.table.headings]
+    if role == "reference" and not columns:
+        return [(heading, Path(heading)) for heading in masks[:1]]
     return columns
 
 
-def unused_columns(manifest: Manifest, source_keys: Collection[str]) -> dict[str, bool]:
-    """Give the heading of each column that no source or fact is read from, and whether it seems to hold masks."""
-    table = manifest.table
-    used = {*map(table.column, (CASE_COLUMNS, PATIENT_COLUMNS, SCAN_COLUMNS)), *described_columns(table), *source_keys}
-    return {
-        heading: _holds_files(manifest, key) and content_of(key) not in _SCAN_WORDS
-        for key, heading in table.headings.items()
-        if key not in used
-    }
+def check_unused(manifest: Manifest, sources: Collection[Path]) -> None:
+    """Refuse a column of masks that does not say whose they are, unless it is one of `sources`."""
+    known = {column_key(source.as_posix()) for source in sources}
+    known |= {*PATIENT_COLUMNS, *described_columns(manifest.table)}
+    for key, heading in manifest.table.unused().items():
+        if key not in known and _holds_files(manifest, key) and content_of(key) not in _SCAN_WORDS:
+            raise TumSamError(
+                f"The column {heading!r} of {manifest.table.path} holds files, but does not say whose.",
+                f"Head it 'reference NAME' or 'candidate NAME', or choose the columns with {setting('reference')} and "
+                f"{setting('candidate')}.",
+            )
 
 
 def _holds_files(manifest: Manifest, column: str) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -28,7 +28,7 @@ _LISTS = ("by_diameter", "curve")
 def write_numbers(evaluation: Evaluation, folder: Path) -> None:
     """Write summary.json and the tables. A table that would have no rows is left out."""
     write_json(folder / "summary.json", summary_of(evaluation))
-    write_files_read(evaluation.cases, folder)
+    write_files_read((replace(case, notes=evaluation.notes) for case in evaluation.cases), folder)
     main, comparisons = evaluation.main, evaluation.comparisons
     _write_scores(evaluation, [main], main.candidates or main.raters, folder, "")
     if len(comparisons) > 1:
@@ -104,6 +104,7 @@ def brats_means(evaluation: Evaluation) -> dict[str, dict[str, float]]:
 def summary_of(evaluation: Evaluation) -> dict[str, Any]:
     """Give the content of summary.json."""
     options, description, changes = evaluation.options, evaluation.description, evaluation.changes
+    manifest = evaluation.cohort.manifest
     comparisons = {each.reference: _comparison(each) for each in evaluation.comparisons}
     main = comparisons[evaluation.main.reference]
     leaving_out = {each.left_out: each for each in reversed(comparisons) if each.left_out}
@@ -125,7 +126,7 @@ def summary_of(evaluation: Evaluation) -> dict[str, Any]:
             "seed": options.seed,
             "selections": evaluation.selections,
             "structures_left_out": evaluation.left_out,
-            "unused_columns": evaluation.unused_columns,
+            "unused_columns": list(manifest.table.unused().values()) if manifest else [],
         },
         **main,
         "staple": {

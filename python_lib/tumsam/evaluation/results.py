@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from tumsam.batch import BatchOptions, Task, run_batch
-from tumsam.cohorts import Case
+from tumsam.batch import BatchOptions, run_batch
+from tumsam.cohorts import Case, CaseTask
 from tumsam.errors import TumSamError, setting
 from tumsam.evaluation.changes import Changes
 from tumsam.evaluation.checks import check_usable
@@ -22,6 +22,7 @@ from tumsam.evaluation.references import Reference, plan_references
 from tumsam.evaluation.scores import CaseScores, LesionScore, RaterRates, ScanScore
 from tumsam.evaluation.scoring import ScoringJob
 from tumsam.evaluation.verdict import ExpertLevel, RaterPairs
+from tumsam.notes import Note
 from tumsam.progress import Progress, silent
 from tumsam.stats.bootstrap import Estimate, clustered_mean
 
@@ -82,9 +83,8 @@ class Evaluation:
         return next(each for each in self.comparisons if each.reference.raters == self.main.reference.raters[:1])
 
     @property
-    def unused_columns(self) -> list[str]:
-        """The columns of the manifest that nothing was read from."""
-        return [heading for heading in self.cohort.unused_columns if heading not in self.groups]
+    def notes(self) -> tuple[Note, ...]:
+        return self.cohort.manifest.table.notes() if self.cohort.manifest else ()
 
     def __repr__(self) -> str:
         whole = self.description.whole
@@ -111,7 +111,8 @@ def evaluate(
         raise TumSamError(f"The scores of {setting('brats')} need one reference, and a candidate. Give just those.")
     groups = groups_of(cohort.manifest, options.by)
     job = ScoringJob(cohort.raters, cohort.candidates, references, options)
-    batch = run_batch(job, [Task(case.name, case.files) for case in cohort.cases], work_folder, batch_options, progress)
+    tasks = [CaseTask(case.name, case.files, parts=case.parts) for case in cohort.cases]
+    batch = run_batch(job, tasks, work_folder, batch_options, progress)
     read = {case: CaseScores.from_json(batch.results.pop(case)) for case in list(batch.results)}
     problems = [*cohort.problems, *(Problem(case, "", message) for case, message in batch.problems.items())]
     problems += [Problem(case, *problem) for case, each in read.items() for problem in each.problems.items()]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tumsam.batch import Task, Work
+from tumsam.cohorts import CaseTask
 from tumsam.evaluation.brats import score_brats
 from tumsam.evaluation.case_masks import CaseMasks, read_case
 from tumsam.evaluation.cohort import Source
@@ -47,8 +48,9 @@ class ScoringJob:
         return self._score
 
     def _score(self, task: Task, folder: Path, progress: Progress) -> dict[str, Any]:
+        assert isinstance(task, CaseTask)
         try:
-            case = read_case(task.inputs, self.raters, self.candidates, self.options)
+            case = read_case(task.inputs, task.parts, self.raters, self.candidates, self.options)
         except UnclearStructures as question:
             return vars(CaseScores(question=str(question)))
         scores = CaseScores(applied=case.applied, values=case.values, problems=case.problems, in_pixels=case.in_pixels)

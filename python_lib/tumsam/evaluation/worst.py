@@ -42,10 +42,11 @@ def worst_lesions(evaluation: Evaluation) -> list[LesionScore]:
 
 def lesion_views(evaluation: Evaluation, scores: list[LesionScore]) -> Iterator[LesionView]:
     """Read the lesions case by case, so that one scan at a time is in memory."""
+    cohort = evaluation.cohort
     for case in evaluation.cases:
         if not (wanted := [score for score in scores if score.case == case.name]):
             continue
-        read = read_case(case.files, evaluation.cohort.raters, evaluation.cohort.candidates, evaluation.options)
+        read = read_case(case.files, case.parts, cohort.raters, cohort.candidates, evaluation.options)
         lesions, shape = read.reference(evaluation.main.reference), read.grid.GetSize()[::-1]
         for score in wanted:
             findings = read.masks[score.candidate]

@@ -120,7 +120,7 @@ def _time_point(placed: PlacedVisit, lesions: dict[str, Sighting], decisions: De
     for decision in decisions.at(placed.scan_id, TARGETS)[:1]:
         # A target may have been rejected since.
         targets = [name for name in decision.lesions if name in lesions and rano.is_measurable(lesions[name])]
-    notes = list(examination.notes)
+    notes = [*examination.notes, *visit.notes]
     for decision in decisions.at(placed.scan_id, ANSWER)[::-1]:
         signature = Signature(decision.by, decision.at)
         notes = [

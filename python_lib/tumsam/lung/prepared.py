@@ -14,7 +14,8 @@ import SimpleITK as sitk
 
 from tumsam.batch import BatchOptions, Task, Work, folder_name, run_batch
 from tumsam.batch.results import TABLE
-from tumsam.cohorts import SCAN, Case
+from tumsam.cohorts import SCAN, Case, CaseTask
+from tumsam.cohorts.columns import Parts
 from tumsam.errors import TumSamError, setting
 from tumsam.imaging import image_like, write_image
 from tumsam.imaging.masks import read_contoured_image
@@ -64,7 +65,7 @@ def prepare(
 
     A failure of this machine is raised instead, because a split that left such a case out could not be repeated.
     """
-    runnable = [Task(name, case.files) for name, case in cases.items() if not case.missing]
+    runnable = [CaseTask(name, case.files, parts=case.parts) for name, case in cases.items() if not case.missing]
     batch = run_batch(_PreparingJob(wanted), runnable, folder, BatchOptions(workers, overwrite=True), progress)
     (folder / TABLE).unlink()  # it would call unusable cases done, and list only these
     for case, problem in batch.problems.items():
@@ -79,8 +80,8 @@ def prepare(
     return usable, unusable
 
 
-def read_original(files: Mapping[str, Path]) -> sitk.Image:
-    return read_contoured_image(files[SCAN], None, [path for role, path in files.items() if role != SCAN])
+def read_original(files: Mapping[str, Path], parts: Parts) -> sitk.Image:
+    return read_contoured_image(files[SCAN], parts.series, [path for role, path in files.items() if role != SCAN])
 
 
 def _without_paths(reason: str, task: Task) -> str:
@@ -99,9 +100,13 @@ class _PreparingJob:
 
     def _prepare(self, task: Task, folder: Path, progress: Progress) -> dict[str, Any] | str:
         """What is known of the case, or why it cannot be used."""
+        assert isinstance(task, CaseTask)
         try:
-            scan = read_original(task.inputs)
-            structures, tumour, reference = self._reference(task, scan)
+            scan, segments = read_original(task.inputs, task.parts), task.parts.segments
+            if len(segments) > 1:
+                raise TumSamError('Its row names several segments. Give one name, or a pattern such as "GTV*".')
+            job = _PreparingJob(Wanted("".join(segments) or None, task.parts.labels)) if task.parts.chooses else self
+            structures, tumour, reference = job._reference(task, scan)
             image = preprocess(scan)
             own, grid = Grid.of(scan), Grid.of(image)
             tumour = align(tumour, own, grid, structures.path)

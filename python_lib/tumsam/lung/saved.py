@@ -94,7 +94,8 @@ class _ImportJob:
         own_result = structures.numbers_lesions
         places = structures.tumour(Wanted() if own_result else self.wanted, any_name=True)
         if is_dicom(path):  # outlines are filled on the slices that they were drawn on
-            mask = align(structures.draw(places, read_original(case.original.files)), case.original_grid, rimmed, path)
+            scan = read_original(case.original.files, case.original.parts)
+            mask = align(structures.draw(places, scan), case.original_grid, rimmed, path)
         else:
             _check_place(Grid.of(structures.own_grid()), [case.original_grid, grid], path)
             mask = structures.draw(places, rimmed.image(np.zeros(rimmed.shape, np.uint8)), aligned=True)

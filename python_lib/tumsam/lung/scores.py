@@ -75,7 +75,7 @@ def _without_mixed_tests(evaluation: Evaluation, methods: Sequence[Predictions])
 
 def _case(case: PreparedCase, methods: Sequence[Predictions]) -> Case:
     masks = {method.label: method.masks[case.name] for method in methods if case.name in method.masks}
-    return replace(case.original, files={_REFERENCE: case.labels, SCAN: case.scan, **masks})
+    return Case(case.name, case.original.patient, {_REFERENCE: case.labels, SCAN: case.scan, **masks})
 
 
 def _method_scores(method: Predictions, evaluation: Evaluation) -> MethodScores:

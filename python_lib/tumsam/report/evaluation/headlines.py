@@ -18,8 +18,7 @@ def headlines(evaluation: Evaluation) -> list[str]:
     )
     if main.sources and main.cases < whole.cases:
         lines.append(f"{whole.cases - main.cases} of the cases are in datasets without candidates, and only described.")
-    if evaluation.unused_columns:
-        lines.append(f"Columns of the manifest that were not used: {', '.join(evaluation.unused_columns)}.")
+    lines += map(str, evaluation.notes)
     for source, cases in evaluation.left_out.items():
         lines.append(f"Left out of {source}: {listed((f'{names} in {case}' for case, names in cases.items()), 4)}.")
     if (specks := evaluation.description.specks) and not evaluation.options.min_diameter_mm:

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,6 @@ from tumsam.errors import TumSamError, errors_about, setting
 from tumsam.imaging.choosing import Reason, choose, in_words
 from tumsam.imaging.headers import PIXELS_ONLY
 from tumsam.imaging.masks import read_contoured_image
-from tumsam.imaging.selection import Selection
 from tumsam.metrics.masks import Mask
 from tumsam.study.coordinator.key import PartialLesion
 from tumsam.study.design.blinding_checks import coarser_spacing_mm
@@ -50,7 +49,7 @@ class CasesRead:
         """Read a case, and store its scan as `copy` if it has anything to judge."""
         settings = self.settings
         with errors_about(f"Case {case.name}"):
-            scan = read_contoured_image(case.scan, settings.series, case.masks.values())
+            scan = read_contoured_image(case.scan, case.parts.series or settings.series, case.masks.values())
         masks = {source.name: self._read_mask(case, source, scan) for source in settings.sources}
         for source, path in case.masks.items():
             if spacing_mm := coarser_spacing_mm(path, scan):
@@ -87,7 +86,7 @@ class CasesRead:
     def _read_mask(self, case: Case, source: Source, scan: sitk.Image) -> Mask:
         path, aligned = case.masks[source.name], self.settings.aligned
         with errors_about(f"Source {source.name!r}, case {case.name}"):
-            selection = Selection(tuple(source.labels), tuple(source.segments), aligned=aligned, labels_checked=True)
+            selection = replace(case.parts.in_place_of(source.selection), aligned=aligned)
             chosen = choose(path, scan, selection)
             if left_out := in_words([each for each in chosen.left_out if each.reason != Reason.NOT_CHOSEN]):
                 self.warnings.append(f"Case {case.name}: left out of {source.name}: {left_out}.")

@@ -5,11 +5,11 @@ import sqlite3
 from dataclasses import replace
 from pathlib import Path
 
-from tumsam.cohorts import write_files_read
+from tumsam.cohorts import check_labels_of, write_files_read
 from tumsam.errors import TumSamError
 from tumsam.files.output import fresh_folder, write_csv
-from tumsam.imaging.unclear import check_labels
 from tumsam.metrics import default_consensus
+from tumsam.notes import Note
 from tumsam.progress import Progress, silent
 from tumsam.study.coordinator.cases_read import CasesRead
 from tumsam.study.coordinator.key import (
@@ -32,17 +32,16 @@ from tumsam.study.reader.bundle import SCANS_FOLDER, write_bundle
 from tumsam.study.reader.voxels import Contour
 from tumsam.study.study_file import write_study_file
 
+PLAN_FILE = "plan.txt"
 MAX_TRIALS = 2_000_000
 _GUESSABLE_SEED = 2**32
 
 
 def create_study(settings: StudySettings, folder: Path, progress: Progress = silent) -> Key:
-    """Write a study's key and its readers' bundles into `folder`. Show `describe_plan(key)` before anyone reads."""
+    """Write a study's key and its readers' bundles into `folder`. Show its `PLAN_FILE` before anyone reads."""
     _refuse_earlier_study(folder)
     cohort = find_cohort(settings)
-    for labels in {source.labels for source in settings.sources if source.labels}:
-        names = [source.name for source in settings.sources if source.labels == labels]
-        check_labels({case.files[name]: case.scan for case in cohort.cases for name in names}, labels)
+    check_labels_of(cohort.cases, {source.name: source.selection for source in settings.sources})
     seed = secrets.randbits(SEED_BITS) if settings.seed is None else settings.seed
     with fresh_folder(folder) as new, new_key(new / COORDINATOR_FOLDER) as database:
         coordinator, read = new / COORDINATOR_FOLDER, CasesRead(settings, database)
@@ -81,7 +80,7 @@ def create_study(settings: StudySettings, folder: Path, progress: Progress = sil
             progress("Writing bundles", done, len(assignments))
             trials = (_trial(view, key.items[view.item], database, coordinator) for view in assignment.views)
             write_bundle(new / READERS_FOLDER / assignment.reader, key.identity(assignment), key.task, trials)
-        _write_records(key, replace(settings, seed=seed), coordinator)
+        _write_records(key, replace(settings, seed=seed), cohort.cases[0].notes, coordinator)
         _refuse_earlier_study(folder)  # another program may have been quicker
     return key
 
@@ -147,10 +146,10 @@ def _trial(view: View, item: Item, database: sqlite3.Connection, coordinator: Pa
     return coordinator / SCANS_FOLDER / item.scan, [drawings[source] for source in view.sources]
 
 
-def _write_records(key: Key, settings: StudySettings, coordinator: Path) -> None:
+def _write_records(key: Key, settings: StudySettings, notes: tuple[Note, ...], coordinator: Path) -> None:
     (coordinator / "study.toml").touch(0o600)  # its seed gives the plan away
     write_study_file(settings, coordinator / "study.toml")
-    (coordinator / "plan.txt").write_text(describe_plan(key) + "\n", encoding="utf-8")
+    (coordinator / PLAN_FILE).write_text("\n".join([describe_plan(key), *map(str, notes), ""]), encoding="utf-8")
     rows = (
         {
             "case": one.case,

@@ -1,13 +1,15 @@
 """The cases that a study's settings point to."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from tumsam.cohorts import SCAN, Case, find_cases, read_manifest
-from tumsam.cohorts.columns import CASE_COLUMNS, PATIENT_COLUMNS
+from tumsam.cohorts.columns import CASE_COLUMNS, PATIENT_COLUMNS, Parts
 from tumsam.cohorts.pairing import Places
 from tumsam.errors import TumSamError
 from tumsam.files.spelling import case_key, folded
+from tumsam.notes import Note
 from tumsam.study.design.settings import StudySettings
 
 
@@ -38,15 +40,23 @@ def find_cohort(settings: StudySettings) -> Cohort:
         )
     if not settings.cases:
         skipped |= {case.name: "no scan" for case in found + strays if list(case.missing) == [SCAN]}
-    if settings.patients:
-        if isinstance(settings.patients, dict):
-            stated, table = settings.patients, "'patients'"
-        else:
-            stated = read_manifest(settings.patients, CASE_COLUMNS, PATIENT_COLUMNS).patients()
-            table = str(settings.patients)
-        spellings = {folded(patient): patient for patient in stated.values()}
-        patient_of = {folded(name): spellings[folded(patient)] for name, patient in stated.items() if patient}
-        if unknown := [case.name for case in cases if folded(case.name) not in patient_of]:
-            raise TumSamError(f"{table} has no row for case {unknown[0]}. Add one.")
-        cases = [replace(case, patient=patient_of[folded(case.name)]) for case in cases]
-    return Cohort(cases, skipped)
+    return Cohort(_as_stated(cases, settings.patients) if settings.patients else cases, skipped)
+
+
+def _as_stated(cases: list[Case], patients: Path | dict[str, str]) -> list[Case]:
+    """Give each case its patient and, from a table, whatever else its row says."""
+    if isinstance(patients, dict):
+        stated, parts, notes, where = patients, dict[str, Parts](), tuple[Note, ...](), "'patients'"
+    else:
+        manifest = read_manifest(patients, CASE_COLUMNS, PATIENT_COLUMNS)
+        stated, parts, notes, where = manifest.patients(), manifest.parts(), manifest.table.notes(), str(patients)
+    spellings = {folded(patient): patient for patient in stated.values()}
+    rows = {
+        folded(name): (spellings[folded(patient)], parts.get(name, Parts()))
+        for name, patient in stated.items()
+        if patient
+    }
+    if unknown := [case.name for case in cases if folded(case.name) not in rows]:
+        raise TumSamError(f"{where} has no row for case {unknown[0]}. Add one.")
+    found = ((case, *rows[folded(case.name)]) for case in cases)
+    return [replace(case, patient=patient, parts=own, notes=notes) for case, patient, own in found]

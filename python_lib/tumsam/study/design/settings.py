@@ -10,6 +10,7 @@ from pathlib import Path
 from tumsam.batch import folder_name
 from tumsam.errors import TumSamError, setting
 from tumsam.files.spelling import folded
+from tumsam.imaging.selection import Selection
 from tumsam.study.design.ownership import may_have_drawn, same_name
 from tumsam.study.reader.bundle import Category, Task, scale_numbers
 
@@ -52,6 +53,10 @@ class Source:
     masks: Path
     segments: tuple[str, ...] = ()
     labels: tuple[int, ...] = ()
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(tuple(self.labels), tuple(self.segments), labels_checked=True)
 
 
 @dataclass(frozen=True)

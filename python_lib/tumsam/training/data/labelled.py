@@ -6,7 +6,7 @@ from pathlib import Path
 
 import SimpleITK as sitk
 
-from tumsam.cohorts import MASK, SCAN, Case, find_cases, read_manifest
+from tumsam.cohorts import MASK, SCAN, Case, check_labels_of, find_cases, read_manifest
 from tumsam.cohorts.manifest import is_manifest
 from tumsam.errors import TumSamError, setting
 from tumsam.files.output import FILE_BROWSER_LITTER
@@ -28,8 +28,13 @@ class LesionChoice:
     aligned: bool = False
 
 
-def find_labelled_scans(scans: Path, masks: Path | None = None, patient_pattern: str | None = None) -> tuple[Case, ...]:
-    """Pair each scan with its mask. `scans` is a manifest, folder or pattern; without `masks`, it has the masks too."""
+def find_labelled_scans(
+    scans: Path, masks: Path | None = None, patient_pattern: str | None = None, labels: tuple[int, ...] = ()
+) -> tuple[Case, ...]:
+    """Pair each scan with its mask. `scans` is a manifest, folder or pattern; without `masks`, it has the masks too.
+
+    The masks are checked against the labels in their rows, or else against `labels`.
+    """
     manifest = read_manifest(scans) if is_manifest(scans) else None
     cases, strays = find_cases({SCAN: (scans, "scan"), MASK: (masks or scans, "reference")}, manifest, patient_pattern)
     first_of: dict[Path, str] = {}
@@ -43,20 +48,21 @@ def find_labelled_scans(scans: Path, masks: Path | None = None, patient_pattern:
                 )
         if (first := first_of.setdefault(case.scan, case.name)) != case.name:
             raise TumSamError(f"Cases {first} and {case.name} have the same scan, {case.scan}. List each scan once.")
+    check_labels_of(cases, {MASK: Selection(labels, shared=True)})
     # An unfinished training knows its cases by their places in this order, so it must not change.
     return tuple(map(_with_rejected, sorted(cases, key=lambda case: case.name)))
 
 
 def read_labelled(case: Case, contours: LesionChoice) -> tuple[sitk.Image, sitk.Image]:
     """Read a case's scan, which is the series that its contours name, and its lesions on the scan's grid."""
-    scan = read_contoured_image(case.scan, None, [case.mask])
+    scan = read_contoured_image(case.scan, case.parts.series, [case.mask])
     return scan, image_like(lesions_of(case, scan, contours).union(), scan)
 
 
 def lesions_of(case: Case, scan: sitk.Image, contours: LesionChoice) -> Chosen:
     names = (contours.segment,) if contours.segment else ()
     selection = Selection(contours.labels, names, Want.LESIONS, aligned=contours.aligned, labels_checked=True)
-    return choose(case.mask, scan, replace(selection, shared=True))
+    return choose(case.mask, scan, case.parts.in_place_of(replace(selection, shared=True)))
 
 
 def checksum_of(path: Path) -> str:
