@@ -86,7 +86,7 @@ def is_one_examination(place: Path, role: Role) -> bool:
         return False
     firsts = map(_index, {path.parent: path for path in files}.values())
     studies = {(one.identity.patient, one.identity.study) for each in firsts for one in each.scans + each.contours}
-    return len(studies) == 1 and studies != {("", "")} and (is_scan(role) or len(_index(place).contours) <= 1)
+    return len(studies) == 1 and studies != {("", "")} and (is_scan(role) or _index(place).has_one_set_of_contours)
 
 
 def is_scan(role: Role) -> bool:

@@ -18,7 +18,7 @@ from tumsam.followup.patient import digest_of, follow_patient
 from tumsam.followup.record import COURSE, MEMORY, REPORT, Course, Run, courses_in, memory_of, run_of
 from tumsam.followup.report import write_cohort_report
 from tumsam.followup.tables import TABLES, write_tables
-from tumsam.imaging.unclear import check_labels
+from tumsam.imaging.unclear import check_labels, check_names
 from tumsam.progress import Progress, silent
 from tumsam.segmentation.choice import SegmentOptions, choose_models
 from tumsam.wording import counted
@@ -66,6 +66,8 @@ def follow(
     # A label that no mask has would make every lesion vanish.
     for labels in {visit.labels for visit in everyone if visit.labels}:
         check_labels({visit.mask: visit.scan for visit in everyone if visit.mask and visit.labels == labels}, labels)
+
+    check_names((visit.mask for visit in everyone if visit.mask and visit.shares_choice), job.segments)
 
     models_id = ""
     if any(not visit.mask for visit in everyone):

@@ -156,6 +156,7 @@ class Chosen:
             self._reasons |= {place: Reason.EMPTY for place in self.places if not self._mask(place).count}
             if not (selection.labels or selection.segments):
                 self._check_lesions(asked)
+        if selection.want == Want.LESIONS or Reason.REJECTED in self._reasons.values():
             self._check_nested()
 
     def _reason(self, segment: Segment, treat_again: bool) -> Reason | None:
@@ -206,10 +207,11 @@ class Chosen:
     def _check_nested(self) -> None:
         """Leave out a structure that only combines lesions, as GTV_total does, and ask about one that holds another."""
         segments, selection = self.file.segments, self.selection
+        for_lesions = selection.want == Want.LESIONS
         lesions = [
             place
             for place, each in enumerate(segments)
-            if place in self.places or (each.type == GTV and each.status != CANDIDATE)
+            if (each.type == GTV and each.status != CANDIDATE) or (place in self.places and for_lesions)
         ]
         if not self.file.named or len(lesions) < 2:
             return
@@ -221,9 +223,9 @@ class Chosen:
             share = self._mask(outer).share_in(BoxedMask.union(map(self._mask, inner)))
             counted = [place for place in inner if place in self.places]
             # A lesion that was drawn again over a rejected contour still counts, but a sum that holds one does not.
-            if share >= _COMBINED and (len(inner) > 1 or (counted and share == 1)):
+            if share >= _COMBINED and (len(inner) > 1 or (counted and for_lesions and share == 1)):
                 self._reasons[outer] = Reason.COMBINED
-            elif counted and selection.segments != ("*",) and segments[outer].status != CANDIDATE:
+            elif counted and for_lesions and selection.segments != ("*",) and segments[outer].status != CANDIDATE:
                 self._ask(
                     [outer, *counted], "holds lesions that lie within each other, so they may be one drawn twice."
                 )

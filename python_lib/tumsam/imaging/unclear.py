@@ -1,6 +1,6 @@
 """The question that is asked when it cannot be told which structures count."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from tumsam.errors import TumSamError, setting
 from tumsam.imaging.files.mask_file import MaskFile
 from tumsam.imaging.masks import on_grid, open_mask, read_contoured_image
 from tumsam.imaging.segments import Segment
+from tumsam.imaging.selection import matching
 from tumsam.imaging.space.geometry import Grid
 from tumsam.wording import millilitres
 
@@ -103,6 +104,19 @@ def misnumbered(held: Mapping[Path, Collection[int]], labels: Collection[int]) -
             absent, others = max(nowhere or labels), ", ".join(map(str, sorted(values)))
             return path, f"has no label {absent}, only {others}. Collections number their tissues differently."
     return None
+
+
+def check_names(masks: Iterable[Path], names: Sequence[str]) -> None:
+    """Refuse a name that none of a job's masks has. Each of several names need only be in some of them."""
+    unseen = list(names) if len(names) > 1 else []
+    for path in masks:
+        if not unseen:
+            return
+        with suppress(TumSamError, OSError):  # reported when its case is read
+            segments = open_mask(path).segments
+            unseen = [name for name in unseen if not matching(segments, name)]
+    if unseen:
+        raise TumSamError(f'No mask has a segment named "{unseen[0]}".', "Check its spelling.", "no_such_segment")
 
 
 def check_labels(scans: Mapping[Path, Path], labels: Collection[int]) -> None:

@@ -48,6 +48,12 @@ class DicomIndex:
     contours: list[Indexed]
     damaged: dict[Path, TumSamError]
 
+    @property
+    def has_one_set_of_contours(self) -> bool:
+        """Whether it has no more than one. The SEGs of one series that were drawn on one scan are one set."""
+        sets = {(each.identity.patient, each.identity.series, each.drawn_on) for each in self.contours}
+        return len(self.contours) < 2 or (len(sets) == 1 and self.contours[0].identity.modality == "SEG")
+
 
 def index_dicom(source: Path, progress: Progress = silent) -> DicomIndex:
     """List the DICOM objects in a file, or in a folder at any depth, from their headers. Other files are ignored."""
@@ -89,12 +95,6 @@ def index_dicom(source: Path, progress: Progress = silent) -> DicomIndex:
         else:
             index.pictures.append(entry)
     return index
-
-
-def are_one_set(contours: list[Indexed]) -> bool:
-    """Tell whether there is at most one set of contours. The SEGs of one series, drawn on one scan, are one."""
-    sets = {(each.identity.patient, each.identity.series, each.drawn_on) for each in contours}
-    return len(contours) < 2 or (len(sets) == 1 and contours[0].identity.modality == "SEG")
 
 
 def whole_index(source: Path) -> DicomIndex:

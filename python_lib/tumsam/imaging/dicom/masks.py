@@ -10,7 +10,7 @@ import SimpleITK as sitk
 from tumsam.errors import TumSamError
 from tumsam.imaging.dicom.datasets import parsing, read_dataset
 from tumsam.imaging.dicom.images import read_series
-from tumsam.imaging.dicom.index import are_one_set, whole_index
+from tumsam.imaging.dicom.index import whole_index
 from tumsam.imaging.dicom.rtstruct import open_rtstruct
 from tumsam.imaging.dicom.seg import open_dicom_seg
 from tumsam.imaging.dicom.segment_record import as_written
@@ -23,11 +23,11 @@ from tumsam.imaging.space.geometry import Grid
 
 def open_dicom_mask(source: Path) -> MaskFile:
     """Open the one RTSTRUCT, SEG or series of SEGs in `source`, or else its one series of images as a label image."""
-    found = whole_index(source).contours
-    if not found:
+    index = whole_index(source)
+    if not (found := index.contours):
         image = read_series(find_series(source))  # a series of its own, which says only in which frame it lies
         return open_label_image(with_identity(image, Identity(frame=identity_of(image).frame)), source)
-    if not are_one_set(found):
+    if not index.has_one_set_of_contours:
         names = ", ".join(
             str(each.files[0].relative_to(source if source.is_dir() else source.parent)) for each in found
         )

@@ -1,0 +1,142 @@
+"""`tumsam review`, and the queries that it answers."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pydicom
+import pytest
+
+from support.clinic_files import PLACES, SHAPE, foreign, lesion, places_in, write_mask
+from support.scans import voxels
+from support.series import read_rows
+from tumsam import read_mask
+from tumsam.contouring.lesion_files import EXPORTS, write_group
+from tumsam.imaging import Segment, named_segments
+from tumsam.imaging.dicom.export import write_dicom
+from tumsam.imaging.structures import Structure
+from tumsam.notes import Note
+
+QUERY = Note("other_sequence", "It may be a T2.", "Is it a T1?")
+ANN = ("--reviewer", "Ann Lee")
+
+
+@pytest.fixture
+def result(scan):
+    """A result with three drafts and a candidate, which was exported."""
+    (folder := Path("result")).mkdir()
+    segments = [*(lesion(n, "draft") for n in (1, 2, 3)), Segment("Candidate 1", 4, status="candidate")]
+    found = [Structure(each, box, np.ones(SHAPE, bool)[box]) for each, box in zip(segments, PLACES, strict=True)]
+    rows = [{"volume_ml": each.count / 500, "contoured_by": "detector"} for each in found]
+    write_group(found[:3], rows[:3], scan, [], folder / "lesions")
+    write_group([found[3].described(label=1)], rows[3:], scan, [], folder / "small_candidates")
+    write_dicom(found, scan, "scan", folder / EXPORTS["rtstruct"], None, "rtstruct")
+    (folder / "run.json").write_text(json.dumps({"scan": str(Path("scan").resolve()), "series": None}))
+    return folder
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_every_file_of_a_result_follows_the_decisions(result, scan, command):
+    assert command("review", result, *ANN, "--accept", "1", "candidate 1", "--reject", "Lesion 2").status == 0
+    for name in ("lesions.nii.gz", "lesions.seg.nrrd", "lesions.rtstruct.dcm", ""):
+        assert places_in(voxels(read_mask(result / name, scan))) == {1, 3, 4}
+    columns = ("lesion", "name", "status", "reviewed_by", "volume_ml", "contoured_by")
+    assert [tuple(row[each] for each in columns) for row in read_rows(result / "lesions.csv")] == [
+        ("1", "Lesion 1", "accepted", "Ann Lee", "0.512", "detector"),
+        ("3", "Lesion 3", "draft", "", "0.216", "detector"),
+        ("4", "Lesion 4", "accepted", "Ann Lee", "0.15", "detector"),
+    ]
+    assert pydicom.dcmread(result / "lesions.rtstruct.dcm").ApprovalStatus == "UNAPPROVED"
+    done = command("targets", result, "--scan", "scan", "-o", "targets")
+    assert [row["name"] for row in read_rows(Path("targets/targets.csv"))] == ["GTV1", "GTV4", "GTV_total"]
+    assert "Lesion 2 (rejected by Ann Lee on" in done.out
+    assert "Lesion 3 (not accepted)" in done.out
+
+
+def test_a_rejection_can_be_taken_back(result, scan, command):
+    command("review", result, *ANN, "--accept", "*", "--reject", "2")
+    assert [each.name for each in named_segments(result / "small_candidates.seg.nrrd")] == ["Lesion 2", "Candidate 1"]
+    command("review", result, "--reviewer", "Bo", "--accept", "2")
+    found = {each.name: (each.status, each.decision.by) for each in named_segments(result)}
+    assert found == {f"Lesion {n}": ("accepted", "Bo" if n == 2 else "Ann Lee") for n in (1, 2, 3)}
+    assert "rejected" not in command("targets", result, "--scan", "scan", "-o", "targets").out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("--accept", "1"), "Give yours with --reviewer NAME"),
+        ((*ANN, "--accept", "1", "7"), 'no lesion named "Lesion 7"'),
+        ((*ANN, "--accept", "1", "--reject", "lesion 1"), "both accepted and rejected"),
+        ((*ANN, "--accept", "1", "--answer", "other_sequence=yes"), 'There is no query "other_sequence"'),
+        ((*ANN, "--answer", "other_sequence"), "other_sequence=yes or"),
+    ],
+)
+def test_a_refusal_changes_nothing(result, command, arguments, message):
+    before = contents(result)
+    assert message in command("review", result, *arguments).err
+    assert contents(result) == before
+
+
+def test_an_export_that_cannot_be_written_again_stops_the_review(result, command):
+    before = contents(result)
+    Path("scan").rename("moved")
+    assert "lesions.rtstruct.dcm must be written again" in command("review", result, *ANN, "--reject", "1").err
+    assert contents(result) == before
+
+
+def test_accepting_a_structure_by_name_makes_it_a_lesion(scan, tmp_path, command):
+    path = write_mask(tmp_path, scan, [foreign("new L frontal", 1), foreign("Tumor edema", 2)], "seg.nrrd")
+    assert (
+        "Tumor edema: type unknown, 0.29 mL, no review recorded" in command("review", path, *ANN, "--accept", "*").out
+    )
+    command("review", path, *ANN, "--accept", "new L frontal", "--reject", "Tumor edema")
+    assert "GTV1: 0.5" in command("targets", path, "--scan", "scan", "-o", "targets").out
+
+
+@pytest.mark.parametrize("answer", ["yes", "no"])
+def test_a_query_holds_back_targets_until_it_is_answered_yes(scan, tmp_path, command, answer):
+    path = write_mask(tmp_path, scan, [lesion(1, "accepted")], "seg.nrrd", notes=[QUERY])
+    targets = ("targets", path, "--scan", "scan", "-o", "targets")
+    assert "Open query other_sequence: It may be a T2. Is it a T1?" in command(*targets).err
+    command("review", path, *ANN, "--answer", f"other_sequence={answer}")
+    assert command(*targets).status == (answer == "no")
+    if answer == "yes":
+        assert "Is it a T1? Yes, said Ann Lee on" in Path("targets/report.html").read_text(encoding="utf-8")
+        assert read_rows(Path("targets/targets.csv"))[0]["notes"] == "other_sequence"
+
+
+@pytest.mark.parametrize(("answer", "responses"), [("yes", ["CR", "PD"]), ("no", ["NE", "SD"])])
+def test_a_response_is_pending_only_if_the_answer_could_change_it(scan, tmp_path, command, answer, responses):
+    rows = ["patient,date,scan,mask,reviewed"]
+    for month, count, notes in ((1, 1, []), (2, 1, []), (3, 0, [QUERY]), (4, 1, []), (5, 2, [])):
+        path = write_mask(tmp_path, scan, [foreign("Met 1", 1), foreign("Met 2", 2)][:count], "seg.nrrd", notes=notes)
+        rows.append(f"P,2024-0{month}-10,scan,{path.rename(f'{month}.seg.nrrd')},yes")
+    Path("visits.csv").write_text("\n".join(rows))
+
+    def found():
+        return [(row["response"], row["queries"]) for row in read_rows(Path("out/visits.csv"))][1:]
+
+    assert command("follow", "visits.csv", "-o", "out").status == 0
+    assert found() == [("SD", ""), ("pending", "other_sequence"), ("pending", ""), ("PD", "")]
+    assert read_rows(Path("out/patients.csv"))[0]["best_response"] == "pending"
+    done = command("review", "out", "--visit", "2024-03-10", *ANN, "--answer", f"other_sequence={answer}")
+    assert f"{answer.capitalize()}, said Ann Lee" in done.out
+    assert found() == [(each, "") for each in ("SD", *responses, "PD")]
+
+
+def test_lesions_of_a_follow_up_are_decided_together_or_not_at_all(scan, tmp_path, command):
+    rows = ["patient,date,scan,mask"]
+    for month, segments in ((1, [lesion(1, "accepted")]), (3, [lesion(1, "draft"), lesion(2, "draft")])):
+        rows.append(
+            f"P,2024-0{month}-10,scan,{write_mask(tmp_path, scan, segments, 'seg.nrrd').rename(f'{month}.seg.nrrd')}"
+        )
+    Path("visits.csv").write_text("\n".join(rows))
+    assert "SD (draft)" in command("follow", "visits.csv", "-o", "out").out
+    review = ("review", "out", *ANN, "--visit", "2024-03-10", "--accept", "*")
+    assert command(*review, "--reject", "9").status == 1
+    assert "SD (draft)" in command("follow", "visits.csv", "-o", "out").out
+    assert "2024-03-10  PD: Lesion 2 is a new lesion" in command(*review).out
