@@ -27,7 +27,6 @@ from tumsam.phantom.lesion import draw_lesion, random_look
 from tumsam.prompting.prompter import Prompter
 from tumsam.prompting.request import LesionPrompt, NoLesionError, PromptOptions
 from tumsam.segmentation.brain import WORKING_SPACING_MM, prepare_brain
-from tumsam.training.generated.lesions import free_site
 
 # Diameters in mm, contrasts in deviations of brain tissue, and whether it is a ring.
 GENERATED = {
@@ -47,6 +46,17 @@ class Target:
     kind: str
     scan: sitk.Image
     mask: np.ndarray
+
+
+def free_site(image, inside, lesions, diameter_mm, rng):
+    """A voxel in brain tissue with room for a lesion of this size, or None if twenty tries find none."""
+    reach = np.ceil((0.65 * diameter_mm + 2) / np.asarray(WORKING_SPACING_MM)).astype(int)
+    for centre in rng.integers(2, np.subtract(image.shape, 2), (20, 3)):
+        near = tuple(slice(at - 2, at + 3) for at in centre)
+        around = tuple(slice(max(0, at - far), at + far + 1) for at, far in zip(centre, reach, strict=True))
+        if inside[near].mean() >= 0.8 and -0.9 < image[near].mean() < 1.0 and not lesions[around].any():
+            return centre
+    return None
 
 
 def targets(gliomas, patients):

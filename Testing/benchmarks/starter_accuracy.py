@@ -1,110 +1,120 @@
-"""Score a detector and refiner on the starter's validation patients.
+"""Score a detector and a refiner on the starter's validation scans, by the size of the lesions.
 
-    python Testing/benchmarks/starter_accuracy.py GLIOMA_FOLDER OUTPUT_FOLDER [--detector D] [--refiners R...]
+    python Testing/benchmarks/starter_accuracy.py DATA_FOLDER OUTPUT_FOLDER [--detector D] [--refiner R]
 
-brats, africa:  the scans as they are, with their real tumours.
-small:          each scan with six tumours of the other validation patients, shrunk to 6-13 mm.
-thick:          those of `small` that were acquired in thin slices, averaged into 4 mm slices.
+brats, africa:  the 14 validation patients as they are, with their real tumours.
+heads:          the 10 validation heads. What is abnormal on FLAIR counts neither way.
+shrunk:         each patient with six tumours of the others, shrunk to 6-13 mm.
+thick:          those of `shrunk` that were acquired in thin slices, averaged into 4 mm slices.
+spots:          those that were acquired in thin slices, each with nine drawn spots of 3 to 5 mm, and two cysts.
 """
 
 import argparse
-import csv
 import json
 import sys
+from collections import defaultdict
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
 import tumsam
-from tumsam.cli import main as command
 from tumsam.imaging import image_like, longest_diameter_mm, write_image
-from tumsam.metrics import match_lesions
+from tumsam.metrics import dice, match_lesions
 from tumsam.models import catalogue
+from tumsam.segmentation.choice import SegmentOptions
+from tumsam.segmentation.pipeline import Segmenter
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from support.small_tumours import largest_tumour, with_small_tumours
+from support.small_tumours import largest_tumour, with_small_tumours, with_spots
 
-QUICK = ("--no-overview", "--overwrite")
-THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 0.9)
-SETS = ("brats", "africa", "small", "thick")
+SETS = ("brats", "africa", "heads", "shrunk", "thick", "spots")
+LESION, UNSURE, CYST = 1, 2, 3
+EDGES_MM = (3, 5, 7, 10, 14, np.inf)
 
 
 def validation_cases(gliomas):
     patients = json.loads((catalogue.find("detector", "starter").folder / "split.json").read_text())["validation"]
     for patient in patients:
-        (folder,) = gliomas.glob(f"{patient}*")
-        scan = sitk.DICOMOrient(tumsam.read_image(folder / "t1c.nii.gz"), "LPS")
-        core = tumsam.read_mask(folder / "seg.nii.gz", scan, labels=(1, 4))
-        yield patient, (scan, sitk.GetArrayFromImage(scan).astype(np.float32), sitk.GetArrayFromImage(core) > 0)
+        for folder in gliomas.glob(f"{patient}*"):
+            scan = sitk.DICOMOrient(tumsam.read_image(folder / "t1c.nii.gz"), "LPS")
+            core = tumsam.read_mask(folder / "seg.nii.gz", scan, labels=(1, 4))
+            yield patient, (scan, sitk.GetArrayFromImage(scan).astype(np.float32), sitk.GetArrayFromImage(core) > 0)
 
 
-def write_sets(gliomas, output):
-    cases, rng = dict(validation_cases(gliomas)), np.random.default_rng(2027)
+def write_sets(data, output):
+    cases, rng, spot_rng = dict(validation_cases(data / "glioma")), *map(np.random.default_rng, (2027, 2028))
     tumours = {patient: largest_tumour(values, core) for patient, (_, values, core) in cases.items()}
     for patient, (scan, values, core) in cases.items():
-        write_case(output / ("africa" if "SSA" in patient else "brats"), patient, scan, values, core)
+        write_case(output / ("africa" if "SSA" in patient else "brats"), patient, scan, values, {LESION: core})
         others = [tumour for owner, tumour in tumours.items() if tumour and owner != patient]
-        values, added = with_small_tumours(values, core, others, 6, rng)
-        write_case(output / "small", patient, scan, values, core | added)
+        shrunk, added = with_small_tumours(values, core, others, 6, rng)
+        write_case(output / "shrunk", patient, scan, shrunk, {UNSURE: core, LESION: added})
         if "SSA" not in patient:
-            write_case(output / "thick", patient, scan, values, core | added, slice_mm=4)
+            write_case(output / "thick", patient, scan, shrunk, {UNSURE: core, LESION: added}, slice_mm=4)
+            spotted, spots, cysts = with_spots(values, core, (2.5, 3, 4) * 3, spot_rng)
+            write_case(output / "spots", patient, scan, spotted, {UNSURE: core, LESION: spots, CYST: cysts})
+    for folder in sorted((data / "low-grade/validation").iterdir()):
+        scan, mask = (sitk.ReadImage(folder / name) for name in ("t1c.nii.gz", "flair-abnormality.nii.gz"))
+        abnormal = sitk.GetArrayFromImage(mask) > 0
+        write_case(output / "heads", folder.name, scan, sitk.GetArrayFromImage(scan), {UNSURE: abnormal})
 
 
-def write_case(folder, patient, like, values, lesions, slice_mm=1):
-    scan, share = (
-        sitk.BinShrink(image_like(each.astype(np.float32), like), (1, 1, slice_mm)) for each in (values, lesions)
-    )
-    for kind, image in (("scans", scan), ("reference", share >= 0.5)):
+def write_case(folder, patient, like, values, masks, slice_mm=1):
+    def sliced(array):
+        return sitk.BinShrink(image_like(array.astype(np.float32), like), (1, 1, slice_mm))
+
+    labels = sum(label * (sliced(mask) >= 0.5) for label, mask in masks.items())
+    for kind, image in (("scans", sliced(values)), ("reference", labels)):
         (folder / kind).mkdir(parents=True, exist_ok=True)
         write_image(image, folder / kind / f"{patient}.nii.gz")
 
 
-def score(folder, detector, refiners):
-    candidates = []
-    for number, refiner in enumerate(refiners):
-        results = f"{folder}/results{number}"
-        models = ["--detector", detector, "--refiner", refiner]
-        assert not command(["segment", f"{folder}/scans", "-o", results, *models, "--strip=never", *QUICK])
-        candidates.append(f"--candidate=Refiner {Path(refiner).name}={results}")
-    sources = [f"--reference={folder}/reference", f"--scans={folder}/scans", *candidates]
-    sizes = ["--min-diameter=5", "--diameters=6,14"]
-    assert not command(["evaluate", *sources, *sizes, "-o", f"{folder}/evaluation", "--overwrite"])
+def score(folder, segmenter):
+    """Give lists of what was measured: for each scan, and for each lesion from 3 mm."""
+    scores = defaultdict(list)
+    for path in sorted((folder / "scans").iterdir()):
+        result = segmenter.segment(scan := tumsam.read_image(path))
+        labels, spacing_mm = sitk.GetArrayFromImage(sitk.ReadImage(folder / "reference" / path.name)), scan.GetSpacing()
+        drawn, aside = (sitk.GetArrayFromImage(group.labels) > 0 for group in (result.found, result.small))
+        contoured, listed = (match_lesions(labels == LESION, each, spacing_mm[::-1]) for each in (drawn, drawn | aside))
+        for lesion, also in zip(contoured.lesions, listed.lesions, strict=True):
+            scores["lesions"].append(
+                (longest_diameter_mm(lesion.reference, spacing_mm[::-1]), lesion.detected, also.detected)
+            )
+            if lesion.detected:
+                scores["Dice of lesions"].append(dice(lesion.reference, lesion.candidate))
+                scores["volume ratio"].append(lesion.candidate.sum() / lesion.reference.sum())
+        for name, group in (("false positives", result.found), ("false findings set aside", result.small)):
+            under = [labels[each.structure.box][each.structure.voxels] for each in group.lesions]
+            scores[name].append(sum(not np.isin(each, (LESION, UNSURE)).any() for each in under))
+            if group is result.found:
+                scores["cysts contoured"].append(sum(CYST in each for each in under))
+        if UNSURE not in labels:
+            scores["Dice of scans"].append(dice(labels == LESION, drawn))
+    return scores
 
 
-def print_curve(folder):
-    """Sensitivity against false positives, as findings are kept from ever higher probabilities."""
-    found, false, lesions = np.zeros(len(THRESHOLDS)), np.zeros(len(THRESHOLDS)), 0
-    references = sorted((folder / "reference").iterdir())
-    for path in references:
-        image, result = sitk.ReadImage(path), folder / "results0" / path.name.removesuffix(".nii.gz")
-        spacing_mm = image.GetSpacing()[::-1]
-        reference, probability = sitk.GetArrayFromImage(image), np.zeros(image.GetSize()[::-1], np.float32)
-        for group in ("lesions", "small_candidates"):
-            labels = sitk.GetArrayFromImage(sitk.ReadImage(result / f"{group}.nii.gz"))
-            rows = csv.DictReader((result / f"{group}.csv").read_text(encoding="utf-8-sig").splitlines())
-            scores = [float(row["probability"] or 1) if float(row["diameter_mm"]) >= 5 else 0 for row in rows]
-            probability += np.array([0, *scores], np.float32)[labels]
-        for place, threshold in enumerate(THRESHOLDS):
-            matching = match_lesions(reference, probability >= threshold, spacing_mm)
-            counted = [each for each in matching.lesions if longest_diameter_mm(each.reference, spacing_mm) >= 5]
-            found[place] += sum(each.detected for each in counted)
-            false[place] += len(matching.false_positives) / len(references)
-        lesions += len(counted)
-    for threshold, count, rate in zip(THRESHOLDS, found, false, strict=True):
-        print(f"{folder.name}, from {threshold}: {count:.0f} of {lesions} lesions, {rate:.2f} false positives per scan")
+def describe(scores):
+    size_mm, contoured, listed = np.reshape(scores.pop("lesions", []), (-1, 3)).T
+    for low, high in pairwise(EDGES_MM):
+        if (own := (size_mm >= low) & (size_mm < high)).any():
+            yield f"{low} to {high} mm: of {own.sum()}, {contoured @ own:.0f} contoured and {listed @ own:.0f} listed"
+    for name, values in scores.items():
+        yield f"{name}: mean {np.mean(values):.3f}, median {np.median(values):.3f}, of {len(values)}"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("gliomas", type=Path)
+    parser.add_argument("data", type=Path)
     parser.add_argument("output", type=Path)
     parser.add_argument("--detector", default="starter")
-    parser.add_argument("--refiners", nargs="+", default=["none", "starter"])
-    parser.add_argument("--sets", nargs="+", default=SETS)
+    parser.add_argument("--refiner", default="starter")
+    parser.add_argument("--sets", nargs="*", default=SETS)
     options = parser.parse_args()
-    if not (options.output / "small").exists():
-        write_sets(options.gliomas, options.output)
+    if not (options.output / "heads").exists():
+        write_sets(options.data, options.output)
+    segmenter = Segmenter(SegmentOptions(detector=options.detector, refiner=options.refiner, strip="never"))
     for name in options.sets:
-        score(options.output / name, options.detector, options.refiners)
-        print_curve(options.output / name)
+        print(name, *describe(score(options.output / name, segmenter)), sep="\n    ", flush=True)

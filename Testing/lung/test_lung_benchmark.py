@@ -128,7 +128,6 @@ def test_trainings_resume_see_no_test_patient_and_give_models_for_ct_alone(comma
         benchmark_to_folder(task06, output, options, press_ctrl_c)
     benchmark = benchmark_to_folder(task06, output, options, lambda stage, done=0, total=0: stages.append(stage))
     assert {stage.split(",")[0] for stage in stages if "Training the" in stage} == {"Standard"}
-    assert not any("with nnU-Net" in stage for stage in stages)
     assert list(results(output)[0]["automatic"]) == ["Few-shot, 2 patients", "Standard"]
     assert not benchmark.evaluation.problems
     seen = {}

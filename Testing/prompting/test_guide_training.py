@@ -8,6 +8,7 @@ import torch
 from support.small_brain import write_small_brains
 from support.tiny_models import save_sam
 from tumsam.models import catalogue
+from tumsam.networks.device import choose_hardware
 from tumsam.networks.guide import load_guide
 from tumsam.networks.sam.load import load_sam
 from tumsam.networks.weights import read_weights
@@ -72,8 +73,6 @@ def test_muon_steps_along_the_gradients_orthogonal_factor():
     weight = torch.nn.Parameter(torch.zeros(8, 4, 3, 3, 3))
     weight.grad = torch.randn(weight.shape, generator=torch.Generator().manual_seed(0))
     weight.grad[0] *= 10
-    optimizer = Muon([weight], decay=0)
-    optimizer.param_groups[0]["lr"] = 1
-    optimizer.step()
+    Muon([weight], 1, 0, choose_hardware("cpu")).step()
     left, _, right = torch.linalg.svd(weight.grad.flatten(1), full_matrices=False)
     assert torch.cosine_similarity(weight.flatten(), -(left @ right).flatten(), 0) > 0.95

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 
 from tumsam import TumSamError
 from tumsam.anatomy import Placement
@@ -11,8 +11,7 @@ from tumsam.models.entry import DetectorEntry, sha256
 from tumsam.networks.arrays import Volume
 from tumsam.segmentation.candidates import find_candidates
 from tumsam.segmentation.context import NAMES, Context
-from tumsam.segmentation.judge import JUDGE_FILE, false_density, load_judge
-from tumsam.training.detector.judge import Evidence, calibrated, train_judge
+from tumsam.segmentation.judge import JUDGE_FILE, load_judge
 
 SHAPE = (40, 60, 80)
 # Voxel indices to the template's millimetres: left, back and up.
@@ -61,41 +60,21 @@ def test_a_faint_finding_in_the_halo_of_a_confident_one_is_listed_too():
     assert sorted(sizes) == [faint.sum(), strong.sum()]
 
 
-def simulated_evidence(count, seed, shift=0.0):
-    """Findings whose true log odds are known: fluid beside one speaks against it."""
-    rng = np.random.default_rng(seed)
-    measures = np.zeros((count, len(NAMES)))
-    measures[:, NAMES.index("fluid_beside")] = fluid = rng.random(count)
-    truth = expit(3 - 6 * fluid + shift)
-    true, cases = rng.random(count) < truth, np.arange(count) % 10
-    return Evidence(measures, rng.uniform(0, 60, (count, 3)), true, np.ones(count), cases, 10), truth
-
-
-def inputs_of(judge, evidence):
-    return judge.standardised(evidence.inputs(false_density(evidence.centres_mm, judge.false_places_mm, judge.scans)))
-
-
-@pytest.fixture(scope="module")
-def judge():
-    return train_judge(simulated_evidence(800, 0)[0], None, 0)
-
-
-def test_the_judge_recovers_known_probabilities_and_calibrates_as_a_logistic_regression_does(judge):
-    evidence, truth = simulated_evidence(5000, 1)
-    assert np.abs(judge.probability(inputs_of(judge, evidence)) - truth).mean() < 0.04
-    evidence, _ = simulated_evidence(5000, 2, shift=-1.5)
-    peer = LogisticRegression(C=1e6).fit(judge.log_odds(inputs_of(judge, evidence))[:, None], evidence.true)
-    assert calibrated(judge, evidence).calibration == pytest.approx((peer.coef_[0, 0], peer.intercept_[0]), abs=0.03)
-    assert train_judge(simulated_evidence(30, 0)[0], None, 0) is None
-
-
-def test_a_doubtful_finding_is_given_its_reason_and_a_saved_judge_judges_alike(judge, tmp_path):
-    judge.save(path := tmp_path / JUDGE_FILE)
-    entry = DetectorEntry(name="mine", folder=tmp_path, files={JUDGE_FILE: sha256(path)})
-    evidence, _ = simulated_evidence(50, 3)
-    inputs, loaded = inputs_of(judge, evidence), load_judge(entry)
-    assert loaded.probability(inputs) == pytest.approx(judge.probability(inputs), abs=1e-4)
-    assert "cerebrospinal fluid" in loaded._doubt(inputs[evidence.measures.sum(1).argmax()])
+def test_a_stored_judge_gives_a_doubtful_finding_its_probability_and_its_reason(tmp_path):
+    inputs = len(NAMES) + 1
+    hidden = np.zeros((1, inputs + 1, 1))
+    hidden[0, NAMES.index("fluid_beside")] = 1  # all that it holds against a finding
+    arrays = {"false_places_mm": np.zeros((1, 3)), "scans": 1, "hidden": hidden, "output": [[-6, 2]]}
+    arrays |= {"mean": [0] * inputs, "deviation": [1] * inputs, "typical": [0] * inputs, "calibration": [1, 0]}
+    save_file({name: np.array(each) for name, each in (arrays | {"format_version": 1}).items()}, tmp_path / JUDGE_FILE)
+    entry = DetectorEntry(name="mine", folder=tmp_path, files={JUDGE_FILE: sha256(path := tmp_path / JUDGE_FILE)})
+    spots = ball((20, 30, 20), 3) | ball((20, 30, 55), 3)
+    image = Volume((5.0 * spots - 2 * ball((20, 30, 55), 7)).astype(np.float32), np.ones(SHAPE, bool), (1.5, 1, 1))
+    context = Context(image, spots * 0.9, PLACEMENT)
+    clear, in_fluid = load_judge(entry).judged(find_candidates(context.probability, "detector"), context)
+    assert (clear.calibrated, in_fluid.calibrated) == pytest.approx(expit([2, 2 - 6 * np.tanh(1)]))
+    assert not clear.doubt
+    assert "cerebrospinal fluid" in in_fluid.doubt
     assert load_judge(replace(entry, files={})) is None
     path.write_bytes(path.read_bytes()[:-1] + b"x")
     with pytest.raises(TumSamError, match="damaged or altered"):

@@ -112,9 +112,13 @@ def test_targets_keep_their_names_and_types():
 
 
 @since_0_3
-def test_a_detector_stays_checked_and_its_judge_says_the_same():
+def test_a_detector_stays_checked():
+    assert outcomes(read_entry(Path("detector")), Path("checks.json")) == {"cases": True}
+
+
+@pytest.mark.parametrize("_among_the_samples", ["0.3.0"], indirect=True)  # the only release that trained judges
+def test_a_judge_says_the_same():
     entry, judged = read_entry(Path("detector")), json.loads(Path("judged.json").read_bytes())
-    assert outcomes(entry, Path("checks.json")) == {"cases": True}
     judge = load_judge(replace(entry, files={JUDGE_FILE: ""}))
     inputs = np.array([*(judged["measures"][name] for name in NAMES), 0])
     assert judge.probability(judge.standardised(inputs)) == pytest.approx(judged["probability"], abs=1e-5)
@@ -135,9 +139,12 @@ def test_a_half_read_study_is_read_to_the_end_and_analysed(command):
 
 
 @since_0_2
-def test_an_unfinished_training_knows_its_scans_and_settings(command):
+def test_an_unfinished_training_is_recognised_and_left_whole(command):
     train = ("train", "detector", "scans", "--masks", "masks", "--epochs", 1, "--steps-per-epoch", 1, *STRIPPED)
-    assert "differs in: seed. " in command(*train, "-o", Path("unfinished"), "--seed", 1).err
+    record = (path := Path("unfinished/work/job.json")).read_bytes()
+    refusal = "Finish it with that release" if json.loads(record)["format_version"] < 3 else "differs in: seed. "
+    assert refusal in command(*train, "-o", Path("unfinished"), "--seed", 1).err
+    assert path.read_bytes() == record
 
 
 @since_0_2

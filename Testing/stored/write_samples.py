@@ -4,15 +4,12 @@ Usage: PYTHONPATH=Testing:TumSamSlicer python Testing/stored/write_samples.py EM
 The samples name the folder, so choose a neutral one.
 """
 
-import json
 import os
 import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
-
-import numpy as np
 
 import tumsam
 from support import threshold_child
@@ -31,9 +28,7 @@ from tumsam.imaging import write_image
 from tumsam.models.checks import save_outcome
 from tumsam.models.entry import read_entry
 from tumsam.runtime.jobs import Worker
-from tumsam.segmentation.context import NAMES
 from tumsam.study.coordinator.simulated import simulate_reading
-from tumsam.training.detector.judge import Evidence, train_judge
 from TumSamSlicerLib.drawing.presenter import Tool
 from TumSamSlicerLib.worklist.presenter import WorklistPresenter
 
@@ -85,17 +80,6 @@ def write_results_and_models():
     save_outcome(read_entry(Path("detector")), "cases", True, Path("checks.json"))
     run("evaluate --reference masks --candidate TumSam=results --labels all -o evaluation")
     run("targets results/p1/lesions.seg.nrrd --scan scans/p1.nii.gz --margin 1 -o targets")
-
-
-def write_judge():
-    """A judge of random findings, and what it says of one."""
-    rng, true = np.random.default_rng(0), np.arange(40) % 2 == 0
-    measures, places = rng.normal(true[:, None], 1, (40, len(NAMES))), rng.normal(0, 30, (40, 3))
-    judge = train_judge(Evidence(measures, places, true, np.ones(40), np.arange(40) // 10, 4), None, 0)
-    judge.save(Path("detector/judge.safetensors"))
-    probability = judge.probability(judge.standardised(np.append(measures[0], 0)))
-    content = {"measures": dict(zip(NAMES, measures[0], strict=True)), "probability": probability}
-    Path("judged.json").write_text(json.dumps(content))
 
 
 def write_follow_up():
@@ -163,7 +147,6 @@ if __name__ == "__main__":
     os.chdir(sys.argv[1])
     write_studies()
     write_results_and_models()
-    write_judge()
     write_follow_up()
     write_panels_files()
     write_unfinished_training()

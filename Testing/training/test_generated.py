@@ -1,70 +1,113 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from hypothesis import given
+import SimpleITK as sitk
+import torch
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from tumsam.training.generated.acquisition import acquired_slices, thick_slices, widen_ventricles
-from tumsam.training.generated.lesions import LesionGenerator, free_site
+from tumsam.segmentation.brain import BRAIN_MR, prepare_brain
+from tumsam.training.data.cases import OUTSIDE, UNSURE, Slices, TrainingCase, acquired_slices
+from tumsam.training.generated.generator import Generator
+from tumsam.training.generated.lesions import add_lesions, donors_of
+from tumsam.training.generated.scene import cut_scene, whole_scene
+from tumsam.training.generated.space import Space
+from tumsam.training.guide.settings import random_setting
+from tumsam.training.loop import seeded
+
+CPU, SHAPE = torch.device("cpu"), (32, 48, 48)
+seeds = st.integers(0, 999)
+few = settings(max_examples=15)
 
 
-@given(st.integers(0, 999))
-def test_generated_lesions_are_labelled_where_they_are_bright_and_stay_in_the_brain(seed):
-    image = np.zeros((24, 40, 40), np.float32)
-    inside = np.indices(image.shape)[2] < 30
-    lesions = LesionGenerator([]).add(image, inside, np.array([12, 20, 27]), 10, np.random.default_rng(seed))
-    assert lesions.any()
-    assert not (lesions | (image != 0))[~inside].any()
-    assert lesions[np.unravel_index(image.argmax(), image.shape)]
+def plain_case(tumour=False):
+    """Even tissue that ends at column 40, and perhaps a tumour of twice its signal, and an unsure place."""
+    labels = np.where(np.indices(SHAPE)[2] < 40, 0, OUTSIDE).astype(np.int16)
+    if tumour:
+        labels[12:20, 18:30, 14:26], labels[12:20, 34:40, 14:26] = 1, UNSURE
+    places = {"anywhere": np.array([[16, 10, 24]])} | ({"lesion": np.array([[16, 24, 20]])} if tumour else {})
+    image = ((labels != OUTSIDE) * 1.0 + (labels == 1)).astype(np.float16)
+    return TrainingCase(image, labels, (1.5, 1.0, 1.0), 1.0, 0.2, None, places)
 
 
-@given(st.integers(0, 999))
-def test_nothing_that_is_added_is_bright_without_being_labelled_unless_it_is_a_vessel(monkeypatch_module, seed):
-    monkeypatch_module.setattr("tumsam.training.generated.lesions.draw_vessel", lambda *_: None)
-    rng = np.random.default_rng(seed)
-    image, lesions = rng.normal(0, 0.05, (24, 40, 40)).astype(np.float32), np.zeros((24, 40, 40), bool)
-    LesionGenerator([]).populate(image, ~lesions, lesions, rng, count=6)
-    assert image[~ndimage.maximum_filter(lesions, 7)].max(initial=0) < 0.5
+def with_lesions(diameters_mm, seed, donors=(), decoy_share=0):
+    scene = whole_scene(plain_case(), CPU)
+    add_lesions(scene, diameters_mm, scene.inside, donors, seeded(seed, 0), decoy_share)
+    return scene.image.numpy() * scene.inside.numpy(), scene.lesion.numpy(), scene
 
 
-@pytest.fixture(scope="module")
-def monkeypatch_module():
-    with pytest.MonkeyPatch.context() as patch:
-        yield patch
+@few
+@given(seeds, st.floats(4, 25), st.booleans())
+def test_an_added_lesion_is_labelled_where_it_is_bright_and_stays_in_the_brain(seed, diameter_mm, shrunk):
+    image, lesion, scene = with_lesions([diameter_mm], seed, donors_of([plain_case(tumour=shrunk)], CPU))
+    assert image[lesion > 0.3].max() > 1
+    assert image[~ndimage.maximum_filter(lesion > 0.1, 3)].max() < 1.1
+    assert not lesion[..., 40:].any()
+    assert 0 < scene.weight.sum() < 1.001
 
 
-@given(st.integers(0, 2), st.floats(2.5, 6), st.floats(0, 1))
-def test_thick_slices_spread_a_spot_along_one_axis_and_do_not_darken_the_surface(axis, thickness_mm, start):
-    inside = np.pad(np.ones((30, 30, 30), bool), 3)
-    image = inside.astype(np.float32)
-    assert np.allclose(thick_slices(image, inside, axis, thickness_mm, start=start), inside, atol=1e-5)
-    image[18, 18, 18] = 9
-    raised = thick_slices(image, inside, axis, thickness_mm, start=start) - inside
-    assert raised.sum() == pytest.approx(8, rel=0.05)
-    assert [np.ptp(along) > 0 for along in np.nonzero(raised > 1e-4)] == [each == axis for each in range(3)]
+def test_the_edge_of_a_drawn_lesion_lies_at_its_diameter():
+    scenes = [whole_scene(plain_case(), CPU) for _ in range(30)]
+    for seed, scene in enumerate(scenes):
+        add_lesions(scene, [10], scene.space.places_mm().norm(dim=-1) < 3, [], seeded(seed, 0))
+    volumes_mm3 = [1.5 * (scene.lesion > 0.5).sum() for scene in scenes]
+    assert np.median(volumes_mm3) == pytest.approx(np.pi / 6 * 10**3, rel=0.15)
+
+
+@few
+@given(seeds)
+def test_a_decoy_is_never_bright_and_never_labelled(seed):
+    image, lesion, _ = with_lesions([5, 9, 14], seed, decoy_share=1)
+    assert image.max() < 1.001
+    assert image[..., :40].min() < 1
+    assert not lesion.any()
+
+
+@few
+@given(seeds)
+def test_a_scene_moves_a_lesion_and_its_label_alike(seed):
+    case = plain_case(tumour=True)
+    scene = cut_scene(case, np.array([16, 24, 20]), Space((24, 40, 40), case.spacing_mm, CPU), seeded(seed, 0))
+    deep = ndimage.minimum_filter(scene.inside.numpy() > 0, 5)
+    assert np.allclose(scene.image[deep], 1 + scene.lesion[deep], atol=1e-4)
+    assert scene.lesion[6:18, 12:28, 12:28].max() > 0.99
+    assert (scene.lesion + scene.unsure).max() < 1.001
+    assert np.allclose(scene.weight * 8 * 12 * 12, scene.lesion, atol=1e-4)
+
+
+@few
+@given(st.integers(0, 2), st.floats(3, 6), seeds)
+def test_thick_slices_spread_a_spot_along_one_axis_and_keep_even_tissue_even(axis, step_mm, seed):
+    space, image = Space(SHAPE, (1.5, 1, 1), CPU), torch.ones(SHAPE)
+    image[16, 24, 24] = 9
+    raised = space.sliced(image, Slices(axis, step_mm), seeded(seed, 0)).numpy() - 1
+    assert raised.max() < 8
+    assert [np.ptp(along) > 0 for along in np.nonzero(np.abs(raised) > 1e-4)] == [each == axis for each in range(3)]
+
+
+def test_the_filters_agree_with_scipy():
+    space, noise = Space(SHAPE, (1.5, 1, 1), CPU), np.random.default_rng(0).random(SHAPE, np.float32)
+    expected, middle = ndimage.gaussian_filter(noise, (2 / 1.5, 2, 2), truncate=5), (slice(10, -10),) * 3
+    assert np.allclose(space.blurred(torch.from_numpy(noise), 2)[middle], expected[middle], atol=1e-4)
+    height_mm = space.height_mm(whole_scene(plain_case(), CPU).inside, 6)[16, 24, 38:43]
+    assert height_mm.tolist() == pytest.approx([-1.5, -0.5, 0.5, 1.5, 2.5], abs=0.1)
 
 
 @pytest.mark.parametrize("axis", range(3))
-def test_the_plane_of_thick_slices_is_recognised(axis):
-    image = np.random.default_rng(0).normal(size=(30, 40, 40)).astype(np.float32)
-    inside = np.ones(image.shape, bool)
-    assert acquired_slices(image, inside) is None
-    assert acquired_slices(thick_slices(image, inside, axis, 5), inside)[0] == axis
+def test_thick_slices_are_recognised_by_the_header_and_after_resampling(axis):
+    thin = sitk.GetImageFromArray(np.random.default_rng(0).normal(400, 30, (60, 60, 60)))
+    thick = sitk.BinShrink(thin, [5 if 2 - own == axis else 1 for own in range(3)])
+    resampled = sitk.Resample(thick, thin, interpolator=sitk.sitkBSpline)
+    found = [acquired_slices(prepare_brain(scan, CPU, "never")) for scan in (thin, thick, resampled)]
+    assert (found[0], found[1], found[2].axis) == (None, (axis, 5), axis)
 
 
-def test_a_widened_ventricle_pushes_a_lesion_and_its_label_alike():
-    image, lesions = np.zeros((40, 64, 64), np.float32), np.zeros((40, 64, 64), bool)
-    image[16:24, 22:42, 27:36], lesions[17:23, 28:36, 41:48] = -2.5, True
-    image[lesions] = 3
-    fluid = np.count_nonzero(image < -1.2)
-    widen_ventricles(image, np.ones_like(lesions), lesions, np.random.default_rng(0))
-    assert np.count_nonzero(image < -1.2) > 2 * fluid
-    assert np.argwhere(lesions)[:, 2].mean() > 45
-    assert np.array_equal(image > 1.5, lesions)
-
-
-@given(st.integers(0, 999))
-def test_a_dural_site_is_nearer_the_surface_than_the_lesions_radius(seed):
-    inside = np.indices((24, 40, 40))[2] < 30
-    centre = free_site(np.zeros(inside.shape), inside, np.zeros_like(inside), 10, np.random.default_rng(seed), True)
-    assert centre is None or 25 <= centre[2] < 30
+def test_every_tensor_is_made_on_the_chosen_device():
+    cases = [plain_case(tumour=True), replace(plain_case(), slices=Slices(0, 4))]
+    generator, rng = Generator(cases, BRAIN_MR, True, CPU), seeded(0, 0)
+    with torch.device("meta"):  # whatever is made on the default device has no numbers, and mixes with nothing
+        for _ in range(12):
+            assert generator.patch((16, 24, 24), rng).image.isfinite().all()
+            assert np.isfinite(random_setting(generator, rng).image).all()

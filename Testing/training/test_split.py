@@ -19,6 +19,7 @@ from tumsam.training.card import publish
 from tumsam.training.data.cases import OUTSIDE, prepare_cases
 from tumsam.training.data.labelled import find_labelled_scans
 from tumsam.training.data.split import patients_learnt, patients_seen, shuffled, validation_patients
+from tumsam.training.generated.scene import whole_scene
 from tumsam.training.job import TrainingJob
 
 CPU = torch.device("cpu")
@@ -54,19 +55,15 @@ def job(tmp_path):
     return TrainingJob(scans=scans, output=tmp_path, preset="compact", strip="never")
 
 
-@pytest.mark.parametrize("begun_by_0_2", [False, True])
-def test_the_card_counts_only_patients_that_the_base_never_learnt_from(job, tmp_path, begun_by_0_2):
+def test_the_card_counts_only_patients_that_the_base_never_learnt_from(job, tmp_path):
     (learnt,) = validation_patients(job.scans, 0.2, job.seed)
     (tmp_path / "base").mkdir()
     (tmp_path / "base/split.json").write_text(json.dumps({"training": [learnt.upper()], "validation": ["x"]}))
     base = DetectorEntry(name="base", folder=tmp_path / "base")
-    if begun_by_0_2:
-        (tmp_path / "cases").mkdir()
-        np.save(tmp_path / "cases/case0000.image.npy", 0)
     split = prepare_cases(job, tmp_path / "cases", CPU, silent, base)
     entry = publish(DetectorEntry(name="new", folder=tmp_path), [], job, split, base, "", "")
-    assert (learnt in split.patients["validation"]) == begun_by_0_2
-    assert ("0 other patients" if begun_by_0_2 else "1 other patient ") in entry.validated_on
+    assert learnt not in split.patients["validation"]
+    assert "1 other patient " in entry.validated_on
     assert learnt.upper() in patients_learnt(entry, "brain-mr")
     assert "x" in set(patients_seen(entry, "brain-mr")) - set(patients_learnt(entry, "brain-mr"))
 
@@ -94,7 +91,7 @@ def test_the_reference_leaves_no_trace_in_what_the_network_is_shown(job, tmp_pat
         voxels[:4, :6, :6] = 3  # outside the brain
         sitk.WriteImage(image_like(voxels, mask), scan.mask)
     after = prepare_cases(job, tmp_path / "after", CPU, silent).training[0]
-    assert np.array_equal(before.z_scores, after.z_scores)
+    assert np.array_equal(before.image, after.image)
     assert np.array_equal(before.labels == OUTSIDE, after.labels == OUTSIDE)
 
 
@@ -105,4 +102,5 @@ def test_a_whole_head_is_stripped_without_regard_to_its_reference(job, tmp_path,
     monkeypatch.setattr("tumsam.segmentation.brain.find_brain", all_but_one_end)
     case = prepare_cases(job, tmp_path / "cases", CPU, silent).training[0]
     (scan,) = (each for each in job.scans if each.patient not in validation_patients(job.scans, 0.2, job.seed))
-    assert np.array_equal(case.z_scores, prepare_brain(sitk.ReadImage(scan.scan), CPU).z_scores.values)
+    expected = prepare_brain(sitk.ReadImage(scan.scan), CPU).z_scores.values
+    assert np.allclose(whole_scene(case, CPU).z_scores, expected, atol=0.01)

@@ -1,5 +1,4 @@
 import json
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,9 +15,12 @@ from tumsam.models.entry import sha256
 from tumsam.networks.sam.forward import encode
 from tumsam.networks.sam.load import load_sam
 from tumsam.networks.weights import read_weights
+from tumsam.progress import silent
 from tumsam.training.data.labelled import find_labelled_scans
+from tumsam.training.detector.plans import COMPACT_PATCHES
 from tumsam.training.detector.train import train_detector
 from tumsam.training.job import TrainingJob
+from tumsam.training.loop import Lesson, Schedule, train
 from tumsam.training.refiner import train as refiner
 from tumsam.training.refiner.adapters import unfreeze
 
@@ -38,20 +40,19 @@ def job(data, tmp_path):
     )
 
 
-def interrupt_and_resume(train, job, meanwhile=lambda: None):
+def interrupt_and_resume(fit, job):
     def press_ctrl_c(stage, done=0, total=0):
         if stage.startswith("Training") and done == 1:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        train(job, press_ctrl_c)
+        fit(job, press_ctrl_c)
     with pytest.raises(TumSamError, match="differs in: seed"):
-        train(replace(job, seed=1))
+        fit(replace(job, seed=1))
     with pytest.raises(TumSamError, match="not finished"):
         catalogue.find("detector", job.output)
-    meanwhile()
     steps = []
-    entry = train(job, lambda stage, done=0, total=0: stage.startswith("Training") and steps.append(done))
+    entry = fit(job, lambda stage, done=0, total=0: stage.startswith("Training") and steps.append(done))
     assert steps == [1]
     return entry
 
@@ -61,21 +62,21 @@ def assert_same_weights(one, other):
     assert all(torch.equal(one[key], other[key]) for key in one)
 
 
-def test_a_resumed_detector_equals_an_unbroken_one_and_runs_in_stock_nnunet(job, tmp_path, data, command):
+def test_a_resumed_detector_equals_an_unbroken_one_and_runs_in_stock_nnunet(job, tmp_path, data, command, monkeypatch):
+    monkeypatch.setitem(COMPACT_PATCHES, "brain-mr", [32, 32, 32])
     job = replace(job, preset="compact")
     entries = [train_detector(replace(job, output=tmp_path / "unbroken")), interrupt_and_resume(train_detector, job)]
     assert_same_weights(
         *(read_weights(each.folder / "fold_0/checkpoint_final.pth")["network_weights"] for each in entries)
     )
-    assert {path.name for path in job.output.iterdir()} - {"judge.safetensors"} == {
+    assert {path.name for path in job.output.iterdir()} == {
         *("CARD.md", "model.json", "split.json", "files.csv", "plans.json", "dataset.json", "fold_0")
     }
-    assert entries[0].files.get("judge.safetensors") == entries[1].files.get("judge.safetensors")
     split = json.loads((job.output / "split.json").read_text())
     assert sorted(split["training"] + split["validation"]) == ["p1", "p2"]
     predictor = nnUNetPredictor(device=torch.device("cpu"), perform_everything_on_device=False)
     predictor.initialize_from_trained_model_folder(str(job.output), None)
-    assert predictor.configuration_manager.spacing == [1.5, 1, 1]
+    assert predictor.configuration_manager.spacing == [1, 1, 1]
     scan = data / "p2/t1c.nii.gz"
     done = command("segment", scan, "-o", tmp_path / "out", "--detector", job.output, "--refiner=none", *STRIPPED)
     assert "1 other patient" in done.out
@@ -121,15 +122,6 @@ def test_a_shortened_base_gets_the_blocks_that_are_asked_for(job, tmp_path, aske
     assert len(load_sam(refiner.train_refiner(replace(job, **asked)))[0].image_encoder.blocks) == 2
 
 
-def test_a_training_resumes_unchanged_after_an_upgrade_has_shortened_its_base(job, tmp_path):
-    base = refiner.train_refiner(replace(job, output=tmp_path / "base", epochs=1)).folder
-    short = refiner.train_refiner(replace(job, output=tmp_path / "short", epochs=1, encoder_blocks=1)).folder
-    job = replace(job, base=str(base))
-    unbroken = refiner.train_refiner(replace(job, output=tmp_path / "unbroken"))
-    resumed = interrupt_and_resume(refiner.train_refiner, job, lambda: shutil.copytree(short, base, dirs_exist_ok=True))
-    assert (resumed.files, resumed.encoder_blocks) == (unbroken.files, 0)
-
-
 def test_the_papers_recipe_trains_all_but_the_prompt_encoder(job, data, command):
     arguments = ("--preset=paper", "--base", job.base, "--epochs=1", "--steps-per-epoch=1", *STRIPPED)
     done = command("train", "refiner", data, "-o", job.output, *arguments)
@@ -148,11 +140,34 @@ def test_the_papers_recipe_trains_all_but_the_prompt_encoder(job, data, command)
     assert (after[key] - before[key]).abs().max().item() == pytest.approx(1e-4, rel=0.01)
 
 
-def test_training_stops_early_and_keeps_the_best_epoch(job, monkeypatch):
+def counting_lesson(slope=-1.0, validate=None):
+    """Its one weight rises by the rate at each step."""
+    network = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.zeros_(network.weight)
+
+    def losses(rng, done):
+        while True:
+            yield slope * network.weight.sum()
+
+    return Lesson("counter", network, [torch.optim.SGD(network.parameters(), 1)], losses, validate)
+
+
+def test_training_stops_early_and_keeps_the_best_epoch(tmp_path):
     losses = iter([0.9, 0.5, *[0.7] * 20])
-    monkeypatch.setattr(refiner._Training, "_validate", lambda *_: (next(losses), 0.8))
-    refiner.train_refiner(replace(job, epochs=20))
-    assert "epoch 2 of 8 was kept" in (job.output / "CARD.md").read_text()
+    lesson = counting_lesson(validate=lambda rng: (next(losses), 0.8))
+    standing = train(lesson, Schedule(20, 10, cooling=0, patience=6), 0, tmp_path, silent)
+    assert (standing.best_epoch, standing.epoch, lesson.network.weight.item()) == (2, 8, 20)
+
+
+def test_the_rate_warms_holds_and_cools(tmp_path):
+    train(lesson := counting_lesson(), Schedule(2, 50, cooling=0.5), 0, tmp_path, silent)
+    assert lesson.network.weight.item() == pytest.approx(1 / 3 + 2 / 3 + 48 + 25.5)
+
+
+def test_a_gradient_that_is_no_number_spoils_no_weight_and_stops_the_training(tmp_path):
+    with pytest.raises(TumSamError, match="diverged"):
+        train(lesson := counting_lesson(slope=torch.nan), Schedule(1, 2, cooling=0), 0, tmp_path, silent)
+    assert lesson.network.weight.item() == 0
 
 
 def test_wrong_labels_leave_nothing_in_the_way_of_the_corrected_command(job):

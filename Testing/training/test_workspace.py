@@ -1,4 +1,3 @@
-import json
 import os
 from dataclasses import replace
 
@@ -7,10 +6,11 @@ import SimpleITK as sitk
 import torch
 
 from support.chests import generate_chest
-from support.small_brain import small_brain, write_small_brains
+from support.small_brain import small_brain
 from tumsam import TumSamError
 from tumsam.cohorts import Case
 from tumsam.imaging import image_like
+from tumsam.models.entry import DetectorEntry
 from tumsam.progress import silent
 from tumsam.training.data.cases import prepare_cases
 from tumsam.training.data.labelled import find_labelled_scans
@@ -26,8 +26,8 @@ def job(tmp_path):
     )
 
 
-def interrupt(job):
-    with pytest.raises(KeyboardInterrupt), workspace(job, "detector"):
+def interrupt(job, base=None):
+    with pytest.raises(KeyboardInterrupt), workspace(job, "detector", base):
         raise KeyboardInterrupt
 
 
@@ -40,21 +40,12 @@ def test_a_training_resumes_on_a_copy_of_its_data_but_not_on_other_data(job):
         interrupt(job)
 
 
-def test_a_training_that_the_first_release_began_resumes(job):
-    date = job.scans[0].scan.stat().st_mtime
-    record = {"format_version": 1, "kind": "detector", "scans": [["a", "a", date, date]], "preset": "compact"}
-    record |= {"labels": [], "segment": None, "strip": "auto", "generated_lesions": False, "epochs": None}
-    record |= {"steps_per_epoch": None, "validation_share": 0.2, "seed": 0, "base": "sam"}
-    (job.output / "work").mkdir(parents=True)
-    (job.output / "work/job.json").write_text(json.dumps(record))
-    with pytest.raises(TumSamError, match="differs in: seed"):
-        interrupt(replace(job, seed=1))
-    interrupt(job)
-
-
-def test_cases_keep_the_order_by_which_an_earlier_release_numbered_them(tmp_path):
-    names = ["BraTS2021_00000", "Brats18_2013_3_1"]
-    assert [case.name for case in find_labelled_scans(write_small_brains(tmp_path, names))] == names
+def test_a_training_may_be_given_more_epochs_but_not_a_base_that_has_changed(job):
+    base = DetectorEntry(name="base", files={"weights": "1"})
+    interrupt(job, base)
+    interrupt(replace(job, epochs=500), base)
+    with pytest.raises(TumSamError, match="differs in: base_weights"):
+        interrupt(job, replace(base, files={"weights": "2"}))
 
 
 def test_a_second_run_in_the_same_folder_is_refused(job):

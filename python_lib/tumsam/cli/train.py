@@ -17,7 +17,7 @@ from tumsam.cli.arguments import (
 from tumsam.cli.console import Console
 
 _PRESETS = {
-    "detector": {"compact": "a small network, an hour or two on a CPU", "full": "nnU-Net's defaults, for a GPU"},
+    "detector": {"compact": "a small network, some hours on a CPU", "full": "nnU-Net's own plans, for a GPU"},
     "refiner": {
         "light": "adapters and decoder on lesion crops",
         "paper": "all of SAM on whole slices, for a GPU",
@@ -63,6 +63,9 @@ def _add(kinds: Commands, kind: str, summary: str) -> argparse.ArgumentParser:
         "-o", "--output", type=Path, required=True, metavar="DIR", help="folder to create; repeat the command to resume"
     )
     parser.add_argument("--masks", type=Path, metavar="PATH", help="folder or pattern, if not beside the scans")
+    parser.add_argument(
+        "--negatives", type=Path, metavar="DATA", help="scans without a lesion; what a mask marks counts neither way"
+    )
     add_labels_or_all(parser, "the values that are lesion")
     parser.add_argument("--segment", metavar="NAME", help="the segment that is lesion; * is a wildcard")
     parser.add_argument("--patient-pattern", metavar="REGEX", help="finds the patient's name in a case's name")
@@ -74,7 +77,11 @@ def _add(kinds: Commands, kind: str, summary: str) -> argparse.ArgumentParser:
     )
     parser.add_argument("--generated-lesions", action="store_true", help="add small generated lesions to the scans")
     add_schedule(parser)
-    parser.add_argument("--validation-share", type=_share, default=0.2, help="of the patients (default: %(default)s)")
+    split = parser.add_mutually_exclusive_group()
+    split.add_argument("--validation-share", type=_share, default=0.2, help="of the patients (default: %(default)s)")
+    split.add_argument(
+        "--validation-patients", type=_names, default=(), metavar="NAME,...", help="validate on these patients"
+    )
     parser.add_argument("--seed", type=seed, default=0, help="of the split and the training (default: 0)")
     add_aligned(parser)
     add_strip(parser)
@@ -88,23 +95,29 @@ def _add(kinds: Commands, kind: str, summary: str) -> argparse.ArgumentParser:
 
 
 def _run(options: argparse.Namespace, console: Console) -> None:
-    from tumsam.imaging.unclear import check_labels
     from tumsam.training.card import CARD_FILE
     from tumsam.training.data.labelled import find_labelled_scans
+    from tumsam.training.data.negatives import find_negatives
     from tumsam.training.job import TrainingJob
 
-    scans = find_labelled_scans(options.scans, options.masks, options.patient_pattern)
-    check_labels({case.mask: case.scan for case in scans}, options.labels)
-    console.say(f"{len(scans)} scans of {len({scan.patient for scan in scans})} patients.")
-    for case in scans:
-        console.say(f"  {case.name}, of patient {case.patient}: {', '.join(map(str, case.files.values()))}")
-    settings = {name: getattr(options, name) for name in TrainingJob.__dataclass_fields__ if name != "scans"}
+    scans = find_labelled_scans(options.scans, options.masks, options.patient_pattern, options.labels)
+    negatives = find_negatives(options.negatives, scans, options.patient_pattern) if options.negatives else ()
+    for noun, cases in (("scans", scans), ("negative scans", negatives))[: 1 + bool(negatives)]:
+        console.say(f"{len(cases)} {noun} of {len({case.patient for case in cases})} patients.")
+        for case in cases:
+            console.say(f"  {case.name}, of patient {case.patient}: {', '.join(map(str, case.files.values()))}")
+    settings = {name: getattr(options, name) for name in TrainingJob.__dataclass_fields__}
+    settings |= {"scans": scans, "negatives": negatives}
     settings["base"] = options.base or ("starter" if options.preset == "guide" else "sam")
     train = getattr(import_module(f"tumsam.training.{options.kind}.train"), f"train_{options.kind}")
-    entry = train(TrainingJob(scans=scans, **settings), console.progress)
+    entry = train(TrainingJob(**settings), console.progress)
     card = entry.folder / CARD_FILE
     console.say(f"Trained {entry.title}. This is its card, {card}:\n\n{card.read_text(encoding='utf-8')}")
     console.say(f'Use it with: tumsam segment SCAN -o DIR --{options.kind} "{entry.folder}"')
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(name.strip() for name in text.split(",") if name.strip())
 
 
 def _share(text: str) -> float:

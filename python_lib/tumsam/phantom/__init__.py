@@ -1,4 +1,4 @@
-"""Generated heads and lesions, for the demo, for tests and to add to training data."""
+"""Generated heads and lesions, for the demo and for tests. Training does not use them."""
 
 from tumsam.phantom.head import generate_head
 

@@ -1,4 +1,4 @@
-"""Draw metastasis-like lesions and vessels into a volume whose intensities are z-scores of brain tissue."""
+"""Draw metastasis-like lesions into a volume whose intensities are z-scores of brain tissue."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,6 @@ class Look:
     lumpiness: float = 0.1
     mottling: float = 0.1
     edge_mm: float = 0.3
-    unenhanced_share: float = 0.0  # of a lesion that takes up contrast only in part
 
 
 def random_look(rng: np.random.Generator, diameter_mm: float) -> Look:
@@ -70,12 +69,6 @@ def draw_lesion(
 
     level = float(np.median(host[brain])) if brain.any() else 0.0
     tumour = max(level, -0.3) + look.contrast * (1 + look.mottling * noise(rng.uniform(2, 5)))
-    if look.unenhanced_share:
-        patches = noise(max(3, radius))
-        unenhanced = expit(
-            4 * (np.quantile(patches[depth_mm >= min(0, depth_mm.max())], look.unenhanced_share) - patches)
-        )
-        tumour += unenhanced * (level + look.contrast * rng.uniform(-0.1, 0.3) - tumour)
     if look.rim_mm is not None:
         rim_mm = look.rim_mm * np.exp(rng.uniform(0.1, 0.5) * noise(max(3, 0.7 * radius)))
         core = expit((depth_mm - rim_mm) / (look.edge_mm * rng.uniform(1, 2)))
@@ -89,16 +82,6 @@ def draw_lesion(
     mask = np.zeros(image.shape, bool)
     mask[box] = cover > 0.4
     return mask
-
-
-def draw_vessel(image: np.ndarray, inside: np.ndarray, spacing_mm: Sequence[float], rng: np.random.Generator) -> None:
-    """Add a bright, winding tube, which looks like a lesion on any one slice that cuts it."""
-    heading = ndimage.gaussian_filter1d(rng.normal(size=(400, 3)), rng.uniform(10, 40), axis=0)
-    path = np.cumsum(0.25 * heading / np.linalg.norm(heading, axis=1, keepdims=True), axis=0) / spacing_mm
-    path += rng.uniform(0.2, 0.8, 3) * image.shape - path[200]
-    trace, _ = np.histogramdd(path, image.shape, [(0, size) for size in image.shape])
-    tube = ndimage.gaussian_filter(trace.astype(np.float32), rng.uniform(0.6, 1.2) / np.asarray(spacing_mm))
-    image += inside * np.minimum(1.4 * tube / max(tube.max(), 1e-6), 1) * _log_uniform(rng, 1.2, 6)
 
 
 def smooth_noise(

@@ -1,8 +1,7 @@
 """The judge, which gives each of a detector's findings a calibrated probability of being a lesion."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -72,12 +71,6 @@ class Judge:
     def probability(self, standardised: np.ndarray) -> np.ndarray:
         slope, intercept = self.calibration
         return expit(slope * self.log_odds(standardised) + intercept)
-
-    def save(self, path: Path) -> None:
-        from safetensors.numpy import save
-
-        arrays = {name: np.array(value, np.float32, order="C") for name, value in asdict(self).items()}
-        path.write_bytes(save(arrays | {"format_version": np.array(_FORMAT_VERSION, np.int32)}))
 
     def _doubt(self, inputs: np.ndarray) -> str:
         """Name the kind of evidence that would raise the probability most, if it were that of a typical lesion."""

@@ -23,6 +23,8 @@ def publish(
     name = job.name or job.output.resolve().name
     training = counted(len(split.patients["training"]), "patient")
     generated = ", with generated lesions added" if job.generated_lesions else ""
+    if left_out := sum(case.left_out for case in split.training + split.validation):
+        recipe += f" Not taken as lesion: {counted(left_out, 'structure')} of the masks, such as rejected findings."
     checked = f"Checked only on {counted(len(split.unseen), 'other patient')} of its data set."
     if learnt := len(split.patients["validation"]) - len(split.unseen):
         checked += f" Its validation also held {counted(learnt, 'patient')} whom its base was trained on."
@@ -50,12 +52,12 @@ def publish(
     card = f"# {entry.title}\n" + "".join(f"\n## {heading}\n\n{text}\n" for heading, text in sections.items())
     (job.output / CARD_FILE).write_text(card, encoding="utf-8")
     scans = scans_seen(base, split.kind.name) if base else {}
-    scans |= {split.checksums[case.scan]: case.patient for case in job.scans}
+    scans |= {split.checksums[case.scan]: case.patient for case in job.all_scans}
     write_json(job.output / SPLIT_FILE, {"format_version": 1} | split.patients | {"scans": scans})
     # By checksum and not by path, since a model is handed on, and a path may hold a patient's name.
     rows = (
         {"case": case.name, "patient": case.patient, "source": source, "sha256": split.checksums[path]}
-        for case in job.scans
+        for case in job.all_scans
         for source, path in case.files.items()
     )
     write_csv(job.output / "files.csv", ("case", "patient", "source", "sha256"), rows)

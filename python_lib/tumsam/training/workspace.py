@@ -1,34 +1,30 @@
 """The folder of a model in training: resumed only by the same job, and emptied of scans when the model is done."""
 
-import hashlib
 import json
-import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from filelock import FileLock, Timeout
 
-from tumsam.errors import TumSamError, check_format_version, setting
+from tumsam.errors import TumSamError, check_format_version
 from tumsam.files.output import FILE_BROWSER_LITTER, discard, fresh_file, write_json
 from tumsam.files.staging import clear_abandoned
-from tumsam.models.entry import ENTRY_FILE
+from tumsam.models.entry import ENTRY_FILE, Entry
 from tumsam.training.data.labelled import checksum_of
 from tumsam.training.job import TrainingJob
 
-_FORMAT_VERSION = 2
+_FORMAT_VERSION = 3
 _FREE_TO_CHANGE = (
-    *("output", "device", "aligned", "plain_trainer"),
+    *("output", "epochs", "device", "aligned", "plain_trainer"),
     *("name", "data_description", "validation_note", "terms"),
 )
 
 
 @contextmanager
-def workspace(job: TrainingJob, kind: str) -> Iterator[Path]:
+def workspace(job: TrainingJob, kind: str, base: Entry | None = None) -> Iterator[Path]:
     """Open and lock the job's work folder, and remove it when the job succeeds."""
     work = job.output.resolve() / "work"
     record = work / "job.json"
@@ -39,7 +35,7 @@ def workspace(job: TrainingJob, kind: str) -> Iterator[Path]:
         raise TumSamError(f"{job.output} already holds a trained model. Choose another folder.")
     if not record.exists() and _holds_files(job.output):
         raise TumSamError(f"{job.output} holds other files. Choose a new or empty folder.")
-    settings = _settings(job, kind)
+    settings = _settings(job, kind) | {"base_weights": base and base.files}
     work.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(work / ".lock").acquire(timeout=0)
@@ -61,25 +57,6 @@ def workspace(job: TrainingJob, kind: str) -> Iterator[Path]:
             discard(work)
 
 
-def save_checkpoint(content: dict[str, Any], path: Path) -> None:
-    with fresh_file(path, overwrite=True) as new, new.open("wb") as file:
-        torch.save(content, file)
-
-
-def diverged() -> TumSamError:
-    return TumSamError(
-        f"The training diverged. Start it again in a new folder, with another value for {setting('seed')}."
-    )
-
-
-def seed_epoch(seed: int, epoch: int) -> None:
-    """Give an epoch its own random numbers, so that a resumed run draws what an unbroken one would have."""
-    state = int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0])
-    random.seed(state)
-    np.random.seed(state)  # noqa: NPY002 - nnU-Net draws from the global generator
-    torch.manual_seed(state)
-
-
 def _holds_files(folder: Path) -> bool:
     """Tell whether a folder holds more than the empty work folder that a run leaves if it is stopped at once."""
     names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.name not in FILE_BROWSER_LITTER)
@@ -92,9 +69,11 @@ def _check_same_job(job: TrainingJob, settings: dict[str, Any], record: Path) ->
             write_json(path, settings)
     earlier = json.loads(record.read_bytes())
     check_format_version(earlier["format_version"], _FORMAT_VERSION, record)
-    if earlier["format_version"] == 1:  # it knew files by their dates
-        dated = [[s.name, s.patient, s.scan.stat().st_mtime, s.mask.stat().st_mtime] for s in job.scans]
-        settings = settings | {"format_version": 1, "scans": dated}
+    if earlier["format_version"] < _FORMAT_VERSION:
+        raise TumSamError(
+            f"{job.output} holds an unfinished training of an earlier release. Finish it with that release, or choose "
+            "another folder."
+        )
     if changed := [key for key, value in settings.items() if earlier.get(key) != value]:
         raise TumSamError(
             f"{job.output} holds an unfinished training that differs in: {', '.join(changed)}. "
@@ -104,11 +83,6 @@ def _check_same_job(job: TrainingJob, settings: dict[str, Any], record: Path) ->
 
 def _settings(job: TrainingJob, kind: str) -> dict[str, Any]:
     settings = {key: value for key, value in asdict(job).items() if key not in _FREE_TO_CHANGE}
-    settings["scans"] = [(s.name, s.patient, _content(s.scan), *map(_content, s.masks.values())) for s in job.scans]
+    for part in ("scans", "negatives"):  # by content, since dates change when a cluster's job copies its data
+        settings[part] = [(s.name, s.patient, s.parts, *map(checksum_of, s.files.values())) for s in getattr(job, part)]
     return json.loads(json.dumps({"format_version": _FORMAT_VERSION, "kind": kind} | settings))
-
-
-def _content(path: Path) -> str:
-    """Digest a file or folder. Its date would not do, since that changes when a cluster's job copies its data."""
-    checksum = checksum_of(path)
-    return checksum if path.is_dir() else hashlib.sha256(checksum.encode()).hexdigest()  # as a folder of one file

@@ -1,11 +1,12 @@
 """Run an nnU-Net v2 model on a volume."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 import numpy as np
 import SimpleITK as sitk
 import torch
+from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
 
 from tumsam.imaging import bounding_box
 from tumsam.models.entry import MaskingEntry
@@ -104,6 +105,26 @@ def _grid(volume: Volume, stage: Stage) -> tuple[tuple[int, ...], tuple[float, .
     return shape_at(volume.shape, volume.spacing_mm, spacing_mm), spacing_mm
 
 
+def normalisation(
+    plans: PlansManager, configuration: ConfigurationManager, scan: torch.Tensor, inside: torch.Tensor
+) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
+    """Give the function that scales this scan, or any part of it with its mask, as a network expects."""
+    scheme, masked = configuration.normalization_schemes[0], configuration.use_mask_for_norm[0]
+    if scheme == "CTNormalization":
+        own = plans.foreground_intensity_properties_per_channel["0"]
+        # A network may have learnt from the lung benchmark's scale of 0 to 1.
+        zero, one = CT_RANGE_HU if own["percentile_00_5"] >= 0 and own["percentile_99_5"] <= 1 else (0, 1)
+        low, high, mean = (zero + own[key] * (one - zero) for key in ("percentile_00_5", "percentile_99_5", "mean"))
+        return lambda values, mask: (values.clip(low, high) - mean) / (own["std"] * (one - zero)) * mask
+    if scheme == "RescaleTo01Normalization":
+        centre, unit, masked = scan.min(), scan.max() - scan.min(), False
+    else:
+        counted = inside if masked else torch.ones_like(scan)
+        centre = (scan * counted).sum() / counted.sum()
+        unit = (((scan - centre) * counted).square().sum() / counted.sum()).sqrt()
+    return lambda values, mask: (values - centre) / unit * (mask if masked else 1)
+
+
 def _network_input(
     volume: Volume, stage: Stage, earlier: tuple[Stage, torch.Tensor] | None, device: torch.device
 ) -> torch.Tensor:
@@ -114,18 +135,8 @@ def _network_input(
         values = resample(configuration, "data", values, *grids)
         if masked:
             inside = configuration.resampling_fn_seg(inside[None].astype(np.int8) - 1, *grids)[0] >= 0
-    if configuration.normalization_schemes[0] == "CTNormalization":
-        own = stage.plans.foreground_intensity_properties_per_channel["0"]
-        if own["percentile_00_5"] >= 0 and own["percentile_99_5"] <= 1:  # it learnt from the lung benchmark's scale
-            air, bone = CT_RANGE_HU
-            values = (values - air) / (bone - air)
-        image = (values.clip(own["percentile_00_5"], own["percentile_99_5"]) - own["mean"]) / own["std"]
-    elif configuration.normalization_schemes[0] == "RescaleTo01Normalization":
-        image = (values - values.min()) / (values.max() - values.min())
-    else:
-        counted = torch.from_numpy(inside.astype(np.float32)).to(device) if masked else torch.ones_like(values)
-        image = (values - (values * counted).sum() / counted.sum()).mul_(counted)
-        image /= (image.square().sum() / counted.sum()).sqrt()
+    mask = torch.from_numpy(inside.astype(np.float32)).to(device)
+    image = normalisation(stage.plans, configuration, values, mask)(values, mask)
     channels = resample(configuration, "data", image, *grids)
     if earlier:
         first, logits = earlier

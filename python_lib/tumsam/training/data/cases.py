@@ -1,73 +1,67 @@
-"""Labelled scans, stored as the networks will see them."""
+"""Labelled scans, prepared as for segmenting and kept on disk while a model trains."""
 
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import SimpleITK as sitk
 import torch
+from scipy import ndimage
 
-from tumsam.anatomy import Placement
-from tumsam.cohorts import Case
+from tumsam.cohorts import MASK, Case
 from tumsam.errors import TumSamError, errors_about, setting
-from tumsam.files.output import fresh_file, write_json
+from tumsam.files.output import fresh_file
 from tumsam.files.spelling import folded
-from tumsam.imaging import read_mask
+from tumsam.imaging import image_like, label_boxes, label_lesions, read_mask
+from tumsam.imaging.masks import read_contoured_image
 from tumsam.models.entry import Entry
-from tumsam.networks.arrays import resize
+from tumsam.networks.arrays import CT_RANGE_HU, Region, Volume, resize, shape_at
 from tumsam.progress import Progress
 from tumsam.segmentation.brain import BRAIN_MR
+from tumsam.segmentation.chest import CT_DEVIATION_HU, CT_MEAN_HU
 from tumsam.segmentation.choice import kind_of
-from tumsam.segmentation.prepared import ScanKind
-from tumsam.training.data.labelled import REJECTED, checksum_of, read_labelled
-from tumsam.training.data.split import (
-    SPLIT_FILE,
-    patients_among,
-    patients_learnt,
-    patients_seen,
-    scans_seen,
-    validation_patients,
-)
+from tumsam.segmentation.prepared import PreparedScan, ScanKind
+from tumsam.training.data.labelled import REJECTED, LesionChoice, checksum_of, lesions_of, read_labelled
+from tumsam.training.data.split import split_patients
 from tumsam.training.job import TrainingJob
 
-OUTSIDE = -1  # nnU-Net's label for voxels outside the brain
+OUTSIDE, UNSURE = -1, -2
+_SPECK_MM3 = 14  # a ball of 3 mm
+_LEAST_ENHANCEMENT = 1.08  # of a lesion's brightest twentieth, over white matter
+_PLACES = 2000  # of each kind, in a case
+_THIN_SLICE_MM = 2.5
+_ISOTROPIC_ROUGHNESS = np.array([1.2, 0.75, 1.0])  # of a brain that was scanned in 1 mm voxels, on the working grid
 
 
-@dataclass(frozen=True)
+class Slices(NamedTuple):
+    axis: int
+    step_mm: float
+
+
+@dataclass(frozen=True, eq=False)
 class TrainingCase:
-    """One scan on the working grid. Its key, which nnU-Net writes into its logs, is a number and not a name."""
+    """One scan at the spacing that a network works at. Its arrays are read from disk as they are needed."""
 
-    key: str
-    folder: Path
+    image: np.ndarray  # an MRI with its white matter at about 1, or a CT in Hounsfield units
+    labels: np.ndarray  # each lesion's number from 1, UNSURE, OUTSIDE the brain, or else 0
+    spacing_mm: Sequence[float]
+    mean: float  # of its z-scores
+    deviation: float
+    slices: Slices | None  # if an MRI was acquired in thick ones
+    places: dict[str, np.ndarray]  # voxels to centre scenes on, by their kind
+    left_out: int = 0  # structures of its mask, such as rejected findings and organs
 
-    @property
-    def z_scores(self) -> np.ndarray:
-        return np.load(self.file("image.npy"), mmap_mode="r")
+    @cached_property
+    def lesion_boxes(self) -> list[Region]:
+        return ndimage.find_objects(self.labels)
 
-    @property
-    def labels(self) -> np.ndarray:
-        """1 in a lesion, 0 in the rest of the brain or chest, and OUTSIDE."""
-        return np.load(self.file("labels.npy"), mmap_mode="r")
-
-    @property
-    def rejected(self) -> np.ndarray:
-        """The voxels, as rows of indices, of the findings that a reviewer rejected."""
-        return np.load(self.file("rejected.npy"))
-
-    @property
-    def placement(self) -> Placement | None:
-        """Where the voxels lie in the template, by their indices."""
-        known = json.loads(self.file("json").read_bytes())["placement"]
-        return known and Placement(np.array(known["matrix"]), known["coverage"], known["score"])
-
-    def intensities(self, z_scores: np.ndarray, inside: np.ndarray) -> np.ndarray:
-        """Turn z-scores of this scan back into the values that a detector is given."""
-        known = json.loads(self.file("json").read_bytes())
-        return np.maximum(z_scores * known["deviation"] + known["mean"], known["least"]) * inside
-
-    def file(self, ending: str) -> Path:
-        return self.folder / f"{self.key}.{ending}"
+    @cached_property
+    def lesion_voxels(self) -> list[int]:
+        return [int(np.sum(self.labels[box] == number)) for number, box in enumerate(self.lesion_boxes, 1)]
 
 
 @dataclass(frozen=True)
@@ -86,82 +80,129 @@ class Split:
 
 
 def prepare_cases(
-    job: TrainingJob, folder: Path, device: torch.device, progress: Progress, base: Entry | None = None
+    job: TrainingJob,
+    folder: Path,
+    device: torch.device,
+    progress: Progress,
+    base: Entry | None = None,
+    spacings_mm: Mapping[str, Sequence[float]] | None = None,
 ) -> Split:
-    """Split and prepare a job's scans. The first tells whether the model is for brain MRI or lung CT."""
+    """Split and prepare a job's scans. The first tells whether the model is for brain MRI or lung CT.
+
+    `spacings_mm` gives a kind of scan, by its name, another spacing than that of its working grid.
+    """
     with errors_about(f"Case {job.scans[0].name}"):
-        first = read_labelled(job.scans[0], job.contours)
-        kind = kind_of(first[0])
+        kind = kind_of(read_labelled(job.scans[0], job.contours)[0])
     if kind is not BRAIN_MR and job.generated_lesions:
         raise TumSamError(
             f"Generated lesions imitate brain MRI, and these scans are CT. Leave out {setting('generated_lesions')}."
         )
     if base and base.scan_kind not in ("any", kind.name) and (base.kind == "detector" or job.preset == "guide"):
         raise TumSamError(f"{base.name} is for other scans than these. Choose another with {setting('base')}.")
-    checksums = {path: checksum_of(path) for scan in job.scans for path in scan.files.values()}
-    split = Split([], [], _patients(job, checksums, folder, kind, base), kind, checksums)
-    for number, scan in enumerate(job.scans):
-        progress("Preparing scans", number, len(job.scans))
-        case = TrainingCase(f"case{number:04}", folder)
-        if not case.file("json").exists():
+    checksums = {path: checksum_of(path) for scan in job.all_scans for path in scan.files.values()}
+    split = Split([], [], split_patients(job, checksums, kind.name, base), kind, checksums)
+    spacing_mm = (spacings_mm or {}).get(kind.name, kind.spacing_mm)
+    for number, scan in enumerate(job.all_scans):
+        progress("Preparing scans", number, len(job.all_scans))
+        stem = folder / f"case{number:04}"
+        if not stem.with_suffix(".json").exists():
             with errors_about(f"Case {scan.name}"):
-                _prepare(scan, *(read_labelled(scan, job.contours) if number else first), case, job, device, kind)
-        (split.validation if scan.patient in split.patients["validation"] else split.training).append(case)
+                _save(_prepared(scan, job, kind, spacing_mm, device), stem)
+        (split.validation if scan.patient in split.patients["validation"] else split.training).append(_load(stem))
     for part, cases in (("training", split.training), ("validation", split.validation)):
-        if not any((case.labels > 0).any() for case in cases):
+        if not any(case.lesion_boxes for case in cases):
             raise TumSamError(
-                f"No mask of the {part} patients holds a lesion. Check {setting('labels')}, or try another value "
-                f"for {setting('seed')}."
+                f"No mask of the {part} patients holds an enhancing lesion of 3 mm or more. Check "
+                f"{setting('labels')}, or try another value for {setting('seed')}."
             )
     return split
 
 
-def _patients(
-    job: TrainingJob, checksums: dict[Path, str], folder: Path, kind: ScanKind, base: Entry | None
-) -> dict[str, list[str]]:
-    """Split the patients once, so that a resumed training keeps its split."""
-    if not (record := folder / SPLIT_FILE).exists():
-        learnt, seen = (set(each(base, kind.name) if base else ()) for each in (patients_learnt, patients_seen))
-        for names in learnt, seen:
-            names |= patients_among(job.scans, checksums, names, scans_seen(base, kind.name) if base else {})
-        # A training that 0.2.0 began has prepared scans and no record, and was split without regard to its base.
-        regarded = () if any(folder.glob("*.npy")) else (learnt, seen)
-        validation = validation_patients(job.scans, job.validation_share, job.seed, *regarded)
-        training = {scan.patient for scan in job.scans} - validation
-        patients = {"training": training, "validation": validation, "base": seen, "base_training": learnt}
-        with fresh_file(record) as path:
-            write_json(path, {part: sorted(names) for part, names in patients.items()})
-    return json.loads(record.read_bytes())
-
-
-def _prepare(
-    scan: Case,
-    image: sitk.Image,
-    mask: sitk.Image,
-    case: TrainingCase,
-    job: TrainingJob,
-    device: torch.device,
-    kind: ScanKind,
-) -> None:
+def _prepared(
+    scan: Case, job: TrainingJob, kind: ScanKind, spacing_mm: Sequence[float], device: torch.device
+) -> TrainingCase:
+    negative = scan in job.negatives
+    image = read_contoured_image(scan.scan, scan.parts.series, [scan.mask] if MASK in scan.files else [])
+    choice = LesionChoice(aligned=job.aligned) if negative else job.contours
+    chosen = lesions_of(scan, image, choice) if MASK in scan.files else None
     if kind_of(image) is not kind:
         raise TumSamError(f"Of this scan and {job.scans[0].name}, only one is a CT. Train on scans of one kind.")
     prepared = kind.prepare(image, device, job.strip)  # without the mask, as when segmenting
-    z_scores, inside = prepared.z_scores.values, prepared.working.inside
-    lesions = resize(prepared.from_scan_grid(mask), inside.shape) > 0.5
-    rejected = np.zeros_like(inside)
-    if REJECTED in scan.files:
-        rejected = resize(prepared.from_scan_grid(read_mask(scan.files[REJECTED], image)), inside.shape) > 0.25
-    arrays = {
-        "image": z_scores,
-        "labels": np.where(inside, lesions, OUTSIDE).astype(np.int8),
-        "rejected": np.argwhere(rejected & inside & ~lesions),
-    }
-    for part, array in arrays.items():
-        with fresh_file(case.file(f"{part}.npy"), overwrite=True) as path:
-            np.save(path, array)
-    unclipped = inside & (z_scores > z_scores.min()) & (z_scores < z_scores.max())
-    deviation, mean = np.polyfit(z_scores[unclipped][::7].astype(float), prepared.working.values[unclipped][::7], 1)
-    least, placed = float(prepared.working.values[inside].min()), prepared.working_placement
-    placement = placed and {"matrix": placed.matrix.tolist(), "coverage": placed.coverage, "score": placed.score}
-    with fresh_file(case.file("json"), overwrite=True) as path:  # last, since it marks a finished case
-        write_json(path, {"mean": mean, "deviation": deviation, "least": least, "placement": placement})
+    shape = shape_at(prepared.native.shape, prepared.native.spacing_mm, spacing_mm)
+    volume = kind.resample(prepared.native, shape, device)
+
+    def on_grid(marks: sitk.Image | None, share: float) -> np.ndarray:
+        return volume.inside & (False if marks is None else resize(prepared.from_scan_grid(marks) > 0, shape) > share)
+
+    marked, is_mr = on_grid(image_like(chosen.union(), image) if chosen else None, 0.5), kind is BRAIN_MR
+    rejected = on_grid(read_mask(scan.files[REJECTED], image) if REJECTED in scan.files else None, 0.25)
+    values = (
+        volume.values / np.percentile(volume.values[volume.inside], 65) if is_mr else volume.values.clip(*CT_RANGE_HU)
+    )
+    labels = _labels(Volume(values, volume.inside, tuple(spacing_mm)), marked, negative, is_mr)
+    tissue = values[volume.inside]
+    mean, deviation = (float(tissue.mean()), float(tissue.std())) if is_mr else (CT_MEAN_HU, CT_DEVIATION_HU)
+    slices, places = acquired_slices(prepared) if is_mr else None, _places(values, labels, rejected, is_mr)
+    left_out = len(chosen.left_out) if chosen and chosen.file.named else 0
+    return TrainingCase(values.astype(np.float16), labels, spacing_mm, mean, deviation, slices, places, left_out)
+
+
+def _labels(volume: Volume, marked: np.ndarray, negative: bool, must_enhance: bool) -> np.ndarray:
+    """Number the lesions. Specks, tumour that does not enhance, and all that a negative's mask marks are unsure."""
+    parts, lesions = label_lesions(marked)[0], np.zeros_like(marked)
+    for label, box in {} if negative else label_boxes(parts).items():
+        own = parts[box] == label
+        seen = not must_enhance or np.percentile(volume.values[box][own], 95) > _LEAST_ENHANCEMENT
+        lesions[box] |= own & seen & (own.sum() * np.prod(volume.spacing_mm) >= _SPECK_MM3)
+    labels = label_lesions(lesions)[0].astype(np.int16)
+    labels[ndimage.maximum_filter(marked & ~lesions, 5) & ~lesions] = UNSURE
+    labels[~volume.inside] = OUTSIDE
+    return labels
+
+
+def _places(values: np.ndarray, labels: np.ndarray, rejected: np.ndarray, is_mr: bool) -> dict[str, np.ndarray]:
+    """List voxels of each kind. In a brain the bright ones are vessels, and in a chest the tissue that borders lung."""
+    if is_mr:
+        healthy = labels == 0
+        bright = healthy & (values >= np.percentile(values[labels != OUTSIDE], 99))
+    else:
+        healthy = (labels == 0) & (values > -975)
+        lung = ndimage.minimum_filter(healthy & (values < -500), (1, 5, 5))
+        bright = healthy & (values > -300) & ndimage.maximum_filter(lung, (1, 13, 13))
+    kinds = {"anywhere": healthy, "bright": bright, "lesion": labels > 0, "rejected": rejected & (labels == 0)}
+    rng, places = np.random.default_rng(0), {}
+    for kind, mask in kinds.items():
+        if len(voxels := np.flatnonzero(mask)):
+            # Lesions are drawn by their diameter, so that neither small ones nor one large tumour take all the turns.
+            chances = np.bincount(own := labels.flat[voxels])[own] ** (-2 / 3)
+            chosen = rng.choice(voxels, _PLACES, p=chances / chances.sum())
+            places[kind] = np.transpose(np.unravel_index(chosen, mask.shape))
+    return places
+
+
+def acquired_slices(prepared: PreparedScan) -> Slices | None:
+    """Give a brain's thick slices by its header or, since it may have been resampled, by its smoothness."""
+    if max(spacing_mm := prepared.native.spacing_mm) >= _THIN_SLICE_MM:
+        return Slices(int(np.argmax(spacing_mm)), min(max(spacing_mm), 6.5))
+    image, inside = prepared.z_scores.values, prepared.z_scores.inside
+    at = np.argwhere(inside[1:-1:3, 1:-1:3, 1:-1:3]) * 3 + 1
+    bends = [image[*(at - step).T] - 2 * image[*at.T] + image[*(at + step).T] for step in np.eye(3, dtype=int)]
+    roughness = np.median(np.abs(bends), axis=1) / _ISOTROPIC_ROUGHNESS
+    relative = float(roughness.min() / max(np.median(roughness), 1e-6))
+    return Slices(int(roughness.argmin()), 1.8 / max(relative, 0.3)) if relative < 0.55 else None
+
+
+def _save(case: TrainingCase, stem: Path) -> None:
+    facts = dict(vars(case), places={kind: voxels.tolist() for kind, voxels in case.places.items()})
+    for name in ("image", "labels"):
+        with fresh_file(stem.with_suffix(f".{name}.npy"), overwrite=True) as path:
+            np.save(path, np.asarray(facts.pop(name)))
+    with fresh_file(stem.with_suffix(".json")) as path:  # last, since it marks a finished case
+        path.write_text(json.dumps(facts))
+
+
+def _load(stem: Path) -> TrainingCase:
+    facts = json.loads(stem.with_suffix(".json").read_bytes())
+    facts |= {name: np.load(stem.with_suffix(f".{name}.npy"), mmap_mode="r") for name in ("image", "labels")}
+    facts["places"] = {kind: np.array(voxels) for kind, voxels in facts["places"].items()}
+    return TrainingCase(**facts | {"slices": facts["slices"] and Slices(*facts["slices"])})

@@ -7,11 +7,37 @@ from pathlib import Path
 from typing import Any
 
 from tumsam.cohorts import Case, patient_of
-from tumsam.errors import TumSamError
+from tumsam.errors import TumSamError, setting
 from tumsam.files.spelling import folded
 from tumsam.models.entry import Entry
+from tumsam.training.job import TrainingJob
 
 SPLIT_FILE = "split.json"
+
+
+def split_patients(
+    job: TrainingJob, checksums: Mapping[Path, str], scan_kind: str, base: Entry | None
+) -> dict[str, list[str]]:
+    """Give the lists of `split.json`. A patient who has only negative scans is always trained on."""
+    learnt, seen = (set(each(base, scan_kind) if base else ()) for each in (patients_learnt, patients_seen))
+    for names in learnt, seen:
+        names |= patients_among(job.all_scans, checksums, names, scans_seen(base, scan_kind) if base else {})
+    if job.validation_patients:
+        validation = _named(job, learnt)
+    else:
+        validation = validation_patients(job.scans, job.validation_share, job.seed, learnt, seen)
+    training = {scan.patient for scan in job.all_scans} - validation
+    patients = {"training": training, "validation": validation, "base": seen, "base_training": learnt}
+    return {part: sorted(names) for part, names in patients.items()}
+
+
+def _named(job: TrainingJob, learnt: Iterable[str]) -> set[str]:
+    eligible = {folded(scan.patient): scan.patient for scan in job.scans}
+    for name in job.validation_patients:
+        if folded(name) not in eligible.keys() - set(map(folded, learnt)):
+            why = "the base was trained on that patient" if folded(name) in eligible else "no labelled scan is theirs"
+            raise TumSamError(f"{name} cannot serve for validation: {why}. Correct {setting('validation_patients')}.")
+    return {eligible[folded(name)] for name in job.validation_patients}
 
 
 def validation_patients(

@@ -8,29 +8,34 @@ import torch
 from tumsam.errors import TumSamError
 from tumsam.models import catalogue
 from tumsam.models.entry import DetectorEntry
-from tumsam.networks.arrays import CT_RANGE_HU
 from tumsam.networks.nnunet.lesion_labels import lesion_channels
 from tumsam.networks.nnunet.load import Stage, load_nnunet, orientation_of
 from tumsam.networks.registry import network_of
+from tumsam.segmentation.choice import SCAN_KINDS
+from tumsam.training.detector.lesson import Layout
+from tumsam.training.detector.plans import CONFIGURATION
 from tumsam.training.job import TrainingJob
-
-COMPACT_FEATURES = [8, 24, 48, 96]
-_INTENSITIES = "foreground_intensity_properties_per_channel"
 
 
 @dataclass(frozen=True)
 class Base:
     entry: DetectorEntry
-    plans: dict[str, Any]  # without their configurations
-    configuration: dict[str, Any]
+    plans: dict[str, Any]  # with its one configuration
     orientation: str
     weights: dict[str, torch.Tensor]  # of its first fold, with two outputs: background and lesion
 
     @property
     def compact(self) -> bool:
         """Whether it came from the compact preset, whose recipe then goes on."""
-        features = self.configuration["architecture"]["arch_kwargs"].get("features_per_stage")
-        return self.entry.input_grid == "working" and features == COMPACT_FEATURES
+        return bool(self.entry.largest_tile)
+
+    @property
+    def spacing_mm(self) -> tuple[float, ...]:
+        """In the order of a scene's axes. A 2-D network gets the slices of the working grid."""
+        own = self.plans["configurations"][CONFIGURATION]["spacing"]
+        return Layout.of(self.orientation, self.plans).in_scene(
+            [SCAN_KINDS[self.entry.scan_kind].spacing_mm[0], *own][-3:]
+        )
 
 
 def load_base(job: TrainingJob) -> Base:
@@ -50,18 +55,8 @@ def load_base(job: TrainingJob) -> Base:
     for layer in stage.networks[0].modules():
         if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm):  # which its trainer may have chosen, not its plans
             configuration["architecture"]["arch_kwargs"]["norm_op"] = f"{type(layer).__module__}.{type(layer).__name__}"
-    plans = {key: value for key, value in stage.plans.plans.items() if key != "configurations"}
-    if configuration["normalization_schemes"][0] == "CTNormalization":
-        plans[_INTENSITIES] = {"0": _in_hounsfield(plans[_INTENSITIES]["0"])}
-    return Base(entry, plans, configuration, orientation_of(entry, stage), _with_two_outputs(stage, entry))
-
-
-def _in_hounsfield(intensities: dict[str, float]) -> dict[str, float]:
-    """Restate a normalisation of the lung benchmark's 0-1 scale for Hounsfield units, in which cases are prepared."""
-    if intensities["percentile_00_5"] < 0 or intensities["percentile_99_5"] > 1:
-        return intensities
-    air, bone = CT_RANGE_HU
-    return {name: value * (bone - air) + (0 if name == "std" else air) for name, value in intensities.items()}
+    plans = stage.plans.plans | {"configurations": {CONFIGURATION: configuration}}
+    return Base(entry, plans, orientation_of(entry, stage), _with_two_outputs(stage, entry))
 
 
 def _with_two_outputs(stage: Stage, entry: DetectorEntry) -> dict[str, torch.Tensor]:

@@ -1,1 +1,1 @@
-"""Generated lesions, and the surroundings in which networks are shown them."""
+"""The generator: parts of real scans, varied and given lesions, that every network learns from."""

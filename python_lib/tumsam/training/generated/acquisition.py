@@ -1,134 +1,70 @@
-"""Make a training scan look as if it came from another scanner, another protocol or another patient.
-
-Every function takes z-scores on the working grid, with `inside` marking the brain.
-"""
+"""Make a scene look as if it came from another patient, another skull strip or another scanner."""
 
 import numpy as np
 import torch
-from scipy import fft, ndimage
 from torch.nn import functional
 
-from tumsam.phantom.lesion import smooth_noise
-from tumsam.segmentation.brain import WORKING_SPACING_MM
-
-_NO_SIGNAL = -3.0  # about where a voxel without signal lies among a brain's z-scores
-_FLUID = -1.2  # the z-score below which a voxel is taken for cerebrospinal fluid
-_ISOTROPIC_ROUGHNESS = np.array([1.2, 0.75, 1.0])  # of a brain that was scanned in 1 mm voxels, along each axis
-_PLANES = (0.7, 0.15, 0.15)  # how often thick slices are axial, coronal and sagittal
+from tumsam.training.generated.scene import Scene
+from tumsam.training.generated.space import log_uniform
 
 
-def vary_acquisition(image: np.ndarray, inside: np.ndarray, rng: np.random.Generator) -> None:
-    """Sometimes add a looser brain mask, a bias field, another dose or contrast, motion, noise or thick slices.
-
-    Changes `image` and `inside`.
-    """
-    already_thick = acquired_slices(image, inside) is not None
-    if rng.random() < 0.35 and not inside.all():
-        _add_skull_margin(image, inside, rng)
-    if rng.random() < 0.5:
-        gain = np.exp(rng.uniform(0.02, 0.12) * smooth_noise(image.shape, (50, 75, 75), rng))
-        image[...] = (image - _NO_SIGNAL) * gain + _NO_SIGNAL
-    if rng.random() < 0.2 and not inside.all():
-        _brighten_surface(image, inside, rng)
+def vary_vessels(scene: Scene, rng: np.random.Generator) -> None:
+    """Change how strongly a brain's vessels and tumours enhance, and sometimes add winding vessels."""
+    space, image = scene.space, scene.image
+    if rng.random() < 0.6:
+        image = image + functional.softplus(image - rng.uniform(1.1, 1.3), beta=20) * (log_uniform(rng, 0.55, 2.4) - 1)
     if rng.random() < 0.3:
-        image += np.maximum(image - rng.uniform(1, 1.8), 0) * rng.uniform(-0.5, 0.9)
-    if rng.random() < 0.4:
-        image *= rng.uniform(0.75, 1.35)
-    # These come before the slices are made, so that they are as coarse as the slices.
+        radius_mm = log_uniform(rng, 0.3, 1.4) * (0.2 * space.noise(12)).exp()
+        tubes = torch.sigmoid((radius_mm - torch.hypot(space.to_sheet_mm(19), space.to_sheet_mm(19))) / 0.3)
+        tubes = tubes * torch.sigmoid(3 * (space.noise(30) - rng.uniform(0, 1.5))) * (1 - scene.lesion)
+        image = image + space.sliced(tubes * (rng.uniform(1.3, 2.4) - image).clamp(min=0), scene.case.slices, rng)
+    scene.image = image
+
+
+def loosen_mask(scene: Scene, rng: np.random.Generator) -> None:
+    """Add what a generous skull strip leaves in: fluid and bone, dura, veins and sinuses, and flecks of marrow."""
+    space = scene.space
+    height_mm, (width, lift, strength) = space.height_mm(scene.inside, 7.5), (space.noise(20) for _ in range(3))
+    margin_mm, flecks = rng.uniform(1, 4) * (0.3 * width).exp(), space.noise(6)
+    sheet = (-((height_mm - rng.uniform(0.5, 3) - 0.6 * lift) / rng.uniform(0.5, 1.1)).square().clamp(max=20)).exp()
+    dura = sheet * (0.6 * strength + 0.35 * space.noise(6) + rng.random()).clamp(0, 1.6) * rng.uniform(0.3, 1.2)
+    marrow = torch.sigmoid(2 * (height_mm - margin_mm + 0.5)) * (flecks + lift - 1.2).clamp(0, 1.2)
+    layer = rng.uniform(0.12, 0.6) * (1 + 0.25 * flecks) + dura + marrow * rng.uniform(0, 1.5)
+    if rng.random() < 0.6:
+        to_vein_mm = torch.hypot(space.to_sheet_mm(24), height_mm - rng.uniform(0.5, 3))
+        vein = torch.sigmoid((log_uniform(rng, 0.7, 2.6) * (0.3 * strength).exp() - to_vein_mm) / 0.35)
+        layer = layer + vein * (rng.uniform(1.1, 2.4) - layer)
+    shell = (1 - scene.inside) * (height_mm < margin_mm)
+    scene.image = torch.lerp(scene.image, layer + 0.03 * torch.randn_like(layer), shell)
+    scene.inside = scene.inside + shell
+
+
+def vary_mr_contrast(scene: Scene, rng: np.random.Generator) -> None:
+    """Give an MRI another coil and another contrast, and sometimes the ghosts of motion."""
+    space, power = scene.space, np.exp(rng.normal(0, 0.3))
+    image = scene.image.clamp(min=1e-3) * (rng.uniform(0, 0.13) * space.noise(45)).exp()
     if rng.random() < 0.15:
-        _add_ripples(image, inside, rng)
+        image = image * (1 + rng.uniform(0, 0.9) * (1 - space.blurred(scene.inside, 8)))
+    image = torch.where(image < 1, image**power, 1 + (image - 1) * log_uniform(rng, 0.8, 1.3))
     if rng.random() < 0.15:
-        grain_mm = rng.uniform(1.5, 3.5) * np.exp(rng.normal(0, 0.3, 3))
-        image += smooth_noise(image.shape, grain_mm / WORKING_SPACING_MM, rng) * rng.uniform(0.05, 0.25)
-    if rng.random() < 0.2:
-        image += rng.standard_normal(image.shape, np.float32) * rng.uniform(0.05, 0.35)
-    if rng.random() < 0.45 and not already_thick:
-        axis, step_mm = int(rng.choice(3, p=_PLANES)), rng.uniform(2.5, 6)
-        image[...] = thick_slices(image, inside, axis, step_mm, gap=rng.choice((0, 0.2)), start=rng.random())
-    image[~inside] = 0
+        edges = (image - space.blurred(image, 2)).clamp(-0.8, 0.8) * scene.inside
+        shift, axis = int(rng.integers(3, 30)), int(rng.integers(1, 3))
+        image = image + (edges.roll(shift, axis) - edges.roll(-2 * shift, axis)) * rng.uniform(0.05, 0.25)
+    scene.image = image
 
 
-def thick_slices(
-    image: np.ndarray, inside: np.ndarray, axis: int, step_mm: float, gap: float = 0, start: float = 0
-) -> np.ndarray:
-    """Give the image as if it were acquired in slices along `axis`, and then resampled to the working grid.
-
-    `gap` is the share of each step that no slice covers, and `start` the share by which the slices are shifted.
-    """
-    step = step_mm / WORKING_SPACING_MM[axis]
-    voxels = np.arange(image.shape[axis]) + 0.5
-    offsets = voxels - (np.arange(-1, len(voxels) / step + 2)[:, None] + 0.5 - start) * step
-    profile = np.clip(step * (1 - gap) / 2 + 0.5 - np.abs(offsets), 0, 1)
-    distance = np.abs(offsets.T / step)  # Keys' cubic kernel, as when a scan is prepared
-    cubic = np.where(distance < 1, (1.5 * distance - 2.5) * distance**2 + 1, 0.5 * (1 - distance) * (2 - distance) ** 2)
-    matrix = (cubic * (distance < 2) @ profile).astype(np.float32)
-    matrix /= matrix.sum(1, keepdims=True)
-    signal, share = (np.tensordot(matrix, layer.astype(np.float32), (1, axis)) for layer in (image * inside, inside))
-    return np.moveaxis(signal / np.maximum(share, 0.1), 0, axis) * inside
-
-
-def acquired_slices(image: np.ndarray, inside: np.ndarray) -> tuple[int, float] | None:
-    """Estimate the axis and thickness in mm of a scan's slices from its smoothness. None if they were thin."""
-    places = np.argwhere(inside[1:-1:3, 1:-1:3, 1:-1:3]) * 3 + 1
-    if len(places) < 100:
-        return None
-    bends = [
-        image[*(places - step).T] - 2 * image[*places.T] + image[*(places + step).T] for step in np.eye(3, dtype=int)
-    ]
-    roughness = np.median(np.abs(bends), axis=1) / _ISOTROPIC_ROUGHNESS
-    relative = roughness.min() / max(np.median(roughness), 1e-6)
-    return (int(roughness.argmin()), 1.8 / max(float(relative), 0.3)) if relative < 0.55 else None
-
-
-def widen_ventricles(image: np.ndarray, inside: np.ndarray, lesions: np.ndarray, rng: np.random.Generator) -> None:
-    """Push the tissue away from deep fluid, as in hydrocephalus or atrophy. Changes `image` and `lesions`."""
-    coarse, spacing_mm = np.s_[::2, ::3, ::3], 3.0
-    deep = ndimage.gaussian_filter(inside[coarse].astype(np.float32), 5 / spacing_mm) > 0.97
-    fluid = (image[coarse] < _FLUID) & deep & ~ndimage.maximum_filter(lesions[coarse], 3)
-    nearness = ndimage.gaussian_filter(fluid.astype(np.float32), 6 / spacing_mm)
-    if nearness.max() < 0.12:
-        return
-    slope = np.stack(np.gradient(nearness)[::-1])
-    # Steps of 3 mm at most, since a longer one would fold the tissue. Offsets run from -1 to 1 across the image.
-    step = torch.from_numpy(slope / np.abs(slope).max() * 2 / np.reshape(fluid.shape[::-1], (3, 1, 1, 1)))[None].float()
-    offsets = step
-    for _ in range(rng.integers(4)):
-        offsets = step + _warped(offsets, step)
-    offsets = functional.interpolate(offsets, image.shape, mode="trilinear")
-    layers = torch.from_numpy(np.stack([image, inside, lesions], dtype=np.float32))
-    signal, share, cover = _warped(layers[None], offsets)[0].numpy()
-    image[...] = np.where(share > 0.99, signal, image) * inside
-    lesions[...] = np.where(share > 0.99, cover > 0.5, lesions) & inside
-
-
-def _warped(layers: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
-    grid = functional.affine_grid(torch.eye(3, 4)[None], list(layers.shape), align_corners=False)
-    return functional.grid_sample(layers, grid + offsets.movedim(1, -1), padding_mode="border", align_corners=False)
-
-
-def _brighten_surface(image: np.ndarray, inside: np.ndarray, rng: np.random.Generator) -> None:
-    """Raise the signal in patches under the brain's surface, as a nearby coil or fat does."""
-    size = (rng.uniform(8, 22) / np.array(WORKING_SPACING_MM)).astype(int)
-    nearness = ndimage.uniform_filter((~inside).astype(np.float32), size)
-    patches = (smooth_noise(image.shape, (20, 30, 30), rng) + 0.5).clip(0, 2)
-    image += (image - _NO_SIGNAL).clip(0, 4) * nearness * patches * rng.uniform(0.3, 1.2)
-
-
-def _add_ripples(image: np.ndarray, inside: np.ndarray, rng: np.random.Generator) -> None:
-    """Disturb the finer frequencies along one axis, as motion does. Edges then repeat as faint ripples."""
-    axis = int(rng.integers(1, 3))
-    signal = ((image - _NO_SIGNAL) * inside).swapaxes(axis, 2)
-    frequencies = fft.rfftfreq(signal.shape[2])
-    errors = (rng.normal(size=(len(frequencies), 2)) @ (1, 1j)) * (frequencies > rng.uniform(0.08, 0.25))
-    ripples = fft.irfft(fft.rfft(signal) * errors.astype(np.complex64), signal.shape[2])
-    image += ripples.swapaxes(axis, 2) * rng.uniform(0.1, 0.35)
-
-
-def _add_skull_margin(image: np.ndarray, inside: np.ndarray, rng: np.random.Generator) -> None:
-    """Widen the brain's mask by a layer of dark bone, with sheets of dura or marrow on it."""
-    nearness = ndimage.gaussian_filter(inside.astype(np.float32), 2 / np.asarray(WORKING_SPACING_MM), truncate=2.5)
-    shell = ~inside & (nearness > rng.uniform(0.04, 0.3))
-    sheet = np.exp(-(((nearness[shell] - rng.uniform(0.05, 0.4)) / rng.uniform(0.06, 0.15)) ** 2))
-    bright = sheet * (smooth_noise(image.shape, (8, 12, 12), rng)[shell] + rng.uniform(-0.5, 1)).clip(0, 2)
-    image[shell] = rng.uniform(-2.5, -1) + rng.uniform(1, 4) * bright + rng.normal(0, 0.2, len(bright))
-    inside |= shell
+def acquire(scene: Scene, rng: np.random.Generator) -> None:
+    """Give a scene another sharpness, noise and window, and its new slices."""
+    space, image, inside, case = scene.space, scene.image, scene.inside, scene.case
+    if rng.random() < 0.7:
+        soft, share = space.blurred(torch.stack([image * inside, inside]), rng.uniform(0.6, 1.2))
+        image = image + (image - soft / share.clamp(min=0.1)) * rng.uniform(-0.8, 1.8)
+    if rng.random() < 0.5:
+        grain = space.blurred(torch.randn_like(image), rng.uniform(0.2, 0.9))
+        image = image + grain / grain.std() * case.deviation * log_uniform(rng, 0.04, 0.35)
+    if scene.new_slices:
+        signal, share, lesion = space.sliced(torch.stack([image * inside, inside, scene.lesion]), scene.new_slices, rng)
+        # In thick slices, a lesion is contoured wherever it is seen.
+        image, scene.lesion = signal / share.clamp(min=0.2), torch.maximum(scene.lesion, lesion * inside).clamp(max=1)
+    image = case.mean + (image - case.mean) * log_uniform(rng, 0.75, 1.25) + case.deviation * rng.uniform(-0.2, 0.2)
+    scene.image = image * inside

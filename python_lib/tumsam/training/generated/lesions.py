@@ -1,209 +1,142 @@
-"""Add small lesions to a training scan, which real data lacks, and harmless changes that resemble them."""
+"""Add lesions to a brain, drawn or shrunk from real tumours, and decoys that do not enhance."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy import ndimage
 from scipy.spatial.transform import Rotation
+from torch import Tensor
 from torch.nn import functional
 
-from tumsam.imaging import label_lesions
-from tumsam.networks.arrays import Region, widen
-from tumsam.phantom.lesion import Look, draw_lesion, draw_vessel, random_look
-from tumsam.segmentation.brain import WORKING_SPACING_MM
 from tumsam.training.data.cases import TrainingCase
-from tumsam.training.generated.acquisition import acquired_slices, thick_slices
-from tumsam.training.job import TrainingJob
+from tumsam.training.generated.scene import Scene
+from tumsam.training.generated.space import Space, log_uniform
 
-_MAX_DONORS = 100
-_HALO_VOXELS = (6, 9, 9)
-_DURAL_SHARE = 0.15
-_ANYWHERE_SHARE = 0.04  # also on a vessel or in a ventricle, so that no place rules a lesion out
-_ML_PER_LESION = 30
-
-
-@dataclass(frozen=True)
-class Donor:
-    """A real tumour, to be shrunk and moved with the tissue round it, which fades out."""
-
-    layers: torch.Tensor  # of the tumour, and then of that tissue: z-scores times cover, and cover
-    diameter_mm: float
+_MOST_DONORS = 100
+_DONOR_SIDE, _DONOR_REACH = 48, 1.25  # a donor's cube has so many voxels, and reaches so many radii from its middle
+_FINE_BELOW_MM = 15  # a smaller lesion is drawn in voxels of half the size, and then averaged
+_SITES_TRIED = 300
 
 
-class LesionGenerator:
-    """Adds lesions to z-scores on the working grid. Give it training patients only: it reuses their tumours."""
-
-    def __init__(self, cases: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
-        self._donors: list[Donor] = []
-        for image, mask in cases:
-            labels, _ = label_lesions(mask)
-            for label, box in enumerate(ndimage.find_objects(labels), 1):
-                box = widen(box, _HALO_VOXELS, labels.shape)
-                tumour = labels[box] == label
-                diameter_mm = float(np.cbrt(tumour.sum() * np.prod(WORKING_SPACING_MM) * 6 / np.pi))
-                if diameter_mm > 10 and np.percentile(image[box][tumour], 85) > 0.5:
-                    nearness = ndimage.gaussian_filter(tumour.astype(np.float32), np.divide(_HALO_VOXELS, 2.5))
-                    halo = np.minimum(2.5 * nearness, 1) * (labels[box] == 0) * (image[box] != 0)
-                    layers = np.stack([image[box] * tumour, tumour, image[box] * halo, halo])
-                    self._donors.append(Donor(torch.from_numpy(layers.astype(np.float32)), diameter_mm))
-            if len(self._donors) >= _MAX_DONORS:
-                break
-
-    def populate(
-        self,
-        image: np.ndarray,
-        inside: np.ndarray,
-        lesions: np.ndarray,
-        rng: np.random.Generator,
-        count: int | None = None,
-    ) -> None:
-        """Add lesions to `image` and to its mask `lesions`, and sometimes a vessel and decoys, which are not lesions.
-
-        Without a `count`, their number goes by the volume of brain.
-        """
-        if count is None:
-            brain_ml = np.count_nonzero(inside) * np.prod(WORKING_SPACING_MM) / 1000
-            count = 0 if rng.random() < 0.1 else rng.poisson(min(brain_ml / _ML_PER_LESION, 8))
-        slices, before = acquired_slices(image, inside), image.copy()
-        if rng.random() < 0.2:
-            draw_vessel(image, inside & ~lesions, WORKING_SPACING_MM, rng)
-        for _ in range(rng.poisson(count / 5)):
-            _add_decoy(image, inside, lesions, rng)
-        for _ in range(count):
-            diameter_mm = random_diameter_mm(rng)
-            tissue = np.zeros_like(image) if rng.random() < _ANYWHERE_SHARE else image
-            centre = free_site(tissue, inside, lesions, diameter_mm, rng, dural=rng.random() < _DURAL_SHARE)
-            if centre is not None:
-                lesions |= self.add(image, inside, centre, diameter_mm, rng)
-        if slices:  # what is added must be no sharper than the scan, or its sharpness would give it away
-            image[...] = before + thick_slices(image - before, inside, *slices, start=rng.random())
-
-    def add(
-        self, image: np.ndarray, inside: np.ndarray, centre: np.ndarray, diameter_mm: float, rng: np.random.Generator
-    ) -> np.ndarray:
-        """Add one lesion, drawn or transplanted, and return its mask."""
-        donors = [donor for donor in self._donors if donor.diameter_mm > diameter_mm]
-        if donors and diameter_mm > 4.4 and rng.random() < 0.65:
-            return _transplant(image, inside, centre, donors[rng.integers(len(donors))], diameter_mm, rng)
-        look = random_look(rng, diameter_mm)
-        if diameter_mm > 5.5 and rng.random() < 0.2:
-            faint = _least_contrast(image[_round(centre, 8, image.shape)]) * rng.uniform(1, 1.7)
-            look = replace(look, contrast=faint * (1.5 if look.rim_mm else 1))
-        elif diameter_mm > 7 and rng.random() < 0.25:
-            look = replace(look, unenhanced_share=rng.uniform(0.2, 0.55))
-        return draw_lesion(image, inside, WORKING_SPACING_MM, centre + rng.uniform(-0.5, 0.5, 3), look, rng)
+def donors_of(cases: Sequence[TrainingCase], device: torch.device) -> list[Tensor]:
+    """Cut out each compact, enhancing tumour over 8 mm, as a cube of its cover and of its signal times that cover."""
+    donors: list[Tensor] = []
+    for case in cases:
+        for number, box in enumerate(case.lesion_boxes, 1):
+            own, image = case.labels[box] == number, case.image[box].astype(np.float32)
+            compact = own.sum() * np.prod(case.spacing_mm) > 270 and own.mean() > 0.1
+            if compact and np.percentile(image[own], 85) > 1.15 and len(donors) < _MOST_DONORS:
+                side = _DONOR_REACH * np.multiply(own.shape, case.spacing_mm).max() / np.array(case.spacing_mm)
+                padding = [(0, 0), *((extra, extra) for extra in np.ceil((side - own.shape) / 2).astype(int))]
+                layers = torch.tensor(np.pad(np.stack([own, own * image]), padding), device=device)
+                donors.append(functional.interpolate(layers[None], (_DONOR_SIDE,) * 3, mode="trilinear"))
+    return donors
 
 
-def generator_for(job: TrainingJob, cases: Sequence[TrainingCase]) -> LesionGenerator | None:
-    """Make a generator from these cases' tumours, if the job asks for generated lesions."""
-    return LesionGenerator((case.z_scores, case.labels > 0) for case in cases) if job.generated_lesions else None
-
-
-def random_diameter_mm(rng: np.random.Generator) -> float:
-    """Draw a lesion's diameter. The median is about 8 mm, or 0.3 mL, like that of treated metastases."""
-    return float(rng.uniform(16, 48) if rng.random() < 0.08 else np.exp(rng.uniform(np.log(4.2), np.log(15))))
-
-
-def free_site(
-    image: np.ndarray,
-    inside: np.ndarray,
-    lesions: np.ndarray,
-    diameter_mm: float,
+def add_lesions(
+    scene: Scene,
+    diameters_mm: Sequence[float],
+    room: Tensor,
+    donors: Sequence[Tensor],
     rng: np.random.Generator,
-    dural: bool = False,
-) -> np.ndarray | None:
-    """Choose a voxel in brain tissue, not in a ventricle or a sinus, with room for a lesion of this size.
+    decoy_share: float = 0,
+) -> None:
+    """Add a lesion of each diameter, with oedema, where there is `room`. A decoy stands for a cyst or a scar."""
+    space, image, inside = scene.space, scene.image, scene.inside
+    share, mean, square = space.blurred(torch.stack([inside, image * inside, image.clamp(max=1.5) ** 2 * inside]), 4)
+    mean, square = mean / share.clamp(min=0.05), square / share.clamp(min=0.05)
+    tissue = (mean + 0.5 * (square - mean**2).clamp(min=0).sqrt()).clamp(0.72, 1.35)
+    # Few lie in fluid, on a vessel or at the surface, but no place rules a lesion out.
+    relative = space.blurred(image, 1) / tissue
+    room = room * inside * torch.where((relative > 0.6) & (relative < 1.15), 1, 0.1) * torch.where(share < 0.62, 0.4, 1)
 
-    At a dural site, the lesion will lie broadly against the brain's surface.
-    """
-    reach = np.ceil((0.65 * diameter_mm + 2) / np.asarray(WORKING_SPACING_MM)).astype(int)
-    for centre in rng.integers(2, np.subtract(image.shape, 2), (60 if dural else 20, 3)):
-        near = tuple(slice(at - 2, at + 3) for at in centre)
-        around = tuple(slice(max(0, at - far), at + far + 1) for at, far in zip(centre, reach, strict=True))
-        if inside[near].mean() < 0.8 or not -0.9 < image[near].mean() < 1.0 or lesions[around].any():
-            continue
-        core = widen(tuple(slice(at, at + 1) for at in centre), np.ceil(reach / 3).astype(int), image.shape)
-        if not dural or not inside[core].all():
-            return centre
-    return None
+    slices, layers = scene.case.slices or scene.new_slices, image.new_zeros(5, *space.shape)
+    for centre, diameter_mm in _sites(room, diameters_mm, space, rng):
+        cover, enhancement = _lesion(diameter_mm, slices.step_mm if slices else 1, space, donors, rng)
+        lesion, volume = cover, cover.sum().clamp(min=12)
+        if rng.random() < decoy_share:
+            lesion, enhancement = 0 * cover, torch.minimum(enhancement, cover * -rng.uniform(0, 0.8))
+        swollen = rng.random() < np.clip(diameter_mm / 20, 0.1, 0.8)
+        swelling = cover * swollen * log_uniform(rng, 1, 8) * (1 + 300 / volume)
+        own = torch.stack([cover, (cover + enhancement) * tissue[*centre], lesion, lesion / volume, swelling])
+        start = centre - np.array(cover.shape) // 2
+        low, high = np.maximum(start, 0), np.minimum(start + cover.shape, space.shape)
+        layers[:, *map(slice, low, high)] += own[:, *map(slice, low - start, high - start)]
+    cover, signal, lesion, weight, swelling = layers
 
-
-def _round(centre: np.ndarray, reach_mm: float, shape: tuple[int, ...]) -> Region:
-    reach = np.ceil(reach_mm / np.asarray(WORKING_SPACING_MM)).astype(int)
-    return widen(tuple(slice(at, at + 1) for at in centre), reach, shape)
-
-
-def _least_contrast(tissue: np.ndarray) -> float:
-    """Give the faintest enhancement that still stands out from this tissue, as a z-score."""
-    middle, bright = np.percentile(tissue, (50, 90))
-    return float(np.clip(2 * (bright - middle), 0.55, 1.1))
-
-
-def _add_decoy(image: np.ndarray, inside: np.ndarray, lesions: np.ndarray, rng: np.random.Generator) -> None:
-    """Leave the marks of adding a lesion without a lesion: pasted healthy tissue, or a dark patch without a rim."""
-    diameter_mm = random_diameter_mm(rng)
-    centre, source = (free_site(image, inside, lesions, size, rng) for size in (diameter_mm, 2 * diameter_mm))
-    if centre is None or source is None:
-        return
-    if rng.random() < 0.4:
-        look = Look(min(diameter_mm, 16), contrast=-rng.uniform(0.1, 2), oedema_mm=rng.choice((0, rng.uniform(2, 9))))
-        draw_lesion(image, inside & ~lesions, WORKING_SPACING_MM, centre, look, rng)
-        return
-    tissue = image[_round(source, diameter_mm, image.shape)].clip(max=1)  # without its vessels, which are bright
-    ball = (
-        sum(np.square(np.ogrid[tuple(slice(-1, 1, 1j * side) for side in tissue.shape)][axis]) for axis in range(3)) < 1
-    )
-    layers = np.stack([tissue * ball, ball, np.zeros_like(ball), np.zeros_like(ball)], dtype=np.float32)
-    box, (signal, cover, _, _) = _shrunk(
-        Donor(torch.from_numpy(layers), 2 * diameter_mm), diameter_mm, centre, inside, rng
-    )
-    if (core := cover > 0.45).any():
-        shift = np.median(image[box][core]) - np.median(signal[core] / cover[core])
-        _paste(image[box], signal + cover * shift, cover, rng)
+    spread = space.blurred(swelling, rng.uniform(3, 6)) * (0.5 * space.noise(7)).exp()
+    oedema = torch.sigmoid((spread.clamp(min=1e-6).log() + 2.6) * rng.uniform(1.5, 5)) * (image < 1.2 * tissue)
+    swollen_image = torch.minimum(image, tissue * rng.uniform(0.62, 0.88)) + 0.25 * (image - tissue).clamp(min=0)
+    change = torch.lerp(image, swollen_image, oedema) * (1 - cover.clamp(max=1)) + signal / cover.clamp(min=1) - image
+    change = space.blurred(change, rng.uniform(0.2, 0.65))
+    # What is added is seldom sharper than its scan, and the scan's grain goes on through it, or it would stand out.
+    if scene.case.slices and rng.random() < 0.8:
+        change, spread_lesion = space.sliced(torch.stack([change, lesion]), scene.case.slices, rng)
+        lesion = torch.maximum(lesion, spread_lesion)
+    grain = (image - space.blurred(image, 0.7)).clamp(-0.05, 0.05) * rng.uniform(0, 1.3)
+    scene.image = image + change + grain * torch.maximum(cover.clamp(max=1), 0.7 * oedema)
+    scene.lesion, scene.weight = (scene.lesion + lesion).clamp(max=1) * inside, (scene.weight + weight) * inside
 
 
-def _transplant(
-    image: np.ndarray,
-    inside: np.ndarray,
-    centre: np.ndarray,
-    donor: Donor,
-    diameter_mm: float,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    box, (tumour, cover, tissue, halo) = _shrunk(donor, diameter_mm, centre, inside, rng)
-    mask, core, host = np.zeros(image.shape, bool), cover > 0.45, image[box]
-    tumour = tumour * rng.uniform(0.7, 1.3)
-    # Shrinking averages a thin rim with its dark core; what is left must still be visible.
-    if core.any() and np.percentile(tumour[core] / cover[core], 90) > np.median(host) + 0.6 * _least_contrast(host):
-        kept = rng.choice((0, rng.random(), 1))
-        _paste(host, tumour + kept * tissue, cover + kept * halo, rng)
-        mask[box] = core
-    return mask
+def _sites(
+    room: Tensor, diameters_mm: Sequence[float], space: Space, rng: np.random.Generator
+) -> list[tuple[np.ndarray, float]]:
+    """Choose a voxel for each lesion, the largest first. One that would touch an earlier one is left out."""
+    total = room.flatten().cumsum(0)
+    tried = torch.searchsorted(total, total[-1] * torch.rand(_SITES_TRIED, device=room.device)).cpu().numpy()
+    centres, sites = np.transpose(np.unravel_index(tried, space.shape)), []
+    free_mm = np.full(len(centres), np.inf if total[-1] > 0 else 0)
+    for diameter_mm in sorted(diameters_mm, reverse=True):
+        if len(free := centres[free_mm > 0.6 * diameter_mm + 2]):
+            sites.append((centre := rng.choice(free), diameter_mm))
+            distances_mm = np.linalg.norm((centres - centre) * space.spacing_mm, axis=1)
+            free_mm = np.minimum(free_mm, distances_mm - 0.6 * diameter_mm)
+    return sites
 
 
-def _shrunk(
-    donor: Donor, diameter_mm: float, centre: np.ndarray, inside: np.ndarray, rng: np.random.Generator
-) -> tuple[Region, np.ndarray]:
-    """Give the region round `centre`, and in it the donor's layers at the new size, turned at random."""
-    scale, spacing_mm = diameter_mm / donor.diameter_mm, np.array(WORKING_SPACING_MM)
-    sides = np.array(donor.layers.shape[1:])
-    # Averaged to a little finer than the new voxels, since interpolation then blurs it once more.
-    layers = functional.adaptive_avg_pool3d(donor.layers, np.ceil(sides * min(1.6 * scale, 1)).astype(int).tolist())
-    turn = Rotation.from_quat(rng.normal(size=4)).as_matrix() * rng.choice((-1, 1))
-    to_voxels = turn * sides * spacing_mm * scale * rng.uniform(0.8, 1.2, 3) / spacing_mm[:, None]
-    shape = np.ceil(np.linalg.norm(to_voxels, axis=1)).astype(int) + 2
-    back = torch.tensor(np.linalg.solve(to_voxels, np.diag(shape)), dtype=torch.float32).flip(0, 1)
-    grid = functional.affine_grid(functional.pad(back, (0, 1))[None], [1, 1, *shape.tolist()], align_corners=False)
-    layers = functional.grid_sample(layers[None], grid, align_corners=False)[0]
-    start = centre - shape // 2
-    low, high = np.maximum(start, 0), np.minimum(start + shape, inside.shape)
-    box, part = tuple(map(slice, low, high)), tuple(map(slice, low - start, high - start))
-    return box, layers.numpy()[:, *part] * inside[box]
+def _lesion(
+    diameter_mm: float, slice_mm: float, space: Space, donors: Sequence[Tensor], rng: np.random.Generator
+) -> tuple[Tensor, Tensor]:
+    """Give a lesion in a cube: its cover, and how much brighter than the tissue it is, times that cover."""
+    fineness = 2 if diameter_mm < _FINE_BELOW_MM else 1
+    shape = np.ceil((1.5 * diameter_mm + 3) / np.array(space.spacing_mm)).astype(int) * fineness
+    cube = replace(space, shape=tuple(shape.tolist()), spacing_mm=np.divide(space.spacing_mm, fineness).tolist())
+    axes = Rotation.from_quat(rng.normal(size=4)).as_matrix() / np.exp(rng.normal(0, 0.13, 3).clip(-0.3, 0.3))
+    offset_mm, to_radii = (torch.from_numpy(each).float().to(space.device) for each in (rng.random(3) - 0.5, axes))
+    radii = (cube.places_mm() + offset_mm) @ to_radii * (2 / diameter_mm)
+    # A small lesion, and above all one in thick slices, must be brighter to be seen.
+    least = (0.11 + 0.5 / diameter_mm) * max(1, 1.3 * slice_mm / diameter_mm)
+    if donors and diameter_mm > 4.5 and rng.random() < 0.55:
+        side = min(_DONOR_SIDE, round(1.6 * fineness * diameter_mm))
+        donor = functional.adaptive_avg_pool3d(donors[int(rng.integers(len(donors)))], side)
+        layers = functional.grid_sample(donor, radii[None] / _DONOR_REACH, align_corners=False)
+        cover, signal = functional.avg_pool3d(layers, fineness)[0]
+        # Shrinking averages a thin rim with its dark core. What is left must still be visible.
+        change = signal - cover
+        change = change + (least - change.max()).clamp(min=0) * cover
+        return cover, torch.where(change > 0, change * log_uniform(rng, 0.9, 2.2), change * rng.uniform(0.3, 1.2))
+    cover, bright = functional.avg_pool3d(_drawn(diameter_mm, radii.norm(dim=-1), cube, rng), fineness)
+    peak, core = log_uniform(rng, 1.15 * least, 1.6), -rng.uniform(0, 0.65)
+    return cover, core * cover + (peak - core) * bright / bright.max().clamp(0.2, 1)
 
 
-def _paste(host: np.ndarray, signal: np.ndarray, cover: np.ndarray, rng: np.random.Generator) -> None:
-    """Blend `signal`, which is already weighted by its cover, into the host, whose own grain goes on through it."""
-    grain = (host - ndimage.gaussian_filter(host, 0.7)).clip(-0.4, 0.4) * rng.uniform(0, 1.3)
-    host += signal + cover * (grain - host)
+def _drawn(diameter_mm: float, radii: Tensor, cube: Space, rng: np.random.Generator) -> Tensor:
+    """Draw a lesion's cover, and the part of it that enhances. Small ones are mostly solid, and large ones rings."""
+    lobes, rim, nodule, gap, patches = (cube.noise(0.3 * diameter_mm) for _ in range(5))
+    size, grain = np.clip(diameter_mm / 12, 0.3, 1), cube.noise(2.2)
+    reach = radii * (rng.uniform(0.02, 0.17) * size * lobes.clamp(-2, 2)).exp()
+    depth_mm = (1 - reach) * diameter_mm / 2 + rng.uniform(0, 0.7) ** 2 * size * grain
+    cover = torch.sigmoid(depth_mm / (size**0.5 * log_uniform(rng, 0.15, 0.45)))
+    bright = (1 + size * (rng.uniform(0, 0.55) ** 2 * grain + rng.uniform(0, 0.55) ** 2 * patches)).clamp(0.1, 1.4)
+    if rng.random() < np.interp(diameter_mm, (3.5, 12), (0, 0.7)):
+        rim_mm = log_uniform(rng, 0.7, 3) * (1 + diameter_mm / 60) * (rng.uniform(0.1, 0.5) * rim).exp()
+        rim_mm = rim_mm + (rng.random() < 0.3) * diameter_mm / 2 * (nodule - 0.6).clamp(0, 1)
+        bright = bright * (
+            1 - min(rng.uniform(0.5, 1.3), 1) * torch.sigmoid((depth_mm - rim_mm) / rng.uniform(0.2, 0.8))
+        )
+    elif rng.random() < 0.3:
+        bright = bright * (1 - rng.uniform(0, 0.4) * reach.clamp(max=1) ** 2)
+    if diameter_mm > 8 and rng.random() < 0.2:
+        bright = bright * (1 - rng.uniform(0.4, 0.9) * torch.sigmoid(3 * gap - 2))
+    return torch.stack([cover, cover * bright])

@@ -1,6 +1,5 @@
-"""What the guide learns from: scenes, prompted as people prompt, and corrected where it went wrong."""
+"""What the guide learns from: lesions, prompted as people prompt, and corrected where it went wrong."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +9,7 @@ from tumsam.imaging import bounding_box
 from tumsam.networks.arrays import Shape
 from tumsam.prompting.cubes import CUBE, FIRST_CUBE_MM, channels, frame
 from tumsam.prompting.space import Lattice, Marks, corners_round, resample
-from tumsam.training.generated.scenes import Scene
+from tumsam.training.guide.settings import Setting
 
 _NO_CLICKS = np.zeros((0, 3))
 
@@ -29,16 +28,16 @@ class GuideExample:
         return np.flip(layers, flips).transpose(0, *1 + rng.permutation(3))
 
 
-def prompted(scene: Scene, spacing_mm: Sequence[float], shape: Shape, rng: np.random.Generator) -> GuideExample:
-    grid, lesion = Lattice.of(scene.image.shape, np.multiply(spacing_mm, scene.magnification)), scene.lesion
+def prompted(setting: Setting, shape: Shape, rng: np.random.Generator) -> GuideExample:
+    grid, lesion = Lattice.of(setting.image.shape, setting.spacing_mm), setting.lesion
     boxed, inside, outside = rng.random() < 0.36, _NO_CLICKS, _NO_CLICKS
     if not boxed:
         inside = _click(lesion, grid, rng)
-    if scene.neighbour is not None and (choice := rng.random()) < 0.8:
+    if setting.neighbour is not None and (choice := rng.random()) < 0.8:
         if choice < 0.4:
-            lesion, inside = lesion | scene.neighbour, np.concatenate([inside, _click(scene.neighbour, grid, rng)])
+            lesion, inside = lesion | setting.neighbour, np.concatenate([inside, _click(setting.neighbour, grid, rng)])
         else:
-            outside = _click(scene.neighbour, grid, rng)
+            outside = _click(setting.neighbour, grid, rng)
     corners_mm = grid.corners_mm(bounding_box(lesion))
     sides_mm = corners_mm[1] - corners_mm[0]
     if boxed:
@@ -55,8 +54,8 @@ def prompted(scene: Scene, spacing_mm: Sequence[float], shape: Shape, rng: np.ra
         zoom_out = np.exp(rng.normal(0.03, 0.16))
     cube = Lattice.around(cube.corners_mm().mean(0), zoom_out * cube.step_mm * CUBE, shape)
     marks = Marks(corners_mm if boxed else None, inside, outside)
-    target = resample(lesion, grid, cube) * (not scene.healthy)
-    return GuideExample(cube, resample(scene.image, grid, cube), marks, target)
+    target = resample(lesion, grid, cube) * (not setting.healthy)
+    return GuideExample(cube, resample(setting.image, grid, cube), marks, target)
 
 
 def corrected(example: GuideExample, found: np.ndarray, rng: np.random.Generator) -> GuideExample | None:

@@ -34,7 +34,3 @@ def unfreeze(sam: Sam, light: bool, shortened: bool) -> None:
         sam.image_encoder.requires_grad_(True)
     for name, parameter in sam.mask_decoder.named_parameters():
         parameter.requires_grad_(not name.startswith(_UNUSED))
-
-
-def learning(sam: Sam) -> dict[str, torch.nn.Parameter]:
-    return {name: parameter for name, parameter in sam.named_parameters() if parameter.requires_grad}

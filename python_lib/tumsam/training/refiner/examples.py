@@ -1,25 +1,25 @@
 """What a refiner learns from: pictures with boxes, and the contour that each box should give."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
-from tumsam.imaging import bounding_box, label_boxes, label_lesions
-from tumsam.models.entry import RefinerEntry
-from tumsam.networks.arrays import Patch, Region, widen
+from tumsam.errors import TumSamError, setting
+from tumsam.imaging import label_boxes, label_lesions
+from tumsam.models.entry import DetectorEntry, RefinerEntry
+from tumsam.networks.arrays import Patch, Region, Volume, resize, widen
+from tumsam.networks.protocols import Detector
 from tumsam.networks.sam.views import Prompt, View, brightness, picture, slice_prompts, views_for
-from tumsam.segmentation.brain import WORKING_SPACING_MM
-from tumsam.training.data.cases import OUTSIDE, TrainingCase
-from tumsam.training.findings import FoundLesion
-from tumsam.training.generated.acquisition import vary_acquisition
-from tumsam.training.generated.lesions import LesionGenerator, free_site, random_diameter_mm
+from tumsam.progress import silent
+from tumsam.segmentation.candidates import find_candidates, with_filled_core
+from tumsam.training.data.cases import TrainingCase
+from tumsam.training.generated.generator import Generator, mixed
+from tumsam.training.generated.scene import Scene, whole_scene
 
-_GENERATED_SHARE = 0.65
-_EMPTY_SHARE = 0.12
-SURROUNDINGS = (4, 24, 24)
+_SLICES_PER_SCENE = 6
+_MOST_MISSES = 50  # lesions in a row that the detector does not find
 
 
 @dataclass(frozen=True)
@@ -36,111 +36,70 @@ def lesion_slices(cases: Sequence[TrainingCase]) -> list[tuple[TrainingCase, int
     return [(case, index) for case in cases for index in np.flatnonzero((case.labels > 0).any(axis=(1, 2))).tolist()]
 
 
-def slice_example(
-    case: TrainingCase, index: int, entry: RefinerEntry, generator: LesionGenerator | None, rng: np.random.Generator
-) -> Example:
-    """Make the paper's example: a whole slice, on which every lesion has its own box at the fixed margin."""
-    image, inside, lesions = np.array(case.z_scores), case.labels != OUTSIDE, case.labels > 0
-    if generator:
-        slab = slice(max(0, index - 4), index + 5)
-        generator.populate(image[slab], inside[slab], lesions[slab], rng)
-    plane = label_lesions(lesions)[0][index]
-    margin = (entry.margin_px,) * 2
-    prompts = [Prompt(label, index, widen(box, margin, plane.shape)) for label, box in label_boxes(plane).items()]
-    (view,) = views_for(prompts, image.shape, entry)
-    return _example(brightness(image, inside, entry), view, np.stack([plane == each.lesion for each in prompts]), entry)
+@dataclass(frozen=True)
+class Examples:
+    generator: Generator
+    entry: RefinerEntry
+    detector: tuple[DetectorEntry, Detector] | None  # whose findings give the boxes; without one, they are jittered
+
+    def stream(self, rng: np.random.Generator) -> Iterator[Example]:
+        if self.entry.mode == "crops":
+            yield from mixed(lambda: self._crops(rng), rng)
+        slices = lesion_slices(self.generator.cases)
+        while True:
+            for case, index in map(slices.__getitem__, rng.permutation(len(slices)).tolist()):
+                yield self._whole_slice(case, index, rng)
+
+    def _whole_slice(self, case: TrainingCase, index: int, rng: np.random.Generator) -> Example:
+        """Make the paper's example: a whole slice, on which every lesion has its own box at the fixed margin."""
+        self.generator.populate(scene := whole_scene(case, self.generator.device), rng)
+        plane, margin = label_lesions(scene.lesion.cpu().numpy() > 0.5)[0][index], (self.entry.margin_px,) * 2
+        prompts = [Prompt(label, index, widen(box, margin, plane.shape)) for label, box in label_boxes(plane).items()]
+        (view,) = views_for(prompts, scene.space.shape, self.entry)
+        return self._example(self._brightness(scene), view, np.stack([plane == each.lesion for each in prompts]))
+
+    def _crops(self, rng: np.random.Generator) -> list[Example]:
+        """Make examples from some slices of one lesion. Those just past its ends are empty."""
+        for _ in range(_MOST_MISSES):
+            scene = self.generator.finished(self.generator.lone_lesion(rng), rng)
+            lesion = (2 * scene.lesion - 0.5).clamp(0, 1).cpu().numpy()  # resampling has blurred its edge
+            if prompts := self._found(scene, lesion > 0.5) if self.detector else self._jittered(lesion, rng):
+                chosen = [prompts[place] for place in rng.integers(len(prompts), size=_SLICES_PER_SCENE)]
+                scaled, views = self._brightness(scene), views_for(chosen, lesion.shape, self.entry)
+                return [self._example(scaled, view, lesion[view.slice][None]) for view in views]
+        raise TumSamError(
+            "The detector finds no lesion in these scans for the refiner to learn from. "
+            f"Choose another with {setting('detector')}, or leave it out."
+        )
+
+    def _found(self, scene: Scene, lesion: np.ndarray) -> list[Prompt]:
+        """Give the boxes that `tumsam segment` would give the detector's findings on this lesion."""
+        assert self.detector
+        entry, detector = self.detector
+        volume = Volume(scene.image.cpu().numpy(), scene.inside.cpu().numpy() > 0, tuple(scene.space.spacing_mm))
+        probability = resize(detector.probability(volume, silent), volume.shape) * volume.inside
+        found = (with_filled_core(each.probability) for each in find_candidates(probability, "", entry.least_peak))
+        true = (each for each in found if lesion[each.region][each.values > 0.5].any())
+        return [prompt for each in true for prompt in slice_prompts(0, each, self.entry)]
+
+    def _jittered(self, lesion: np.ndarray, rng: np.random.Generator) -> list[Prompt]:
+        moved = np.roll(lesion, rng.choice((-1, 0, 1), p=(0.15, 0.7, 0.15)), 0)
+        prompts = slice_prompts(0, Patch(moved, tuple(slice(0, side) for side in moved.shape), moved.shape), self.entry)
+        return [replace(prompt, box=_jittered_box(prompt.box, moved.shape[1:], rng)) for prompt in prompts]
+
+    def _brightness(self, scene: Scene) -> np.ndarray:
+        return brightness(scene.z_scores.cpu().numpy(), scene.inside.cpu().numpy() > 0, self.entry)
+
+    def _example(self, scaled: np.ndarray, view: View, masks: np.ndarray) -> Example:
+        device = self.generator.device
+        targets = torch.from_numpy(view.cut(masks)).to(device)
+        return Example(picture(scaled, view, self.entry, device), view.boxes_px().to(device), targets)
 
 
-def crop_example(
-    cases: Sequence[TrainingCase], entry: RefinerEntry, generator: LesionGenerator | None, rng: np.random.Generator
-) -> Example:
-    """Make an example from one slice of a lesion, with a jittered box. Some lie just past its end, and are empty."""
-    block = None
-    while block is None:
-        case = cases[int(rng.integers(len(cases)))]
-        block = _generated(case, generator, rng) if generator and rng.random() < _GENERATED_SHARE else _real(case, rng)
-    image, inside, lesion = block
-    if generator:
-        vary_acquisition(image, inside, rng)
-    image = (image * rng.uniform(0.75, 1.3) + rng.normal(0, rng.uniform(0, 0.2), image.shape)).astype(
-        np.float32
-    ) * inside
-    flips = tuple(np.flatnonzero(rng.random(3) < 0.5).tolist())
-    image, inside, lesion = (np.flip(array, flips) for array in (image, inside, lesion))
-
-    filled = np.flatnonzero(lesion.any(axis=(1, 2)))
-    if rng.random() < _EMPTY_SHARE:
-        index = int(np.clip(rng.choice([filled[0] - 1, filled[-1] + 1]), 0, len(image) - 1))
-    else:
-        index = int(rng.choice(filled))
-    like = filled[np.abs(filled - index - rng.choice((-1, 0, 1), p=(0.15, 0.7, 0.15))).argmin()]
-    box = widen(_jittered(bounding_box(lesion[like]), lesion.shape[1:], rng), (entry.margin_px,) * 2, lesion.shape[1:])
-    (view,) = views_for([Prompt(0, index, box)], image.shape, entry)
-    return _example(brightness(image, inside, entry), view, lesion[index][None], entry)
-
-
-def found_example(lesions: Sequence[FoundLesion], entry: RefinerEntry, rng: np.random.Generator) -> Example:
-    """Make an example from one slice of a detector's finding, with the box that `tumsam segment` would give it."""
-    real = [lesion for lesion in lesions if not lesion.added]
-    among = real if real and rng.random() >= _GENERATED_SHARE else lesions
-    lesion, flips = among[int(rng.integers(len(among)))], tuple(np.flatnonzero(rng.random(3) < 0.5).tolist())
-    image, inside, reference, found = (
-        np.flip(array, flips) for array in (lesion.z_scores, lesion.inside, lesion.reference, lesion.found)
-    )
-    prompts = list(slice_prompts(0, Patch(found, tuple(slice(0, side) for side in found.shape), found.shape), entry))
-    prompt = prompts[rng.integers(len(prompts))]
-    (view,) = views_for([prompt], image.shape, entry)
-    image = image.astype(np.float32) * np.float32(rng.uniform(0.85, 1.2))
-    return _example(brightness(image, inside, entry), view, reference[prompt.slice][None], entry)
-
-
-def _example(scaled: np.ndarray, view: View, masks: np.ndarray, entry: RefinerEntry) -> Example:
-    return Example(picture(scaled, view, entry), view.boxes_px(), torch.from_numpy(view.cut(masks)))
-
-
-def _real(case: TrainingCase, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    if not (found := real_lesion(case, rng)):
-        return None
-    region, mask = found
-    return np.array(case.z_scores[region]), case.labels[region] != OUTSIDE, mask
-
-
-def real_lesion(case: TrainingCase, rng: np.random.Generator) -> tuple[Region, np.ndarray] | None:
-    """Choose a region round one of the case's own lesions, and its mask there."""
-    if not (lesions := _lesions_of(case, case.folder.stat().st_mtime_ns)):
-        return None
-    # By diameter, so that neither specks nor one large tumour take all the turns.
-    chances = np.cbrt([mask.sum() for _, mask in lesions])
-    return lesions[rng.choice(len(lesions), p=chances / chances.sum())]
-
-
-@lru_cache(maxsize=256)
-def _lesions_of(case: TrainingCase, prepared_ns: int) -> list[tuple[Region, np.ndarray]]:
-    """List a case's lesions. The time tells it from a case that an earlier training prepared in the same folder."""
-    labels, _ = label_lesions(case.labels > 0)
-    regions = {label: widen(box, SURROUNDINGS, labels.shape) for label, box in label_boxes(labels).items()}
-    return [(region, labels[region] == label) for label, region in regions.items()]
-
-
-def _generated(
-    case: TrainingCase, generator: LesionGenerator, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    diameter_mm, inside = random_diameter_mm(rng), case.labels != OUTSIDE
-    centre = free_site(case.z_scores, inside, case.labels > 0, diameter_mm, rng, dural=rng.random() < 0.15)
-    if centre is None:
-        return None
-    reach = np.ceil(0.75 * diameter_mm / np.array(WORKING_SPACING_MM)).astype(int) + SURROUNDINGS
-    region = widen(tuple(slice(at, at + 1) for at in centre), reach, inside.shape)
-    image, inside = np.array(case.z_scores[region]), inside[region]
-    lesion = generator.add(image, inside, centre - [part.start for part in region], diameter_mm, rng)
-    return (image, inside, lesion) if lesion.any() else None
-
-
-def _jittered(box: Region, shape: Sequence[int], rng: np.random.Generator) -> Region:
-    sides = []
-    looseness = rng.normal(0.2, 0.8)
+def _jittered_box(box: Region, shape: Sequence[int], rng: np.random.Generator) -> Region:
+    sides, looseness = [], rng.normal(0, 0.8)
     for part, length in zip(box, shape, strict=True):
-        before, after = np.round(rng.normal(looseness, 0.6 + 0.04 * (part.stop - part.start), 2)).astype(int)
+        before, after = np.round(rng.normal(looseness, 0.45 + 0.04 * (part.stop - part.start), 2)).astype(int)
         middle = (part.start + part.stop) // 2
         sides.append(
             slice(int(np.clip(part.start - before, 0, middle)), int(np.clip(part.stop + after, middle + 1, length)))
