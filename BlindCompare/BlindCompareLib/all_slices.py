@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from BlindCompareLib.picture import Picture
+from tumsam.boxes import Box, whole_box, widen
+from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.space.geometry import Grid
-from tumsam.metrics.masks import Box
 
 _SURROUNDINGS_MM = 6.0
 
@@ -28,10 +29,7 @@ def all_slices(picture: Picture, lesion: Box, screen_axes: np.ndarray) -> AllSli
     reversed_axes = tuple(place for place, axis in enumerate(order) if along[place, axis] < 0)
     margins = np.ceil(_SURROUNDINGS_MM / grid.spacing_mm).astype(int)
     margins[order[0]] = 1
-    crop = tuple(
-        slice(max(side.start - margin, 0), min(side.stop + margin, length))
-        for side, margin, length in zip(lesion, margins.tolist(), grid.shape, strict=True)
-    )
+    crop = widen(lesion, margins, grid.shape)
     spacing_mm = grid.spacing_mm[order]
     count, height, width = (crop[axis].stop - crop[axis].start for axis in order)
     columns = min(count, math.ceil(math.sqrt(count * height * spacing_mm[1] / (width * spacing_mm[2]))))
@@ -43,12 +41,8 @@ def all_slices(picture: Picture, lesion: Box, screen_axes: np.ndarray) -> AllSli
         tiles = padded.reshape(rows, columns, height + 1, width + 1)
         return tiles.swapaxes(1, 2).reshape(1, rows * (height + 1), -1)
 
-    masks = []
-    for mask in picture.masks:
-        whole = np.zeros(grid.shape, bool)
-        whole[picture.box] = mask
-        masks.append(laid_out(whole, False))
+    masks = [laid_out(BoxedMask(picture.box, mask).whole(grid.shape), False) for mask in picture.masks]
     voxels = laid_out(picture.voxels, picture.voxels.min())
     flat_grid = Grid.from_axes(voxels.shape, list(screen_axes * spacing_mm[:, None]), np.zeros(3))
-    flat = Picture(voxels, flat_grid, tuple(masks), tuple(slice(0, length) for length in voxels.shape))
+    flat = Picture(voxels, flat_grid, tuple(masks), whole_box(voxels.shape))
     return AllSlices(flat, crop)

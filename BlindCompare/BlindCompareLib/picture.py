@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 import SimpleITK as sitk
 
+from tumsam.boxes import Box, nested
 from tumsam.imaging.lesions import label_boxes, label_lesions
 from tumsam.imaging.space.geometry import Grid
-from tumsam.metrics.masks import Box
 from tumsam.study import Trial
 
 
@@ -41,7 +41,7 @@ class Picture:
     def lesions(self) -> list[Box]:
         """The box of each connected part of the masks' union, the largest first. With no contour, the whole scan."""
         boxes = label_boxes(self._labels)
-        return [self._in_scan(boxes[label]) for label in self._labels_by_size] or [self.box]
+        return [nested(boxes[label], self.box) for label in self._labels_by_size] or [self.box]
 
     @cached_property
     def contoured_voxels(self) -> np.ndarray:
@@ -74,9 +74,6 @@ class Picture:
     def _labels_by_size(self) -> list[int]:
         sizes = np.bincount(self._labels[self._labels > 0])[1:]
         return (np.argsort(-sizes, kind="stable") + 1).tolist()
-
-    def _in_scan(self, box: Box) -> Box:
-        return tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(self.box, box, strict=True))
 
 
 def middle_of(box: Box) -> tuple[int, ...]:

@@ -6,8 +6,8 @@ import slicer
 from BlindCompareLib.layouts import PLANES, SOLID
 from BlindCompareLib.linking import CameraPose, SlicePose
 from BlindCompareLib.picture import middle_of
+from tumsam.boxes import Box
 from tumsam.imaging.space.geometry import Grid
-from tumsam.metrics.masks import Box
 from tumsam.scene.voxels import LPS_TO_RAS
 
 Poses = dict[str, SlicePose | CameraPose]

@@ -8,7 +8,7 @@ from BlindCompareLib.layouts import ALL_SLICES, AXIAL, PLANES, Layout
 from BlindCompareLib.picture import Picture
 from BlindCompareLib.picture_nodes import PictureNodes
 from BlindCompareLib.poses import Poses, poses_for, scan_planes, screen_axes
-from tumsam.metrics.masks import Box
+from tumsam.boxes import Box
 from tumsam.scene.voxels import LPS_TO_RAS
 from tumsam.study import Trial
 

@@ -13,6 +13,7 @@ import SimpleITK as sitk
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+from tumsam.boxes import widen
 from tumsam.followup.findings import Finding
 from tumsam.imaging import label_lesions
 from tumsam.imaging.boxed import BoxedMask
@@ -69,11 +70,7 @@ def resembles_a_lesion(spot: Spot, radius_mm: float) -> bool:
 
 def bright_spot(scan: sitk.Image, points_mm: np.ndarray) -> Spot | None:
     grid = Grid.of(scan)
-    margins = np.ceil(_SURROUNDINGS_MM / grid.spacing_mm).astype(int)
-    box = tuple(
-        slice(max(side.start - margin, 0), min(max(side.stop + margin, 0), length))
-        for side, margin, length in zip(grid.box_around(points_mm), margins, grid.shape, strict=True)
-    )
+    box = widen(grid.box_around(points_mm), np.ceil(_SURROUNDINGS_MM / grid.spacing_mm), grid.shape)
     part, voxels = grid.part(box), sitk.GetArrayViewFromImage(scan)[box].astype(np.float32)
     if not (voxels > 0).any():
         return None

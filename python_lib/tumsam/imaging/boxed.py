@@ -3,13 +3,11 @@
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
-from tumsam.imaging.lesions import bounding_box, label_boxes, label_lesions
-
-Box: TypeAlias = tuple[slice, ...]
+from tumsam.boxes import Box, bounding_box, enclosing, nested, relative, whole_box
+from tumsam.imaging.lesions import label_boxes, label_lesions
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +27,10 @@ class BoxedMask:
     def union(masks: Iterable["BoxedMask"]) -> "BoxedMask":
         if not (filled := [each for each in masks if each.voxels.size]):
             return BoxedMask.around(np.zeros((0, 0, 0), bool))
-        axes = zip(*(each.box for each in filled), strict=True)
-        box = tuple(slice(min(side.start for side in sides), max(side.stop for side in sides)) for sides in axes)
+        box = enclosing(each.box for each in filled)
         voxels = np.zeros([side.stop - side.start for side in box], bool)
         for each in filled:
-            voxels[_relative(each.box, box)] |= each.voxels
+            voxels[relative(each.box, box)] |= each.voxels
         return BoxedMask(box, voxels)
 
     @property
@@ -49,11 +46,11 @@ class BoxedMask:
         """Give its voxels in another box of the same grid."""
         voxels = np.zeros([side.stop - side.start for side in box], bool)
         if shared := _shared(self.box, box):
-            voxels[_relative(shared, box)] = self.voxels[_relative(shared, self.box)]
+            voxels[relative(shared, box)] = self.voxels[relative(shared, self.box)]
         return voxels
 
     def whole(self, shape: Sequence[int]) -> np.ndarray:
-        return self.within([slice(0, length) for length in shape])
+        return self.within(whole_box(shape))
 
     def share_in(self, other: "BoxedMask") -> float:
         """Tell how much of it lies in another mask, from 0 to 1."""
@@ -70,15 +67,6 @@ def labels_in(labels: np.ndarray, box: Sequence[slice] | None = None) -> dict[in
     """Give the mask of each label in an array that fills a whole grid, or `box` of it."""
     boxes = label_boxes(labels).items()
     return {label: BoxedMask(nested(own, box) if box else own, labels[own] == label) for label, own in boxes}
-
-
-def nested(inner: Sequence[slice], outer: Sequence[slice]) -> Box:
-    """Give a box within a box as a box of the whole grid."""
-    return tuple(slice(b.start + a.start, b.start + a.stop) for a, b in zip(inner, outer, strict=True))
-
-
-def _relative(inner: Sequence[slice], outer: Sequence[slice]) -> Box:
-    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, outer, strict=True))
 
 
 def _shared(one: Sequence[slice], other: Sequence[slice]) -> Box:

@@ -7,6 +7,7 @@ import numpy as np
 import scipy  # loads its parts on first use, which saves a quick command half its time
 import SimpleITK as sitk
 
+from tumsam.boxes import bounding_box, nested
 from tumsam.imaging.space.geometry import Grid, axial_axis
 
 # Below this, comparing all pairs is quicker than finding the hull.
@@ -25,20 +26,6 @@ class LesionShape:
     """The centre of mass as a continuous (i, j, k) index."""
 
 
-def bounding_box(mask: np.ndarray, margin: int | Sequence[int] = 0) -> tuple[slice, ...]:
-    """Give the box round all non-zero voxels, widened by `margin` within the array. An empty mask has an empty box."""
-    box = []
-    rest = np.asarray(mask)
-    for length, extra in zip(rest.shape, np.broadcast_to(margin, rest.ndim).tolist(), strict=True):
-        filled = np.flatnonzero(rest.any(axis=tuple(range(1, rest.ndim))))
-        if not filled.size:
-            return (slice(0, 0),) * np.ndim(mask)
-        first, stop = int(filled[0]), int(filled[-1]) + 1
-        box.append(slice(max(first - extra, 0), min(stop + extra, length)))
-        rest = np.asarray(rest[first:stop].any(axis=0))
-    return tuple(box)
-
-
 def label_lesions(mask: np.ndarray) -> tuple[np.ndarray, int]:
     """Number the 26-connected (in 2-D, 8-connected) parts of `mask` from 1, as int32."""
     labels = np.zeros(mask.shape, np.int32)
@@ -54,11 +41,8 @@ def label_boxes(labels: np.ndarray) -> dict[int, tuple[slice, ...]]:
     whole = bounding_box(labels)
     if not labels[whole].size:
         return {}
-    return {
-        label: tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(whole, box, strict=True))
-        for label, box in enumerate(scipy.ndimage.find_objects(labels[whole]), 1)
-        if box
-    }
+    boxes = enumerate(scipy.ndimage.find_objects(labels[whole]), 1)
+    return {label: nested(box, whole) for label, box in boxes if box}
 
 
 def longest_diameter_mm(mask: np.ndarray, spacing: Sequence[float]) -> float:

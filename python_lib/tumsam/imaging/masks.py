@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
+from tumsam.boxes import bounding_box
 from tumsam.errors import TumSamError
 from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.drawn_on import check_geometry_kept, check_on_voxels, check_outlines, names_the_scan, same_space
@@ -19,7 +20,6 @@ from tumsam.imaging.files.seg_nrrd import is_seg_nrrd, open_seg_nrrd
 from tumsam.imaging.files.volume_files import read_volume_file, stored_header, volume_ending
 from tumsam.imaging.headers import PIXELS_ONLY, SLICE_AFFINE
 from tumsam.imaging.identity import Identity
-from tumsam.imaging.lesions import bounding_box
 from tumsam.imaging.scans import AnyPath, existing_path, is_dicom, noted_fingerprint, read_image
 from tumsam.imaging.segments import Segment
 from tumsam.imaging.space.alignment import place

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
-from tumsam.imaging.boxed import Box, BoxedMask, labels_in
+from tumsam.boxes import Box
+from tumsam.imaging.boxed import BoxedMask, labels_in
 from tumsam.imaging.segments import Segment
 from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.structure_types import CHECKSUM_TAG

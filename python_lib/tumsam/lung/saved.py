@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tumsam.batch import BatchOptions, Task, Work, folder_name, run_batch
+from tumsam.boxes import whole_box, widen
 from tumsam.cohorts.finding import file_of_case, find_files, is_one_examination
 from tumsam.errors import TumSamError, setting
 from tumsam.files.spelling import case_key
@@ -89,7 +90,7 @@ class _ImportJob:
         like = read_mask(task.inputs["labels"])
         grid = Grid.of(like)
         # Without the rim, a speck in an outermost slice would pass for a sign that the mask is of another scan.
-        rimmed = grid.part([slice(-extra, length + extra) for extra, length in zip(_RIM, grid.shape, strict=True)])
+        rimmed = grid.part(widen(whole_box(grid.shape), _RIM))
         structures = Structures(path)
         own_result = structures.numbers_lesions
         places = structures.tumour(Wanted() if own_result else self.wanted, any_name=True)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tumsam.boxes import Box
 from tumsam.errors import TumSamError
-from tumsam.metrics.masks import Box, Mask, as_masks, joint_box
+from tumsam.metrics.masks import Mask, as_masks, joint_box
 
 _MAX_RATERS = 62  # a voxel's votes are the bits of one integer
 _MAX_ITERATIONS = 1_000_000

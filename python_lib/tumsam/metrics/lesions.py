@@ -11,7 +11,8 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tumsam.metrics.masks import Box, Mask
+from tumsam.boxes import Box
+from tumsam.metrics.masks import Mask
 
 Indices: TypeAlias = NDArray[np.intp]
 

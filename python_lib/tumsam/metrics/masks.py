@@ -6,10 +6,10 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tumsam.boxes import Box, bounding_box, enclosing
 from tumsam.errors import TumSamError
 
 Mask: TypeAlias = NDArray[np.bool_]
-Box: TypeAlias = tuple[slice, ...]
 
 
 def as_masks(arrays: Iterable[ArrayLike]) -> list[Mask]:
@@ -30,19 +30,8 @@ def as_spacing(spacing: ArrayLike, dimensions: int) -> NDArray[np.float64]:
 
 def joint_box(masks: Sequence[Mask]) -> Box:
     """Give the smallest box that holds all the masks; one voxel if they are empty."""
-    boxes = [box for box in map(_box, masks) if box]
+    boxes = [box for box in map(bounding_box, masks) if box[0].stop]
     return enclosing(boxes) if boxes else (slice(0, 1),) * masks[0].ndim
-
-
-def enclosing(boxes: Iterable[Box]) -> Box:
-    return tuple(
-        slice(min(side.start for side in sides), max(side.stop for side in sides)) for sides in zip(*boxes, strict=True)
-    )
-
-
-def shifted(box: Box, by: Box) -> Box:
-    """Give where `box`, found in the crop `by` of an array, lies in that array."""
-    return tuple(slice(side.start + crop.start, side.stop + crop.start) for side, crop in zip(box, by, strict=True))
 
 
 def _as_mask(array: ArrayLike) -> Mask:
@@ -54,13 +43,3 @@ def _as_mask(array: ArrayLike) -> Mask:
     if values.dtype.kind == "f" and np.any(values != np.rint(values)):
         raise TumSamError("A mask holds fractions or NaN. If it is a probability map, threshold it first.")
     return values.astype(bool, copy=False)
-
-
-def _box(mask: Mask) -> Box | None:
-    # Reducing the leading axis first reads the volume in memory order, and leaves little for the other axes.
-    # The maximum of bytes is quicker than `any`.
-    filled = np.flatnonzero(mask.view(np.uint8).max(axis=tuple(range(1, mask.ndim)), initial=0))
-    if not filled.size:
-        return None
-    side = slice(int(filled[0]), int(filled[-1]) + 1)
-    return (side,) if mask.ndim == 1 else (side, *(_box(np.asarray(mask[side].any(axis=0))) or ()))

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tumsam.boxes import Box
 from tumsam.errors import TumSamError
 from tumsam.metrics.lesions import Indices, Lesions
-from tumsam.metrics.masks import Box, Mask, as_masks, as_spacing
+from tumsam.metrics.masks import Mask, as_masks, as_spacing
 from tumsam.metrics.surface import ROUNDING_MM, search_tree
 
 MIN_OVERLAP = 0.1

@@ -8,6 +8,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from tumsam.anatomy import UNKNOWN_LOCATION, Placement
+from tumsam.boxes import nested
 from tumsam.imaging import (
     LesionShape,
     Segment,
@@ -20,7 +21,7 @@ from tumsam.imaging import (
 from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.structure_types import GTV, Origin
 from tumsam.imaging.structures import Structure
-from tumsam.networks.arrays import Patch, Region, as_stored, nested
+from tumsam.networks.arrays import Patch, Region, as_stored
 from tumsam.segmentation.candidates import Candidate, without_crumbs
 from tumsam.segmentation.prepared import PreparedScan, ScanKind
 from tumsam.segmentation.result import DOUBTFUL, Lesion, LesionGroup

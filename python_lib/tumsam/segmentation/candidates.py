@@ -7,9 +7,10 @@ import numpy as np
 from scipy import ndimage
 from scipy.special import expit, logit
 
+from tumsam.boxes import widen
 from tumsam.errors import TumSamError
 from tumsam.imaging import Segment, label_boxes, label_lesions
-from tumsam.networks.arrays import Patch, widen
+from tumsam.networks.arrays import Patch
 
 MAX_CANDIDATES = 500
 _TOUCHING = np.ones((3, 3, 3), bool)

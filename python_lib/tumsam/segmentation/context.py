@@ -8,8 +8,9 @@ from scipy import ndimage
 from scipy.special import logit
 
 from tumsam.anatomy import Placement
+from tumsam.boxes import widen
 from tumsam.imaging import label_boxes, label_lesions
-from tumsam.networks.arrays import Patch, Volume, widen
+from tumsam.networks.arrays import Patch, Volume
 
 # The measures, by what they are evidence of. A judge's weights follow this order.
 MEASURES = {

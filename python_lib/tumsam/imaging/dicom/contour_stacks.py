@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 import SimpleITK as sitk
 
+from tumsam.boxes import clipped, whole_box, widen
 from tumsam.errors import TumSamError
 from tumsam.imaging.dicom.outlines import inside_polygon
 from tumsam.imaging.space.alignment import TIE_BREAK_MM, outside_the_scan
@@ -52,7 +53,7 @@ def fill_stack(
     bounds = source_slabs_mm(scan, points_mm) if own and normal @ target.directions[0] > 0.9999 else None
     slabs = _slabs_mm(heights, normal, stack, others, target, own) if bounds is None else heights[:, None] + bounds
     margins = np.ceil(np.ptp(slabs, axis=1).max() * np.abs(grid.directions @ normal) / grid.spacing_mm - 1e-6)
-    grid = grid.part([slice(-int(more), n + int(more)) for more, n in zip(margins, grid.shape, strict=True)])
+    grid = grid.part(widen(whole_box(grid.shape), margins))
     if math.prod(grid.shape) > MAX_VOXELS or math.prod(sorted(grid.shape)[1:]) > _MAX_PLANE_VOXELS:
         raise outside_the_scan(source)
 
@@ -156,7 +157,7 @@ def _voxels_in_slab(grid: Grid, normal: np.ndarray, slab_mm: np.ndarray, corners
     axis = int(np.abs(rise).argmax())
     reach = np.ptp(slab_mm) * normal
     near = grid.box_around(np.concatenate([corners_mm - reach, corners_mm + reach]))
-    box = [slice(max(side.start, 0), min(side.stop, n)) for side, n in zip(near, grid.shape, strict=True)]
+    box = list(clipped(near, grid.shape))
     box[axis] = slice(0, 1)
     feet = np.mgrid[tuple(box)].reshape(3, -1).T
     heights = feet @ rise + (grid.affine[:3, 3] + TIE_BREAK_MM) @ normal

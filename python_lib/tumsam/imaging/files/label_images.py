@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
+from tumsam.boxes import bounding_box
 from tumsam.errors import TumSamError, check_format_version, setting
 from tumsam.imaging.boxed import BoxedMask, labels_in
 from tumsam.imaging.files.mask_file import MaskFile, on_own_grid
 from tumsam.imaging.files.volume_files import damaged
 from tumsam.imaging.headers import DRAWN_BY_AI, NOTES, NUMBERS_LESIONS, RECORD, header_field
 from tumsam.imaging.identity import fingerprint_of
-from tumsam.imaging.lesions import bounding_box
 from tumsam.imaging.scans import as_scan, write_image
 from tumsam.imaging.segments import Segment, lesion_colour
 from tumsam.imaging.space.geometry import Grid, image_like

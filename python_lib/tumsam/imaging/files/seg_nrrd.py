@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
+from tumsam.boxes import bounding_box
 from tumsam.errors import check_format_version
 from tumsam.imaging.boxed import BoxedMask, labels_in
 from tumsam.imaging.files.mask_file import MaskFile, on_own_grid
 from tumsam.imaging.files.volume_files import damaged, write_volume_file
 from tumsam.imaging.headers import FINGERPRINT, carry_placement, header_field
 from tumsam.imaging.identity import fingerprint_of
-from tumsam.imaging.lesions import bounding_box
 from tumsam.imaging.segments import Segment, lesion_colour
 from tumsam.imaging.space.geometry import Grid, check_size
 from tumsam.imaging.structure_types import CHECKSUM_TAG

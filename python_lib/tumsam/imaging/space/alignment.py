@@ -3,9 +3,10 @@
 import numpy as np
 import scipy
 
+from tumsam.boxes import bounding_box
 from tumsam.errors import TumSamError
 from tumsam.imaging.boxed import BoxedMask
-from tumsam.imaging.lesions import bounding_box, label_lesions
+from tumsam.imaging.lesions import label_lesions
 from tumsam.imaging.space.geometry import Grid
 
 # Settles which voxel is nearest when two are equally near, the same way whatever order the axes are stored in.

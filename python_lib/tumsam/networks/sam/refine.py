@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from tumsam.boxes import widen
 from tumsam.models.entry import RefinerEntry
-from tumsam.networks.arrays import Patch, Volume, widen
+from tumsam.networks.arrays import Patch, Volume
 from tumsam.networks.device import Hardware
 from tumsam.networks.kernels.eight_bit import in_eight_bits
 from tumsam.networks.protocols import Redrawn

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from tumsam.boxes import widen
 from tumsam.imaging import bounding_box
 from tumsam.models.entry import RefinerEntry
-from tumsam.networks.arrays import Patch, Region, Shape, widen
+from tumsam.networks.arrays import Patch, Region, Shape
 
 _WHOLE_SLICE_PX = 1024
 _ZOOM = 4  # SAM's masks have a quarter of its input's resolution, so at this zoom they have the scan's

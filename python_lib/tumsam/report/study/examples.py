@@ -3,13 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import TypeVar
 
-import numpy as np
-
+from tumsam.imaging.boxed import BoxedMask
 from tumsam.report.figures import one_line, short_name
 from tumsam.report.overlay import Contour, overlay_source
 from tumsam.report.page import write_page
@@ -21,7 +19,6 @@ from tumsam.study.coordinator.key import load_item
 from tumsam.study.coordinator.unblind import UnblindedStudy, Verdict
 from tumsam.study.design.items import Item
 from tumsam.study.grouping import grouped
-from tumsam.study.reader.voxels import whole_box
 
 _Thing = TypeVar("_Thing")
 _COLUMNS = 5
@@ -114,9 +111,9 @@ def _judged(study: UnblindedStudy, verdict: Verdict, more: str = "", in_item: bo
 def _example(study: UnblindedStudy, item: Item, sources: Sequence[str], verdict: str, in_item: bool = False) -> Example:
     """Draw some sources' contours. With `in_item`, the slice and the crop are the same for all of the item's."""
     (scan, drawings), colours = load_item(study.folder, item), colours_of(study.key.sources)
-    box, widths_pt = whole_box(scan.GetSize()[::-1]), (2.4, 1.1)[-len(sources) :]
+    shape, widths_pt = scan.GetSize()[::-1], (2.4, 1.1)[-len(sources) :]
     contours = [
-        Contour(drawings[one].within(box), colours[one], width) for one, width in zip(sources, widths_pt, strict=True)
+        Contour(drawings[one].whole(shape), colours[one], width) for one, width in zip(sources, widths_pt, strict=True)
     ]
-    focus = reduce(np.logical_or, (drawing.within(box) for drawing in drawings.values())) if in_item else None
+    focus = BoxedMask.union(drawings.values()).whole(shape) if in_item else None
     return Example(item.name, sources[::-1], verdict, overlay_source(scan, contours, focus))

@@ -29,7 +29,7 @@ from tumsam.study.design.items import (
 from tumsam.study.design.misplaced_masks import contours_in_the_air
 from tumsam.study.design.settings import Source, StudySettings
 from tumsam.study.reader.bundle import insert_contours
-from tumsam.study.reader.voxels import enclosing_box, save_scan
+from tumsam.study.reader.voxels import enclosing_box, packed, save_scan
 
 
 @dataclass
@@ -80,7 +80,7 @@ class CasesRead:
                 consensus_dice=against_all[place],
                 leave_one_out_dice=against_others[place],
             )
-            insert_contours(self.key_database, item.number, list(drawings.values()))
+            insert_contours(self.key_database, item.number, list(map(packed, drawings.values())))
             self.items.append(item)
 
     def _read_mask(self, case: Case, source: Source, scan: sitk.Image) -> Mask:
@@ -108,7 +108,7 @@ class CasesRead:
 def _partial(case: Case, drawings: Drawings) -> PartialLesion:
     contours = list(drawings.values())
     centre = [(side.start + side.stop - 1) // 2 for side in enclosing_box(contours, ())]
-    voxels = np.median([np.count_nonzero(contour.crop()) for contour in contours])
+    voxels = np.median([contour.count for contour in contours])
     return PartialLesion(case.name, list(drawings), round(voxels), [*centre[::-1], 0][:3])
 
 

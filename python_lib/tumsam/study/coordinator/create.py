@@ -28,8 +28,8 @@ from tumsam.study.design.items import Item
 from tumsam.study.design.plan import View, plan_reading
 from tumsam.study.design.sequential_plan import patient_order, plan_sequential_reading
 from tumsam.study.design.settings import SEED_BITS, StudySettings
-from tumsam.study.reader.bundle import SCANS_FOLDER, write_bundle
-from tumsam.study.reader.voxels import Contour
+from tumsam.study.reader.bundle import SCANS_FOLDER, select_contours, write_bundle
+from tumsam.study.reader.voxels import PackedMask
 from tumsam.study.study_file import write_study_file
 
 PLAN_FILE = "plan.txt"
@@ -131,7 +131,7 @@ def _blinding_warnings(settings: StudySettings, read: CasesRead, database: sqlit
             f"Other scans had a face, but none was found in {', '.join(unchanged)}. Look at those before readers do."
         )
     sample = read.items[:: -(-len(read.items) // ITEMS_EXAMINED)]
-    drawings = [select_drawings(database, item) for item in sample]
+    drawings = (select_drawings(database, item) for item in sample)
     warnings += recognisable_styles(drawings, settings.source_names, settings.task.unit)
     for reader in settings.readers:
         if reader.own and (alike := settings.sources_like(reader)):
@@ -141,8 +141,8 @@ def _blinding_warnings(settings: StudySettings, read: CasesRead, database: sqlit
     return warnings
 
 
-def _trial(view: View, item: Item, database: sqlite3.Connection, coordinator: Path) -> tuple[Path, list[Contour]]:
-    drawings = select_drawings(database, item)
+def _trial(view: View, item: Item, database: sqlite3.Connection, coordinator: Path) -> tuple[Path, list[PackedMask]]:
+    drawings = dict(zip(item.sources, select_contours(database, item.number), strict=True))
     return coordinator / SCANS_FOLDER / item.scan, [drawings[source] for source in view.sources]
 
 

@@ -15,7 +15,7 @@ from tumsam.study.design.plan import View
 from tumsam.study.reader.answers import Identity
 from tumsam.study.reader.bundle import CONTOURS_SCHEMA, SCANS_FOLDER, TRIALS_FILE, Task, select_contours
 from tumsam.study.reader.database import new_database, transaction
-from tumsam.study.reader.voxels import load_scan
+from tumsam.study.reader.voxels import load_scan, unpacked
 
 COORDINATOR_FOLDER = "coordinator"
 READERS_FOLDER = "readers"
@@ -97,7 +97,7 @@ def insert_key(database: sqlite3.Connection, key: Key) -> None:
 
 
 def select_drawings(database: sqlite3.Connection, item: Item) -> Drawings:
-    return dict(zip(item.sources, select_contours(database, item.number), strict=True))
+    return dict(zip(item.sources, map(unpacked, select_contours(database, item.number)), strict=True))
 
 
 def read_key(study: Path) -> Key:

@@ -18,7 +18,6 @@ from tumsam.study.design.items import Item, dice_against_consensus
 from tumsam.study.design.plan import View
 from tumsam.study.grouping import grouped
 from tumsam.study.reader.answers import Answer
-from tumsam.study.reader.voxels import whole_box
 
 
 @dataclass(frozen=True)
@@ -123,9 +122,9 @@ def _with_like_for_like_dice(folder: Path, key: Key) -> Key:
         return key
     items = []
     for in_case in grouped(key.items, lambda item: item.case).values():
-        box = whole_box(load_item(folder, in_case[0])[0].GetSize()[::-1])
+        shape = load_item(folder, in_case[0])[0].GetSize()[::-1]
         drawings = [load_drawings(folder, item) for item in in_case]
-        masks = {name: reduce(np.logical_or, (one[name].within(box) for one in drawings)) for name in key.sources}
+        masks = {name: reduce(np.logical_or, (one[name].whole(shape) for one in drawings)) for name in key.sources}
         for item, whole, without in zip(in_case, *dice_against_consensus(masks, key.consensus, drawings), strict=True):
             items.append(replace(item, consensus_dice=whole, leave_one_out_dice=without))
     return replace(key, items=items)

@@ -8,11 +8,11 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
+from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.files.volume_files import stored_header
 from tumsam.imaging.headers import PIXELS_ONLY
 from tumsam.imaging.lesions import label_lesions
 from tumsam.study.design.items import Drawings
-from tumsam.study.reader.voxels import Contour
 
 ITEMS_EXAMINED = 200
 _COARSER = 1.2
@@ -65,10 +65,9 @@ def coarser_spacing_mm(mask: Path, scan: sitk.Image) -> tuple[float, ...] | None
     return spacing_mm if any(own > _COARSER * scans for own, scans in pairs) else None
 
 
-def _features(contour: Contour) -> dict[str, float]:
-    if contour.empty:
+def _features(contour: BoxedMask) -> dict[str, float]:
+    if not (crop := contour.voxels).size:
         return {"empty": 1}
-    crop = contour.crop()
     features = {"empty": 0.0, "size": np.log(np.count_nonzero(crop))}
     for axis in range(crop.ndim):
         planes = np.moveaxis(crop, axis, 0).reshape(crop.shape[axis], -1)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from tumsam.anatomy.coarse import CoarseScan
-from tumsam.imaging.lesions import bounding_box
+from tumsam.boxes import bounding_box
 from tumsam.metrics.masks import Mask
 
 LEAST_HEAD_WIDTH_MM = 100

@@ -9,12 +9,13 @@ from statistics import fmean, median
 import numpy as np
 import scipy
 
+from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.lesions import label_lesions, longest_diameter_mm
 from tumsam.metrics import consensus_mask, dice
-from tumsam.metrics.masks import Mask, joint_box, shifted
-from tumsam.study.reader.voxels import Contour, enclosing_box
+from tumsam.metrics.masks import Mask
+from tumsam.study.reader.voxels import enclosing_box
 
-Drawings = dict[str, Contour]  # by source
+Drawings = dict[str, BoxedMask]  # by source
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Item:
 
 
 def whole_image(masks: Mapping[str, Mask]) -> list[Drawings]:
-    return [{source: Contour.of(mask) for source, mask in masks.items()}]
+    return [{source: BoxedMask.around(mask) for source, mask in masks.items()}]
 
 
 def lesions_across(masks: Mapping[str, Mask]) -> list[Drawings]:
@@ -50,19 +51,15 @@ def lesions_across(masks: Mapping[str, Mask]) -> list[Drawings]:
 
     So where one source joins two lesions, the two are one item for every source.
     """
-    crop = joint_box(list(masks.values()))
-    union = np.logical_or.reduce([mask[crop] for mask in masks.values()])
-    regions, _ = label_lesions(union)
     found = []
-    for region, box in enumerate(scipy.ndimage.find_objects(regions), start=1):
-        place, inside = shifted(box, crop), regions[box] == region
-        for parts in _overlapping({source: mask[place] & inside for source, mask in masks.items()}):
-            found.append({source: Contour.of(part, [side.start for side in place]) for source, part in parts.items()})
-    return sorted(found, key=lambda drawings: sorted(contour.start for contour in drawings.values()))
+    for region in BoxedMask.union(map(BoxedMask.around, masks.values())).pieces():
+        for parts in _overlapping({source: mask[region.box] & region.voxels for source, mask in masks.items()}):
+            found.append({source: BoxedMask.around(part, region.box) for source, part in parts.items()})
+    return sorted(found, key=lambda drawings: sorted([side.start for side in each.box] for each in drawings.values()))
 
 
 def dice_between(drawings: Drawings) -> dict[str, dict[str, float]]:
-    box = enclosing_box(list(drawings.values()), (1,) * len(next(iter(drawings.values())).shape))
+    box = enclosing_box(drawings.values(), (1,) * len(next(iter(drawings.values())).box))
     masks = {source: contour.within(box) for source, contour in drawings.items()}
     scores: dict[str, dict[str, float]] = {source: {} for source in drawings}
     for source, other in combinations(drawings, 2):
@@ -73,7 +70,7 @@ def dice_between(drawings: Drawings) -> dict[str, dict[str, float]]:
 def diameter_mm(drawings: Drawings, spacing_mm: Sequence[float]) -> float:
     """Give the median of the sources' longest diameters, so that no one source decides a lesion's size."""
     # Rounded, since headers hold spacing in single precision.
-    return round(median(longest_diameter_mm(contour.crop(), spacing_mm) for contour in drawings.values()), 4)
+    return round(median(longest_diameter_mm(contour.voxels, spacing_mm) for contour in drawings.values()), 4)
 
 
 def dice_against_consensus(
@@ -99,7 +96,7 @@ def dice_against_consensus(
 
 
 def _dice_against(consensus: Mask, drawings: Drawings) -> dict[str, float]:
-    box = enclosing_box(list(drawings.values()), consensus.shape)
+    box = enclosing_box(drawings.values(), consensus.shape)
     drawn = {source: contour.within(box) for source, contour in drawings.items()}
     here = consensus[box] & np.logical_or.reduce(list(drawn.values()))  # not a neighbour in the same box
     return {source: dice(mask, here) for source, mask in drawn.items()}

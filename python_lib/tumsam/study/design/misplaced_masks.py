@@ -1,6 +1,6 @@
 """Masks that belong to another scan, as shown by contours in the air."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
@@ -8,9 +8,9 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
-from tumsam.imaging.lesions import label_boxes, label_lesions
+from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.space.geometry import axial_axis
-from tumsam.metrics.masks import Box, Mask, joint_box, shifted
+from tumsam.metrics.masks import Mask
 
 _DARK = 0.05  # of the range of intensities
 _LEAST_TISSUE = 0.05  # of the image; with less, it is not a picture of a body
@@ -48,11 +48,12 @@ def contours_in_the_air(scan: sitk.Image, masks: Mapping[str, Mask]) -> Misplace
             np.moveaxis(neighbours, axial_axis(scan), 0)[[0, 2]] = False
         return ndimage.binary_fill_holes(~is_air(voxels), neighbours)
 
-    def share_outside(place: Box, lesion: Mask) -> float:
-        in_air = is_air(voxels[place][lesion]).mean()
-        return 1 - body()[place][lesion].mean() if in_air >= (_REACHING_OUT if stripped else _OUTSIDE) else 0
+    def share_outside(lesion: BoxedMask) -> float:
+        box, inside = lesion.box, lesion.voxels
+        in_air = is_air(voxels[box][inside]).mean()
+        return 1 - body()[box][inside].mean() if in_air >= (_REACHING_OUT if stripped else _OUTSIDE) else 0
 
-    shares = {source: np.array([share_outside(*lesion) for lesion in _lesions(mask)]) for source, mask in masks.items()}
+    shares = {name: np.array([*map(share_outside, BoxedMask.around(mask).pieces())]) for name, mask in masks.items()}
     outside, reaching = ([int(np.sum(own >= least)) for own in shares.values()] for least in (_OUTSIDE, _REACHING_OUT))
 
     def listed(counts: list[int]) -> str:
@@ -65,9 +66,3 @@ def contours_in_the_air(scan: sitk.Image, masks: Mapping[str, Mask]) -> Misplace
         by_most = sum(count >= _SEVERAL for count in reaching) > len(masks) / 2
         return Misplaced(f"Contours reach outside the patient ({listed(reaching)}), as another scan's would.", by_most)
     return None
-
-
-def _lesions(mask: Mask) -> Iterator[tuple[Box, Mask]]:
-    crop = joint_box([mask])
-    labels, _ = label_lesions(mask[crop])
-    return ((shifted(box, crop), labels[box] == label) for label, box in label_boxes(labels).items())

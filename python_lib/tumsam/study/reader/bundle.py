@@ -17,7 +17,7 @@ from typing import Any
 from tumsam.errors import TumSamError
 from tumsam.study.reader.answers import ANSWERS_FILE, Identity, create_log
 from tumsam.study.reader.database import new_database, transaction
-from tumsam.study.reader.voxels import Contour, share_scan
+from tumsam.study.reader.voxels import PackedMask, share_scan
 
 TRIALS_FILE = "trials.sqlite"
 BUNDLE_VERSION = 2
@@ -79,14 +79,14 @@ class Bundle:
     task: Task
     total: int
 
-    def trial(self, number: int) -> tuple[Path, list[Contour]]:
+    def trial(self, number: int) -> tuple[Path, list[PackedMask]]:
         with transaction(self.folder / TRIALS_FILE, BUNDLE_VERSION) as database:
             (scan,) = database.execute("SELECT scan FROM trials WHERE number = ?", (number,)).fetchone()
             return self.folder / SCANS_FOLDER / scan, select_contours(database, number)
 
 
 def write_bundle(
-    folder: Path, identity: Identity, task: Task, trials: Iterable[tuple[Path, Sequence[Contour]]]
+    folder: Path, identity: Identity, task: Task, trials: Iterable[tuple[Path, Sequence[PackedMask]]]
 ) -> None:
     """Write trials, each a stored scan and the contours to show on it, in the order in which they will be read."""
     (folder / SCANS_FOLDER).mkdir(parents=True)
@@ -118,14 +118,11 @@ def open_bundle(folder: Path) -> Bundle:
     return Bundle(folder, Identity(study, bundle), Task.from_json(json.loads(task)), total)
 
 
-def insert_contours(database: sqlite3.Connection, item: int, contours: Sequence[Contour]) -> None:
-    rows = [
-        (item, place, json.dumps(contour.start), json.dumps(contour.shape), contour.bits)
-        for place, contour in enumerate(contours)
-    ]
+def insert_contours(database: sqlite3.Connection, item: int, contours: Sequence[PackedMask]) -> None:
+    rows = [(item, place, *contour) for place, contour in enumerate(contours)]
     database.executemany("INSERT INTO contours VALUES (?, ?, ?, ?, ?)", rows)
 
 
-def select_contours(database: sqlite3.Connection, item: int) -> list[Contour]:
+def select_contours(database: sqlite3.Connection, item: int) -> list[PackedMask]:
     rows = database.execute("SELECT start, shape, bits FROM contours WHERE item = ? ORDER BY place", (item,))
-    return [Contour(tuple(json.loads(start)), tuple(json.loads(shape)), bits) for start, shape, bits in rows]
+    return rows.fetchall()

@@ -13,13 +13,14 @@ from statistics import median
 import numpy as np
 import SimpleITK as sitk
 
+from tumsam.boxes import Box
 from tumsam.errors import TumSamError
+from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.lesions import label_boxes, label_lesions
 from tumsam.imaging.space.geometry import is_volume
-from tumsam.metrics.masks import Box
 from tumsam.study.reader.answers import ANSWERS_FILE, Answer, Viewing, append_answers, read_log
 from tumsam.study.reader.bundle import TRIALS_FILE, Bundle, open_bundle
-from tumsam.study.reader.voxels import Contour, enclosing_box, load_scan, whole_box
+from tumsam.study.reader.voxels import enclosing_box, load_scan, unpacked
 
 MAX_COMMENT_CHARACTERS = 10_000
 _TRIALS_KEPT = 3  # the previous, the current and the preloaded one
@@ -37,9 +38,9 @@ class Trial:
     bundle: str = field(repr=False)
 
     @classmethod
-    def of(cls, number: int, scan: sitk.Image, contours: Sequence[Contour], bundle: str = "") -> "Trial":
+    def of(cls, number: int, scan: sitk.Image, contours: Sequence[BoxedMask], bundle: str = "") -> "Trial":
         shape = scan.GetSize()[::-1]
-        masks = tuple(sitk.GetImageFromArray(contour.within(whole_box(shape)).view(np.uint8)) for contour in contours)
+        masks = tuple(sitk.GetImageFromArray(contour.whole(shape).view(np.uint8)) for contour in contours)
         for mask in masks:
             mask.CopyInformation(scan)
         return cls(number, scan, masks, enclosing_box(contours, shape), bundle)
@@ -186,7 +187,7 @@ def _load_trial(bundle: Bundle, number: int) -> Trial:
     path, contours = bundle.trial(number)
     scan = load_scan(path)
     try:
-        return Trial.of(number, scan, contours, bundle.identity.bundle)
+        return Trial.of(number, scan, list(map(unpacked, contours)), bundle.identity.bundle)
     except (zlib.error, ValueError):
         raise TumSamError(
             f"Trial {number} is damaged. Copy the bundle's {TRIALS_FILE} again; the answers given so far are safe."

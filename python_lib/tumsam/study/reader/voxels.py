@@ -1,67 +1,41 @@
 """Scans and contours reduced to voxels, which is all that a reader's machine is given."""
 
+import json
 import os
 import shutil
 import zipfile
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from math import prod
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import SimpleITK as sitk
 
+from tumsam.boxes import Box, enclosing, whole_box
 from tumsam.errors import TumSamError
-from tumsam.imaging.lesions import bounding_box
-from tumsam.metrics.masks import Box, enclosing
+from tumsam.imaging.boxed import BoxedMask
+
+PackedMask: TypeAlias = tuple[str, str, bytes]  # its start, its shape and its bits
 
 
-@dataclass(frozen=True)
-class Contour:
-    """A mask cropped to its own extent. Equal voxels give equal bytes, whatever file or program they came from."""
-
-    start: tuple[int, ...]
-    shape: tuple[int, ...]
-    bits: bytes
-
-    @classmethod
-    def of(cls, mask: np.ndarray, offset: Sequence[int] | None = None) -> "Contour":
-        """Pack a boolean array whose first voxel lies at `offset` in its scan."""
-        box = bounding_box(mask)
-        crop = mask[box]
-        start = np.add([side.start for side in box], offset if offset and crop.size else 0)
-        return cls(tuple(start.tolist()), crop.shape, zlib.compress(np.packbits(crop).tobytes()))
-
-    @property
-    def empty(self) -> bool:
-        return 0 in self.shape
-
-    @property
-    def box(self) -> Box:
-        return tuple(slice(at, at + size) for at, size in zip(self.start, self.shape, strict=True))
-
-    def crop(self) -> np.ndarray:
-        packed = np.frombuffer(zlib.decompress(self.bits), np.uint8)
-        return np.unpackbits(packed, count=prod(self.shape)).reshape(self.shape).view(bool)
-
-    def within(self, box: Box) -> np.ndarray:
-        """Unpack the mask into a box that encloses it."""
-        mask = np.zeros([side.stop - side.start for side in box], bool)
-        if not self.empty:
-            corner = [start - side.start for start, side in zip(self.start, box, strict=True)]
-            mask[tuple(slice(at, at + size) for at, size in zip(corner, self.shape, strict=True))] = self.crop()
-        return mask
+def packed(mask: BoxedMask) -> PackedMask:
+    """Compress a mask. Equal voxels give equal bytes, whatever file or program they came from."""
+    start = [side.start for side in mask.box]
+    return json.dumps(start), json.dumps(mask.voxels.shape), zlib.compress(np.packbits(mask.voxels).tobytes())
 
 
-def enclosing_box(contours: Sequence[Contour], shape: Sequence[int]) -> Box:
-    """Give the smallest box round all the contours, or the whole image if they are empty."""
-    boxes = [contour.box for contour in contours if not contour.empty]
-    return enclosing(boxes) if boxes else whole_box(shape)
+def unpacked(mask: PackedMask) -> BoxedMask:
+    start, shape = map(json.loads, mask[:2])
+    voxels = np.unpackbits(np.frombuffer(zlib.decompress(mask[2]), np.uint8), count=prod(shape))
+    box = tuple(slice(at, at + length) for at, length in zip(start, shape, strict=True))
+    return BoxedMask(box, voxels.reshape(shape).view(bool))
 
 
-def whole_box(shape: Sequence[int]) -> Box:
-    return tuple(slice(0, size) for size in shape)
+def enclosing_box(masks: Iterable[BoxedMask], shape: Sequence[int]) -> Box:
+    """Give the smallest box round all the masks, or the whole image if they are empty."""
+    return enclosing(mask.box for mask in masks if mask.voxels.size) or whole_box(shape)
 
 
 def save_scan(scan: sitk.Image, path: Path) -> None:

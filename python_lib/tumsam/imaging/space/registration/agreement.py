@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import SimpleITK as sitk
 
+from tumsam.boxes import whole_box, widen
 from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.space.registration.head import Head
 
@@ -83,7 +84,7 @@ def measure_agreement(sampled: Head, other: Head, pose: np.ndarray) -> Agreement
 
     step = np.maximum(np.rint(_STEP_MM / spacing_mm), 1).astype(int)
     margin = _STEPS * step
-    wider = sampled.grid.part([slice(-m, n + m) for m, n in zip(margin, sampled.grid.shape, strict=True)])
+    wider = sampled.grid.part(widen(whole_box(sampled.grid.shape), margin))
     placed = Grid(other.grid.shape, np.linalg.solve(pose, other.grid.affine)).image(other.voxels)
     moved = sitk.Resample(placed, wider.image(np.zeros(wider.shape, np.uint8)), defaultPixelValue=np.nan)
     theirs = _edge_directions(sitk.GetArrayFromImage(moved), spacing_mm)
