@@ -77,7 +77,7 @@ def test_the_papers_pairwise_study_runs_to_a_report_that_rank_reproduces(tmp_pat
     masks = {name: sitk.ReadImage(str(tmp_path / name / "p00.nii.gz")) for name in SOURCES}
     first = next(item for item in key.items if item.case == "p00")
     drawn = {name: sitk.GetArrayFromImage(mask) > 0 for name, mask in masks.items()}
-    start = load_drawings(study, first)["A"].start[2] // 16 * 16
+    start = load_drawings(study, first)["A"].box[2].start // 16 * 16
     lesion = np.s_[..., start : start + 16]
 
     def dice(name, reference):

@@ -102,6 +102,8 @@ def _run(options: argparse.Namespace, console: Console) -> None:
 
     scans = find_labelled_scans(options.scans, options.masks, options.patient_pattern, options.labels)
     negatives = find_negatives(options.negatives, scans, options.patient_pattern) if options.negatives else ()
+    for note in scans[0].notes:
+        console.say(note.labelled())
     for noun, cases in (("scans", scans), ("negative scans", negatives))[: 1 + bool(negatives)]:
         console.say(f"{len(cases)} {noun} of {len({case.patient for case in cases})} patients.")
         for case in cases:

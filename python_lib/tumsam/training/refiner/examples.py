@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from tumsam.boxes import widen
 from tumsam.errors import TumSamError, setting
 from tumsam.imaging import label_boxes, label_lesions
 from tumsam.models.entry import DetectorEntry, RefinerEntry
-from tumsam.networks.arrays import Patch, Region, Volume, resize, widen
+from tumsam.networks.arrays import Patch, Region, Volume, resize
 from tumsam.networks.protocols import Detector
 from tumsam.networks.sam.views import Prompt, View, brightness, picture, slice_prompts, views_for
 from tumsam.progress import silent
