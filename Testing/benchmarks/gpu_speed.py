@@ -15,7 +15,8 @@ from pathlib import Path
 
 import torch
 
-from tumsam.contouring.scan import ContourJob, contour
+from tumsam.contouring.scan import ContourJob, ContourSettings
+from tumsam.engine import Engine
 from tumsam.imaging import write_image
 from tumsam.phantom import generate_head
 from tumsam.segmentation.result import SegmentOptions
@@ -35,11 +36,11 @@ def main(scan=None):
         if scan is None:
             write_image(generate_head()[0], scan := Path(name, "head.nii.gz"))
         for mode in ("crops", "whole-slice"):
-            job, seconds = ContourJob(options=SegmentOptions(device="cuda", mode=mode)), []
+            settings, engine, seconds = ContourSettings(options=SegmentOptions(device="cuda", mode=mode)), Engine(), []
             torch.cuda.reset_peak_memory_stats()
             for _ in range(1 + RUNS):
                 started = time.perf_counter()
-                contour(Path(scan), result, job, overwrite=True)
+                engine.run(ContourJob(Path(scan), result, settings, overwrite=True))
                 seconds.append(time.perf_counter() - started)
             run, warm = json.loads((result / "run.json").read_text()), statistics.median(seconds[1:])
             print(f"{run['device']}, {run['precision']}, {mode}: {seconds[0]:.1f} s for the first run")

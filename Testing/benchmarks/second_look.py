@@ -16,6 +16,7 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
+from tumsam.engine import Engine
 from tumsam.followup.examiner import click_with
 from tumsam.followup.second_look import look_again
 from tumsam.imaging import image_like, read_image
@@ -59,7 +60,7 @@ def patients(count, first):
 
 
 if __name__ == "__main__":
-    counts, click = Counter(), click_with(SegmentOptions())
+    counts, click = Counter(), click_with(SegmentOptions(), Engine())
     for there, scan, points_mm in patients(*[*map(int, sys.argv[1:]), 12, 12][:2]):
         counts[there, look_again(scan, points_mm, 6, click) is not None] += 1
     print(f"healthy places: invented at {counts[False, True]} of {counts[False, True] + counts[False, False]}")

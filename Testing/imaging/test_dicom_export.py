@@ -20,7 +20,6 @@ from support.scans import (
 from tumsam.errors import TumSamError
 from tumsam.imaging import (
     Segment,
-    check_dicom_export,
     image_like,
     named_segments,
     read_image,
@@ -30,6 +29,7 @@ from tumsam.imaging import (
     write_image,
     write_rtstruct,
 )
+from tumsam.scan import Scan
 
 SCAN = make_scan()
 LESIONS = awkward_lesions(SCAN)
@@ -175,18 +175,18 @@ def test_a_mammogram_takes_a_seg_but_no_rtstruct(tmp_path, out):
     with pytest.raises(TumSamError, match="another image"):
         read_mask(out, read_image(write_mammogram(pixels, tmp_path / "mlo.dcm")))
     with pytest.raises(TumSamError, match="Write a SEG instead"):
-        check_dicom_export(source)
+        Scan.read(source).series_for("rtstruct")
 
 
 def test_the_upfront_check(folder, tmp_path):
-    check_dicom_export(folder)
+    Scan.read(folder).series_for("rtstruct")
     write_image(SCAN, tmp_path / "scan.nii.gz")
     with pytest.raises(TumSamError, match="Give the scan as DICOM"):
-        check_dicom_export(tmp_path / "scan.nii.gz")
+        Scan.read(tmp_path / "scan.nii.gz").series_for("rtstruct")
     with pytest.raises(TumSamError, match="no StudyInstanceUID"):
-        check_dicom_export(write_series(SCAN, tmp_path / "a", StudyInstanceUID=""))
+        Scan.read(write_series(SCAN, tmp_path / "a", StudyInstanceUID="")).series_for("rtstruct")
     with pytest.raises(TumSamError, match="the same UID"):
-        check_dicom_export(write_series(SCAN, tmp_path / "b", SOPInstanceUID="1.2.3"))
+        Scan.read(write_series(SCAN, tmp_path / "b", SOPInstanceUID="1.2.3")).series_for("rtstruct")
 
 
 @both_formats

@@ -17,7 +17,9 @@ from support.scans import (
     write_series,
 )
 from tumsam.errors import TumSamError
-from tumsam.imaging import modality_of, read_image
+from tumsam.imaging import identity_of, modality_of, read_image
+from tumsam.imaging.dicom.fields import item
+from tumsam.imaging.suitability import header_faults
 
 SCAN = make_scan()
 
@@ -52,6 +54,44 @@ def test_rounded_positions_are_accepted(tmp_path):
 
 def test_an_enhanced_file(tmp_path):
     assert_same_image(read_image(write_enhanced(SCAN, tmp_path / "scan.dcm")), SCAN)
+
+
+@pytest.mark.parametrize(
+    ("kinds", "taken"),
+    [("FAT WATER", 1), ("IP OP W F", 2), ("FAT OPP_PHASE IN_PHASE", 2), ("OUT_PHASE FAT", 0), ("FAT", 0)],
+)
+@pytest.mark.parametrize("enhanced", [False, True])
+def test_of_a_dixon_series_the_image_most_like_water_is_read(tmp_path, kinds, taken, enhanced):
+    types = [["DERIVED", "PRIMARY", "DIXON", kind] for kind in kinds.split()]
+    if enhanced:
+        write_volumes_in_one_file(types, tmp_path / "scan.dcm")
+    else:
+        for number, kind in enumerate(types):
+            write_series(SCAN + number, tmp_path / str(number), SeriesInstanceUID="1.2.3", ImageType=kind)
+    found = read_image(tmp_path)
+    assert_same_image(found, SCAN + taken)
+    remedies = [fault.remedy for fault in header_faults(identity_of(found))]
+    assert ["its water image" in remedy for remedy in remedies] == [True] * (kinds == "FAT")
+
+
+def test_one_file_with_two_volumes_gets_advice_that_suits_one_file(tmp_path):
+    with pytest.raises(TumSamError, match="split the file"):
+        read_image(write_volumes_in_one_file([["ORIGINAL", "PRIMARY"]] * 2, tmp_path / "scan.dcm"))
+
+
+def write_volumes_in_one_file(frame_types, path):
+    dataset = pydicom.dcmread(write_enhanced(SCAN, path))
+    pixels, groups = dataset.pixel_array, list(dataset.PerFrameFunctionalGroupsSequence)
+    dataset.ImageType = ["DERIVED", "PRIMARY", "T1", "MIXED"]
+    dataset.PixelData = b"".join((pixels + number).tobytes() for number in range(len(frame_types)))
+    dataset.NumberOfFrames *= len(frame_types)
+    dataset.PerFrameFunctionalGroupsSequence = [
+        item(PlanePositionSequence=group.PlanePositionSequence, MRImageFrameTypeSequence=[item(FrameType=kind)])
+        for kind in frame_types
+        for group in groups
+    ]
+    dataset.save_as(path)
+    return path
 
 
 def test_litter_copies_and_subfolders_do_no_harm(folder):

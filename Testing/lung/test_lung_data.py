@@ -17,7 +17,8 @@ from tumsam import TumSamError, read_image, read_mask
 from tumsam.imaging import image_like
 from tumsam.lung.preprocess import preprocess
 from tumsam.lung.prompts import derive_prompts
-from tumsam.segmentation.chest import chest_in_hounsfield, is_ct
+from tumsam.scan import Scan
+from tumsam.segmentation.chest import chest_in_hounsfield
 
 
 def prepare(command, data, output, *arguments):
@@ -86,14 +87,14 @@ def test_the_order_of_a_files_axes_changes_nothing(orientation):
 def test_only_a_chest_ct_passes_for_one():
     scan, structures = generate_chest()
     scaled = preprocess(scan)
-    assert is_ct(scan)
-    assert is_ct(scaled)
+    assert Scan(scan).is_ct
+    assert Scan(scaled).is_ct
     assert np.allclose(voxels(chest_in_hounsfield(scaled)), voxels(scaled) * 2000 - 1000, atol=1e-3)
     brain = sitk.Cast(small_brain()[0], sitk.sitkFloat32)
     scaled_brain = sitk.RescaleIntensity(brain, 0, 1)
     scaled_brain.SetSpacing((1, 1, 3))
     for other in (brain, scaled_brain, scan + 1024):
-        assert not is_ct(other)
+        assert not Scan(other).is_ct
         with pytest.raises(TumSamError, match="values of air and soft tissue"):
             chest_in_hounsfield(other)
     # Like a head on its rest: air in cavities, and foam outside.

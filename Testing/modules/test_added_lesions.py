@@ -250,7 +250,9 @@ def test_a_physicians_own_segmentation_on_another_grid_is_saved_unchanged(physic
     assert (mask_of(workspace, 1) & (TRUTH == 1)).sum() > 0.75 * (TRUTH == 1).sum()
 
 
-@pytest.mark.parametrize(("index", "words"), [(IN_NONE, "No lesion is there."), ((5, 5, 40), 'outside "T1"')])
+@pytest.mark.parametrize(
+    ("index", "words"), [(IN_NONE, "No lesion could be outlined there."), ((5, 5, 40), 'outside "T1"')]
+)
 def test_a_click_on_nothing_says_so_and_adds_nothing(physician, workspace, index, words):
     physician.click(Tool.CLICK, index)
     assert (words in workspace.work.notice, workspace.review, physician.prompts.can_undo) == (True, None, False)

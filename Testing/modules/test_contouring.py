@@ -11,11 +11,11 @@ import pytest
 import slicer
 import vtk
 
-from support.bright_blocks import SCAN, TRUTH, VOXEL_ML, allow_bundles, contour, export, mask_of, table, turned
+from support.bright_blocks import HEALTHY, SCAN, TRUTH, VOXEL_ML, allow_bundles, contour, export, mask_of, table, turned
 from support.rendering import SIZE
 from support.scans import voxels, write_series
 from support.waiting import until, until_idle
-from tumsam.cli.main import build_parser
+from tumsam.engine.request import job_in, request_for
 from tumsam.errors import TumSamError, setting
 from tumsam.imaging import Identity, Segment, identity_of, image_like, read_image, read_mask
 from tumsam.models.entry import Entry
@@ -60,7 +60,7 @@ def test_a_click_brings_the_lesion_to_the_centre_under_a_parent_transform(presen
     view.SetFieldOfView(16, 16, 1)
     pixels = render(view.GetID())
     assert pixels[SIZE // 2, SIZE // 2].min() > 150
-    outline = np.argwhere(pixels[..., 0] - pixels[..., 2] > 100)
+    outline = np.argwhere(np.ptp(pixels[..., :3], axis=-1) > 100)
     assert outline.mean(axis=0) == pytest.approx([SIZE / 2] * 2, abs=6)
 
 
@@ -165,7 +165,7 @@ def test_a_dicom_scans_identity_reaches_the_child_and_stays_with_the_result(
     assert dicom_origin(scan) == (tmp_path, identity.series)
     node = contour(presenter).node
     assert identity.patient
-    assert Identity.from_json(json.loads(node.GetAttribute("TumSam.Run"))["seen"]) == identity
+    assert Identity(**json.loads(node.GetAttribute("TumSam.Run"))["identity"]) == identity
     assert Identity.from_json(node.GetAttribute("TumSam.Identity")) == identity
 
 
@@ -250,7 +250,7 @@ def test_refining_takes_the_visible_segments_and_keeps_small_ones(presenter, wor
         (75, "draft"),
         (3, "draft"),
     ]
-    assert [lesion.confidence for lesion in workspace.lesions] == [0.75, None, None]
+    assert [lesion.confidence for lesion in workspace.lesions] == [None] * 3  # only a detector gives one
     assert drawn.GetSegmentation().GetNumberOfSegments() == 3
 
 
@@ -346,7 +346,7 @@ def test_a_failed_run_shows_the_childs_own_error_and_no_result(presenter, worksp
 
 
 def test_a_scan_without_lesions_is_said_to_prove_nothing(presenter, workspace, scene):
-    workspace.choose_scan(image_to_volume(scene, SCAN * 0 + 1, "Healthy"))
+    workspace.choose_scan(image_to_volume(scene, HEALTHY, "Healthy"))
     contour(presenter)
     assert presenter.state == "No lesion was found. That does not rule one out."
     assert presenter.summary == "No lesions"
@@ -364,18 +364,18 @@ def test_sam_2_is_offered_and_used_for_clicks_only(workspace, monkeypatch):
     assert "sam2.1-tiny" in dict(offers("prompter", "")).keys() - dict(offers("refiner", ""))
     assert cards(Options(prompter="sam2.1-tiny"))[-1].heading.startswith("Clicks and boxes: SAM 2.1")
     sent = []
-    monkeypatch.setattr(workspace.logic.worker, "submit", lambda _, arguments: sent.append(arguments))
+    monkeypatch.setattr(workspace.logic.worker, "submit", lambda _, job: sent.append(job))
     options = Options(refiner="sam", prompter="sam2.1-tiny")
     next(workspace.logic.outlining(workspace.scan, LesionPrompt(inside=((1, 1, 1),)), options))
     next(workspace.logic.segmenting(workspace.scan, options))
-    assert ("--refiner=sam2.1-tiny" in sent[0], "--refiner=sam" in sent[1]) == (True, True)
+    assert (sent[0].options.refiner, sent[1].settings.options.refiner) == ("sam2.1-tiny", "sam")
 
 
 def test_an_installed_detector_is_checked_if_the_user_agrees(workspace, monkeypatch):
     sent = []
 
-    def running(arguments):
-        sent.append(build_parser().parse_args(arguments) and arguments[1])
+    def running(job):
+        sent.append(job_in(json.loads(request_for(job))).kind)
         yield from ()
         return SimpleNamespace(messages=["It passed."])
 

@@ -10,7 +10,7 @@ from tumsam.errors import TumSamError
 from tumsam.imaging import Segment, named_segments, read_image
 from tumsam.scene import add_segments, new_segmentation
 from TumSamSlicerLib.scene.scan_identity import add_scan
-from TumSamSlicerLib.targets.logic import alignment, target_arguments
+from TumSamSlicerLib.targets.logic import alignment, target_job
 from TumSamSlicerLib.targets.presenter import TargetsPresenter
 
 _SWAP = np.diag([-1.0, -1, 1, 1])
@@ -117,4 +117,4 @@ def test_a_registration_in_the_scene_is_taken_up_and_a_moved_ct_is_refused(tab, 
     assert alignment(tab.scan, ct) == pytest.approx(POSE)
     ct.SetOrigin(np.add(ct.GetOrigin(), (0, 0, 1)))
     with pytest.raises(TumSamError, match="no longer lies where its DICOM files say"):
-        target_arguments(workspace.review, tab.scan, tab.choices, tmp_path)
+        target_job(workspace.review, tab.scan, tab.choices, tmp_path)

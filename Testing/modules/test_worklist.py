@@ -5,12 +5,12 @@ import json
 import numpy as np
 import pytest
 
-from support import threshold_child
-from support.bright_blocks import SCAN, TRUTH, contour, mask_of, table
+from support.bright_blocks import HEALTHY, SCAN, TRUTH, contour, mask_of, table
 from support.physician import IN_FIRST, Physician
 from support.scans import voxels
-from tumsam.cli.main import build_parser
+from support.stand_ins import standing_in
 from tumsam.cohorts import find_cases
+from tumsam.contouring import contour as contour_file
 from tumsam.errors import TumSamError
 from tumsam.imaging import Identity, Segment, image_like, read_image, write_image
 from tumsam.scene import add_segments, image_to_volume, new_segmentation
@@ -22,10 +22,10 @@ from TumSamSlicerLib.worklist.presenter import WorklistPresenter
 @pytest.fixture
 def cohort(tmp_path):
     (tmp_path / "results").mkdir()
-    for case, scan in (("p1", SCAN), ("p2", SCAN * 0 + 1), ("p3", SCAN + 1)):
+    for case, scan in (("p1", SCAN), ("p2", HEALTHY), ("p3", SCAN + 1)):
         write_image(scan, tmp_path / f"{case}.nii.gz")
-        command = ["segment", str(tmp_path / f"{case}.nii.gz"), "-o", str(tmp_path / "results" / case)]
-        threshold_child.write_result(build_parser().parse_args(command))
+        with standing_in():
+            contour_file(tmp_path / f"{case}.nii.gz", tmp_path / "results" / case, overview=False)
     return tmp_path / "results"
 
 

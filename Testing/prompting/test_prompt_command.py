@@ -1,15 +1,19 @@
 import io
 import json
 import sys
+from pathlib import Path
 
 import pytest
 import SimpleITK as sitk
 
 from tumsam import dice, read_mask
-from tumsam.contouring import folder
+from tumsam.contouring.folder import ResultFiles
+from tumsam.contouring.prompt import PromptJob
+from tumsam.engine import Engine
 from tumsam.models import catalogue
 from tumsam.networks import guide
-from tumsam.networks.store import store_on
+from tumsam.prompting.request import LesionPrompt, NoLesionError, PromptOptions
+from tumsam.scan import Scan
 
 
 @pytest.fixture
@@ -37,7 +41,6 @@ def test_serve_keeps_the_model_and_a_refusal_keeps_the_last_result(command, argu
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\n".join(lines).encode())))
     loads, load = [], guide.load_guide
     monkeypatch.setattr(guide, "load_guide", lambda entry: loads.append(1) or load(entry))
-    store_on.cache_clear()
     events = [json.loads(line) for line in command("serve").out.splitlines() if line.startswith("{")]
     assert ([event["status"] for event in events if event["event"] == "finished"], len(loads)) == ([0, 0, 1], 1)
     labels = sitk.ReadImage(tmp_path / "out/lesions.nii.gz")
@@ -52,13 +55,15 @@ def test_a_quick_cropped_answer_lies_where_the_full_one_does(command, arguments,
     assert dice(sitk.GetArrayFromImage(read_mask(tmp_path / "out/lesions.seg.nrrd", brain[0])) > 0, brain[2]) > 0.85
 
 
-def test_a_scan_is_read_once_for_many_clicks_and_again_when_it_changes(command, arguments, brain, monkeypatch):
-    reads, read = [], folder.read_image
-    monkeypatch.setattr(folder, "read_image", lambda *given: reads.append(1) or read(*given))
-    click = (*arguments, "--point=19,46,21", "--quick", "--cropped", "--overwrite")
-    assert (command(*click).status, command(*click).status, len(reads)) == (0, 0, 1)
+def test_a_scan_is_read_once_for_many_clicks_and_again_when_it_changes(arguments, brain, tmp_path, monkeypatch):
+    reads, read, engine = [], Scan.read, Engine()
+    monkeypatch.setattr(Scan, "read", lambda *given: reads.append(1) or read(*given))
+    settings = PromptOptions(refiner="none", quick=True), ResultFiles(cropped=True)
+    click = PromptJob(Path(arguments[1]), tmp_path / "out", LesionPrompt(inside=[(19, 46, 21)]), *settings, True)
+    assert (len(engine.run(click).found.lesions), len(engine.run(click).found.lesions), len(reads)) == (1, 1, 1)
     sitk.WriteImage(brain[0] * 0, arguments[1])
-    assert "blank" in command(*click).err
+    with pytest.raises(NoLesionError, match="blank"):
+        engine.run(click)
 
 
 @pytest.mark.parametrize(

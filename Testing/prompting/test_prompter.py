@@ -21,6 +21,7 @@ from tumsam.prompting.marked_scan import Outline, mark_scan
 from tumsam.prompting.prompter import Prompter
 from tumsam.prompting.request import LesionPrompt, NoLesionError, PromptOptions
 from tumsam.prompting.space import Lattice, Marks, resample
+from tumsam.scan import Scan
 
 CORE, RIM, SOLID = (38, 24, 16), (45, 24, 16), (19, 46, 21)
 RING_BOX = (26, 12, 8, 50, 36, 24)
@@ -126,7 +127,7 @@ def test_every_click_is_obeyed_whatever_the_back_end_says(brain, clicks, count, 
     scan, ring, _ = brain
     clicks = [click for click in clicks if click != CORE]
     prompt = LesionPrompt(box=RING_BOX if boxed else None, inside=[CORE, *clicks[:count]], outside=clicks[count:])
-    marked = mark_scan(scan, prompt, None)
+    marked = mark_scan(Scan(scan), prompt, None)
     mask, region = settle(Outline(ring.astype(np.float32), marked.lattice, ""), marked, True)
     labels = on_scan_grid(mask.view(np.uint8), region, scan)
     assert all(labels[click] for click in prompt.inside)
@@ -135,7 +136,7 @@ def test_every_click_is_obeyed_whatever_the_back_end_says(brain, clicks, count, 
 
 
 def test_an_empty_or_flooded_outline_is_refused(brain):
-    marked = mark_scan(brain[0], LesionPrompt(box=RING_BOX), None)
+    marked = mark_scan(Scan(brain[0]), LesionPrompt(box=RING_BOX), None)
     for value, words in ((0, "No lesion"), (1, "no edge")):
         with pytest.raises(NoLesionError, match=words):
             settle(Outline(np.full(marked.lattice.shape, value, np.float32), marked.lattice, ""), marked, True)

@@ -20,6 +20,7 @@ from tumsam.imaging.structures import Structure
 from tumsam.networks.arrays import Patch
 from tumsam.networks.protocols import Redrawn
 from tumsam.progress import silent
+from tumsam.scan import Scan
 from tumsam.segmentation.assemble import assemble
 from tumsam.segmentation.brain import prepare_brain
 from tumsam.segmentation.candidates import Candidate, find_candidates
@@ -143,7 +144,9 @@ def test_a_doubtful_finding_is_set_aside_with_its_reason(tmp_path):
     found, small = assemble(result.prepared, candidates, 5)
     result = replace(result, found=found, small=small)
     assert result.summary().endswith("1 candidate under 5 mm set aside. 1 doubtful finding set aside.")
-    write_results(tmp_path, RunRecord(result, tmp_path / "scan.nii"), ResultFiles(overview=False), silent)
+    write_results(
+        tmp_path, RunRecord(result, Scan(result.scan, tmp_path / "scan.nii")), ResultFiles(overview=False), silent
+    )
     assert [row["probability"] for row in rows(tmp_path / "lesions.csv")] == ["0.97"]
     reasons = ["under 5 mm", "doubtful: like choroid plexus"]
     assert [row["reason"] for row in rows(tmp_path / "small_candidates.csv")] == reasons

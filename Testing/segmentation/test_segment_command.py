@@ -16,7 +16,6 @@ from support.scans import write_series
 from support.small_brain import STRIPPED, small_brain
 from tumsam.imaging import image_like
 from tumsam.networks.nnunet import predict
-from tumsam.networks.store import store_on
 
 voxels = sitk.GetArrayFromImage
 QUICK = ("--refiner", "none", *STRIPPED)
@@ -210,7 +209,6 @@ def test_serve_loads_its_models_once_and_outlives_bad_requests(command, scan, tm
     jobs = [["segment", str(scan), "-o", str(tmp_path / name), *QUICK, "--min-diameter=3"] for name in "ab"]
     lines = [json.dumps({"arguments": [*job, "--progress=json"]}) for job in (jobs[0], ["nonsense"], jobs[1])]
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\n".join(["[", *lines]).encode())))
-    store_on.cache_clear()
     loads, load = [], predict.load_nnunet
     monkeypatch.setattr(predict, "load_nnunet", lambda *arguments: loads.append(1) or load(*arguments))
     events = [json.loads(line) for line in command("serve").out.splitlines()]

@@ -12,7 +12,6 @@ import time
 from pathlib import Path
 
 import tumsam
-from support import threshold_child
 from support.bright_blocks import SCAN, allow_bundles
 from support.chests import write_task06
 from support.mrml import application_logic, presenter_on_bright_blocks
@@ -20,9 +19,9 @@ from support.physician import IN_SECOND, Physician
 from support.series import write_table, write_visit
 from support.simulated_studies import make_study, simulate_choices, simulate_ratings, write_cases
 from support.small_brain import STRIPPED, small_brain
+from support.stand_ins import standing_in
 from support.tiny_models import save_sam
 from tumsam.cli import main
-from tumsam.cli.main import build_parser
 from tumsam.followup.decisions import Reviewer
 from tumsam.imaging import write_image
 from tumsam.models.checks import save_outcome
@@ -102,7 +101,8 @@ def write_panels_files():
     """A worklist's review, a scene and a case for training: one lesion accepted, one rejected, and one clicked."""
     write_image(SCAN, "panel/p1.nii.gz")
     Path("panel/results").mkdir()
-    threshold_child.write_result(build_parser().parse_args(["segment", "panel/p1.nii.gz", "-o", "panel/results/p1"]))
+    with standing_in():
+        run("segment panel/p1.nii.gz -o panel/results/p1")
     with application_logic() as application:
         scene, worker = application.GetMRMLScene(), Worker()
         presenter = presenter_on_bright_blocks(scene, worker, ask=None)

@@ -6,7 +6,7 @@ import numpy as np
 import slicer
 import vtk
 
-from support import threshold_child
+from support import stand_ins
 from support.scans import make_scan
 from support.waiting import until_idle
 from tumsam.imaging import image_like
@@ -14,12 +14,13 @@ from tumsam.runtime.child import Python
 from TumSamSlicerLib.panel.export_presenter import ExportPresenter
 from TumSamSlicerLib.scene.segments import Voxels
 
-PYTHON = Python(script=Path(threshold_child.__file__))
+PYTHON = Python(script=Path(stand_ins.__file__))
 GRID = make_scan(shape=(12, 30, 36))
 TRUTH = np.zeros((12, 30, 36), np.uint8)
 TRUTH[2:7, 3:12, 4:13], TRUTH[6:9, 18:23, 25:30], TRUTH[10, 5, 30:33] = 1, 2, 3
 SCAN = image_like((np.random.default_rng(0).integers(0, 200, TRUTH.shape) + 700 * (TRUTH > 0)).astype(np.int16), GRID)
 VOXEL_ML = np.prod(GRID.GetSpacing()) / 1000
+HEALTHY = SCAN % 100
 
 
 def contour(presenter):

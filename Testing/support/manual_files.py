@@ -12,7 +12,7 @@ from support.scans import write_series
 from support.simulated_studies import make_study
 from support.small_brain import RING, small_brain
 from support.tiny_models import save_nnunet, save_sam
-from tumsam.contouring.scan import ContourJob, contour
+from tumsam.contouring.scan import contour
 from tumsam.evaluation import Source, evaluate, gather_cohort
 from tumsam.evaluation.files import write_numbers
 from tumsam.imaging import Segment, image_like, lesion_colour, write_image, write_rtstruct, write_seg_nrrd
@@ -63,7 +63,7 @@ def _write_one_scan(folder):
     write_seg_nrrd(sitk.BinaryDilate(truth), gtv, folder / "b.seg.nrrd")
     for name in ("c.dcm", "rs.dcm"):
         write_rtstruct(truth, gtv, folder / "dicom", folder / name)
-    contour(folder / "scan.nii.gz", folder / "result", ContourJob(options=SegmentOptions(refiner="none")))
+    contour(folder / "scan.nii.gz", folder / "result", options=SegmentOptions(refiner="none"))
 
 
 def _write_cohort(folder):

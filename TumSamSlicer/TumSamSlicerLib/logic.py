@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -12,13 +12,17 @@ import numpy as np
 import SimpleITK as sitk
 import slicer
 
+from tumsam.contouring.folder import ResultFiles
+from tumsam.contouring.prompt import PromptJob
+from tumsam.contouring.scan import ContourJob, ContourSettings
+from tumsam.engine import EngineJob
 from tumsam.errors import TumSamError
 from tumsam.imaging import MASS, Segment, read_segments
 from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.structure_types import CANDIDATE, GTV, TYPE_TAG
 from tumsam.panels.application import chosen_python
 from tumsam.progress import Progress, silent
-from tumsam.prompting.request import LesionPrompt
+from tumsam.prompting.request import LesionPrompt, PromptOptions
 from tumsam.runtime.activity import Steps, finish
 from tumsam.runtime.child import Python
 from tumsam.runtime.jobs import Job, Worker
@@ -130,16 +134,16 @@ class TumSamSlicerLogic:
         """The scan as a file for the child process, with its identity. Asking for another scan's deletes it."""
         return self._scan_file.path_of(scan)
 
-    def running(self, arguments: Sequence[object]) -> Steps[Job]:
-        """Run a `tumsam` command in the child process. The result is the finished job, with its messages."""
-        job = self.worker.submit(self.python(), arguments)
-        yield job
-        return job
+    def running(self, job: EngineJob) -> Steps[Job]:
+        """Run a job in the child process. The result has its messages and notes."""
+        running = self.worker.submit(self.python(), job)
+        yield running
+        return running
 
     def segmenting(self, scan: Scan, options: Options, insist: bool = False) -> Steps[Segmentation]:
         with _scratch_folder() as work:
-            arguments = ["--no-overview", "--save-brain", *options.arguments("detector", "refiner", "device")]
-            yield from self._contouring("segment", scan, work, [*arguments, "--insist"] if insist else arguments)
+            settings = ContourSettings(options=options.for_contouring(insist), overview=False, save_brain=True)
+            yield from self._contouring(scan, ContourJob(self.scan_file(scan), work / "result", settings))
             return self.load(work / "result", scan)
 
     def refining(self, scan: Scan, segmentation: Segmentation, options: Options) -> Steps[Segmentation]:
@@ -156,8 +160,10 @@ class TumSamSlicerLogic:
         with _scratch_folder() as work:
             write_lesions(review, [replace(each, name=name) for name, each in sent.items()], scan, work / "in.seg.nrrd")
             # What a physician drew is a lesion whatever the scan's sequence.
-            arguments = ["--from-mask", work / "in.seg.nrrd", "--segment=*", "--no-overview", "--insist"]
-            yield from self._contouring("segment", scan, work, [*arguments, *options.arguments("refiner", "device")])
+            models = replace(options.for_contouring(insist=True), detector=None)
+            settings = ContourSettings(options=models, overview=False, mask_segment="*")
+            job = ContourJob(self.scan_file(scan), work / "result", settings, work / "in.seg.nrrd")
+            yield from self._contouring(scan, job)
             self._require(segmentation)
             self.follow_scans()
             return refined_copy(review, sent, work / "result", scan, self._name(scan, "refined"))
@@ -167,10 +173,10 @@ class TumSamSlicerLogic:
     ) -> Steps[ModelContour]:
         """Ask the model for the lesion that a prompt marks. The scene is not changed."""
         options = options or self.parameters.options
-        options = replace(options, refiner=options.prompter or options.refiner)
+        model = PromptOptions(refiner=options.prompter or options.refiner or None, device=options.device, quick=quick)
         with _scratch_folder() as work:
-            arguments = [*_arguments(prompt), "--cropped", *options.arguments("refiner", "device")]
-            yield from self._contouring("prompt", scan, work, [*arguments, "--quick"] if quick else arguments)
+            job = PromptJob(self.scan_file(scan), work / "result", prompt, model, ResultFiles(cropped=True))
+            yield from self._contouring(scan, job)
             labels, (segment,) = read_segments(work / "result" / "lesions.seg.nrrd", segment="*")
             run = run_in(work / "result")
         found = Voxels.cropped(scan, sitk.GetArrayViewFromImage(labels) != 0, Grid.of(labels))
@@ -268,11 +274,11 @@ class TumSamSlicerLogic:
             if not review.node.GetNodeReference(BRAIN):
                 aim_cameras(self.scene, centre)
 
-    def _contouring(self, command: str, scan: Scan, work: Path, arguments: Sequence[object]) -> Steps[None]:
-        """Run a command on a scan. A filter or a sequence's next frame can give the node other voxels meanwhile."""
+    def _contouring(self, scan: Scan, job: EngineJob) -> Steps[None]:
+        """Run a job on a scan. A filter or a sequence's next frame can give the node other voxels meanwhile."""
         before = version_of(scan)
         try:
-            yield from self.running([command, self.scan_file(scan), "-o", work / "result", *arguments])
+            yield from self.running(job)
         except GeneratorExit:  # cancelled, so no process needs the file
             self._scan_file.delete()
             raise
@@ -292,8 +298,3 @@ class TumSamSlicerLogic:
 def _scratch_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="tumsam-", ignore_cleanup_errors=True) as folder:
         yield Path(folder)
-
-
-def _arguments(prompt: LesionPrompt) -> list[str]:
-    options = {"box": [prompt.box] if prompt.box else [], "point": prompt.inside, "outside": prompt.outside}
-    return [f"--{name}={','.join(map(str, indices))}" for name, values in options.items() for indices in values]

@@ -4,6 +4,8 @@ from dataclasses import asdict, dataclass, fields
 
 import slicer
 
+from tumsam.segmentation.choice import SegmentOptions
+
 MODULE = "TumSamSlicer"
 FORMAT_VERSION = "1"
 NO_REFINER = "none"
@@ -21,8 +23,9 @@ class Options:
     device: str = "auto"
     prompter: str = ""
 
-    def arguments(self, *names: str) -> list[str]:
-        return [f"--{name}={value}" for name in names if (value := getattr(self, name))]
+    def for_contouring(self, insist: bool) -> SegmentOptions:
+        detector, refiner = self.detector or None, self.refiner or None
+        return SegmentOptions(detector=detector, refiner=refiner, device=self.device, insist=insist)
 
 
 class Parameters:

@@ -1,20 +1,22 @@
 """Reviewing a patient's visits: which two are compared, and the reviewer's decisions. Plain Python."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
+from tumsam import scan as scans
+from tumsam.batch import BatchOptions
 from tumsam.batch.results import folder_name
-from tumsam.cli.batch_arguments import INCOMPLETE
 from tumsam.cohorts.visits import read_visits
-from tumsam.errors import TumSamError, setting
+from tumsam.errors import TumSamError
 from tumsam.followup import rano
 from tumsam.followup.decisions import TARGETS, Reviewer
-from tumsam.followup.examination import scan_id_of
 from tumsam.followup.record import NOT_FOUND, PRESENT, Course, Run, Sighting, TimePoint, courses_in, run_of
+from tumsam.followup.run import FollowJob
 from tumsam.imaging import bounding_box, read_image, read_segments
 from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.structure_types import CANDIDATE, TREATED_TAG
@@ -105,7 +107,7 @@ class FollowUpPresenter:
             return found
         if not (scan_id := scan.GetAttribute(_VISIT)):
             if (version := version_of(scan)) not in self._scan_ids:
-                self._scan_ids[version] = scan_id_of(volume_to_image(scan))
+                self._scan_ids[version] = scans.Scan(volume_to_image(scan)).digest
             scan_id = self._scan_ids[version]
         return [visit for visit in course.visits if visit.scan_id.partition("-")[0] == scan_id.partition("-")[0]]
 
@@ -301,24 +303,23 @@ class FollowUpPresenter:
         return next((each for each in known if each.date == str(new.date)), None)
 
     def _following(self, output: Path, run: Run) -> Steps[str]:
-        device = self._workspace.logic.parameters.options.arguments("device")
-        arguments = ["follow", run.table, "-o", output, *run.arguments, *device]
+        job = FollowJob.again(run, output, self._workspace.logic.parameters.options.device)
         try:
-            problems = yield from self._running(arguments)
+            problems = yield from self._running(job)
         except TumSamError as error:
             question = f"{error.cause}\n\nReplace it? Names and decisions are kept."
-            if f" Use {setting('overwrite')}" not in str(error) or not self._workspace.ask(question):
+            if error.code != "outdated" or not self._workspace.ask(question):
                 raise
-            problems = yield from self._running([*arguments, "--overwrite"])
+            problems = yield from self._running(replace(job, batch=BatchOptions(overwrite=True)))
         return problems
 
-    def _running(self, arguments: list[object]) -> Steps[str]:
-        """Run the command, and give the problems of any patients who failed while others did not."""
-        job = self._workspace.logic.worker.submit(self._workspace.logic.python(), arguments)
+    def _running(self, follow: FollowJob) -> Steps[str]:
+        """Run the job, and give the problems of any patients who failed while others did not."""
+        job = self._workspace.logic.worker.submit(self._workspace.logic.python(), follow)
         try:
             yield job
-        except TumSamError:
-            if job.status != INCOMPLETE:
+        except TumSamError as error:
+            if error.code != "incomplete":
                 raise
         return job.error
 
@@ -415,6 +416,6 @@ def _scan_of(visit: TimePoint) -> sitk.Image:
     if not path.exists():
         raise TumSamError(f"The scan of {visit.date} is no longer at {path}. Correct the table, and press Update.")
     image = read_image(path, visit.series if path.is_dir() else None)
-    if not visit.scan_id.startswith(scan_id_of(image)):
+    if not visit.scan_id.startswith(scans.Scan(image).digest):
         raise TumSamError(f"{path} has changed since it was followed. Press Update.")
     return image

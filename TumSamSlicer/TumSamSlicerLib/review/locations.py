@@ -3,16 +3,15 @@
 import numpy as np
 import slicer
 
-from tumsam.anatomy import Placement, place_brain
-from tumsam.errors import TumSamError
+from tumsam.anatomy import Placement
 from tumsam.imaging.space.geometry import Grid
-from tumsam.scene import volume_to_image
+from tumsam.scan import Scan
 from tumsam.scene.volumes import volume_grid
 from TumSamSlicerLib.review.lesions import Lesion, Review
 from TumSamSlicerLib.review.three_d import BRAIN_VOXEL_MM, attach_brain
 from TumSamSlicerLib.scene.results import BRAIN, is_result
 from TumSamSlicerLib.scene.scan_file import version_of
-from TumSamSlicerLib.scene.scan_identity import identity_in
+from TumSamSlicerLib.scene.scan_identity import identified_image
 
 
 class Locator:
@@ -46,10 +45,5 @@ class Locator:
 
     def _placement_of(self, scan: slicer.vtkMRMLScalarVolumeNode) -> Placement | None:
         if self._version != (version := (scan.GetID(), version_of(scan), volume_grid(scan).affine.tobytes())):
-            self._version, self._placement = version, None
-            try:
-                if identity_in(scan).modality in ("MR", ""):
-                    self._placement = place_brain(volume_to_image(scan))
-            except TumSamError:
-                return None  # it is not a T1 of a head, and clicks work on any scan
+            self._version, self._placement = version, Scan(identified_image(scan)).placement
         return self._placement

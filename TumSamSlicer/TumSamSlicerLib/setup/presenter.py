@@ -1,8 +1,13 @@
 """Checking and installing packages and models. Plain Python."""
 
+from pathlib import Path
+
+from tumsam.contouring.detector_check import CheckJob
+from tumsam.engine.install import InstallJob
 from tumsam.models.catalogue import install_notice
 from tumsam.models.entry import Entry
 from tumsam.runtime.activity import Steps
+from tumsam.segmentation.choice import SegmentOptions
 from TumSamSlicerLib.setup.models import published_entry
 from TumSamSlicerLib.wording import NOT_INSTALLED
 from TumSamSlicerLib.workspace import Workspace
@@ -47,8 +52,7 @@ class SetupPresenter:
         return "The packages are installed."
 
     def _installing_model(self, entry: Entry, file: str | None) -> Steps[str]:
-        source = ["--from", file] if file else []
-        yield from self._logic.running(["models", "install", entry.name, "--accept-terms", "--overwrite", *source])
+        yield from self._logic.running(InstallJob(entry.name, Path(file) if file else None, overwrite=True))
         self.models_installed += 1
         installed = f"{entry.title} is installed."
         if entry.kind != "detector":
@@ -56,7 +60,7 @@ class SetupPresenter:
         if not self._workspace.ask(f"{installed} {_CHECK}"):
             return f"{installed} It has not been checked, so it is used only if you choose it as the detector."
         try:
-            check = yield from self._logic.running(["models", "check", entry.name])
+            check = yield from self._logic.running(CheckJob(SegmentOptions(detector=entry.name)))
         finally:
             self.models_installed += 1  # the default may have changed
         return "\n".join(check.messages)

@@ -1,7 +1,7 @@
-"""Targets from a review: the files and arguments that `tumsam targets` needs. No Qt, so scripts can call it."""
+"""Targets from a review: the job, and the files that it needs. No Qt, so scripts can call it."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ import vtk
 from tumsam.errors import TumSamError
 from tumsam.imaging.files.transform_files import write_transform_file
 from tumsam.scene.voxels import LPS_TO_RAS
+from tumsam.treatment import TargetJob, TargetOptions
 from TumSamSlicerLib.logic import Scan
 from TumSamSlicerLib.review.export import write_lesions
 from TumSamSlicerLib.review.lesions import Review
@@ -34,20 +35,22 @@ class TargetChoices:
     retreat: bool = False
 
 
-def target_arguments(review: Review, scan: Scan, choices: TargetChoices, folder: Path) -> list[object]:
-    """Write the command's input into `folder`, and give its arguments, but for the output and the registration."""
+def target_job(review: Review, scan: Scan, choices: TargetChoices, folder: Path) -> TargetJob:
+    """Write a job's input into `folder`, and give the job, whose output lies there too."""
     require_own_scan(review.node, scan, to_export=True)
     lesions = [lesion for lesion in review.lesions() if lesion.shape]
     # All go into the file, so that the record can tell what was left out.
     write_lesions(review, lesions, scan, mask := folder / "lesions.seg.nrrd")
     (folder / "run.json").write_text(json.dumps(run_of(review.node)), encoding="utf-8")
     path, series = source_of(scan, folder / "scan")
-    settings: dict[str, object] = {
-        "scan": path,
-        "series": series,
-        "margin": choices.margin_mm,
-        "add-to": choices.add_to,
-    }
+    options = TargetOptions(
+        series=series,
+        margin_mm=choices.margin_mm,
+        add_to=choices.add_to,
+        drafts=choices.drafts,
+        accepted_only=not choices.drafts,
+        retreat=("*",) if choices.retreat else (),
+    )
     if ct := choices.ct:
         if ct is scan:
             raise TumSamError(f'The lesions were drawn on "{ct.GetName()}" itself. Choose the planning CT, or none.')
@@ -56,16 +59,14 @@ def target_arguments(review: Review, scan: Scan, choices: TargetChoices, folder:
                 f'"{ct.GetName()}" no longer lies where its DICOM files say, as after cropping it or hardening a '
                 "transform. Load the planning CT again."
             )
-        settings["ct"], settings["ct-series"] = source_of(ct, folder / "ct")
-    arguments: list[object] = ["targets", mask]
-    arguments += [f"--{name}={value}" for name, value in settings.items() if value is not None]
-    arguments.append("--drafts" if choices.drafts else "--accepted-only")
-    if choices.retreat:
-        arguments.append("--retreat=*")
-    return arguments
+        ct_path, ct_series = source_of(ct, folder / "ct")
+        options = replace(
+            options, ct=ct_path, ct_series=ct_series, registration=_own_registration(scan, choices, folder)
+        )
+    return TargetJob(mask, path, folder / "targets", options)
 
 
-def own_registration(scan: Scan, choices: TargetChoices, folder: Path) -> Path | None:
+def _own_registration(scan: Scan, choices: TargetChoices, folder: Path) -> Path | None:
     """Give the file of the user's registration, which is written into `folder` if it is in the scene."""
     if not (choices.ct and choices.as_aligned):
         return choices.registration if choices.ct else None

@@ -13,13 +13,14 @@ from tumsam.errors import TumSamError
 from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, GTV, REJECTED, TREATED_TAG
 from tumsam.runtime.activity import Steps
 from tumsam.scene.volumes import volume_grid
+from tumsam.treatment import TargetJob
 from tumsam.wording import listed
 from TumSamSlicerLib.logic import Scan
 from TumSamSlicerLib.review.lesions import Lesion
 from TumSamSlicerLib.scene.scan_file import version_of
 from TumSamSlicerLib.scene.scan_identity import identity_in
 from TumSamSlicerLib.scene.segments import tags_of
-from TumSamSlicerLib.targets.logic import TargetChoices, alignment, own_registration, target_arguments
+from TumSamSlicerLib.targets.logic import TargetChoices, alignment, target_job
 from TumSamSlicerLib.targets.view import TargetsView
 from TumSamSlicerLib.workspace import Workspace
 
@@ -32,7 +33,7 @@ class Preview:
 
     work: tempfile.TemporaryDirectory
     state: object  # all that they depend on
-    arguments: list[object]
+    job: TargetJob
     registration: Path | None
     rows: list[dict[str, str]]
     confirmed: bool = False
@@ -162,32 +163,30 @@ class TargetsPresenter:
         work = tempfile.TemporaryDirectory(prefix="tumsam-", ignore_cleanup_errors=True)
         folder = Path(work.name)
         try:
-            arguments = target_arguments(review, scan, self.choices, folder)
-            given = own_registration(scan, self.choices, folder)
-            own = [f"--registration={given}"] if given else []
-            job = yield from self.workspace.logic.running([*arguments, *own, "-o", folder / "targets"])
+            job = target_job(review, scan, self.choices, folder)
+            done = yield from self.workspace.logic.running(job)
         except BaseException:
             work.cleanup()
             raise
         with (folder / "targets" / "targets.csv").open(encoding="utf-8", newline="") as file:
             rows = [row for row in csv.DictReader(file) if row["lesion"]]
-        registration = (given or folder / "targets" / "registration.tfm") if self.choices.ct else None
-        self.preview = Preview(work, state, arguments, registration, rows)
+        registration = (job.options.registration or job.output / "registration.tfm") if self.choices.ct else None
+        self.preview = Preview(work, state, job, registration, rows)
         step = "Check the fusion in all three views, then confirm it." if registration else "The targets are ready."
-        return " ".join([step, *_notes(job.messages)])
+        return " ".join([step, *map(str, done.notes)])
 
     def _exporting(self, preview: Preview, parent: Path) -> Steps[str]:
         review = self.workspace.review
         assert review
         names = itertools.chain(["targets"], (f"targets-{number}" for number in itertools.count(2)))
         output = next(parent / name for name in names if not (parent / name).exists())
-        fusion = [f"--registration={preview.registration}", f"--fusion-checked-by={review.reviewer}"]
-        arguments = [*preview.arguments, *fusion] if preview.registration else preview.arguments
-        job = yield from self.workspace.logic.running([*arguments, "-o", output])
+        checked_by = review.reviewer if preview.registration else ""
+        options = replace(preview.job.options, registration=preview.registration, fusion_checked_by=checked_by)
+        done = yield from self.workspace.logic.running(replace(preview.job, output=output, options=options))
         if preview.state != self._state():
             raise TumSamError(f"Something changed during the export, so {output} is out of date. Do not use it.")
         self.record = output / "report.html"
-        return " ".join([f"Wrote the targets to {output}. Nothing is approved.", *_notes(job.messages)])
+        return " ".join([f"Wrote the targets to {output}. Nothing is approved.", *map(str, done.notes)])
 
     def _reason(self, lesion: Lesion) -> str:
         """Say why a segment will be left out, or give an empty text."""
@@ -222,7 +221,3 @@ class TargetsPresenter:
 
 def _centre(row: dict[str, str]) -> tuple[float, ...]:
     return tuple(float(row[column]) for column in ("right_mm", "anterior_mm", "superior_mm"))
-
-
-def _notes(messages: list[str]) -> list[str]:
-    return [message.removeprefix("Note: ") for message in messages if message.startswith("Note: ")]

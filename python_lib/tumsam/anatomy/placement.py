@@ -6,7 +6,7 @@ import numpy as np
 import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
-from tumsam.anatomy.coarse import coarse_scan
+from tumsam.anatomy.coarse import NotPlacedError, coarse_scan
 from tumsam.anatomy.fitting import rotations_of
 from tumsam.anatomy.search import coverage_of, find_pose, is_upright, turn_degrees
 from tumsam.anatomy.template import REGIONS, load_template, transformed
@@ -84,6 +84,14 @@ def place_brain(scan: sitk.Image, brain: sitk.Image | None = None) -> Placement:
     one_sided = abs(left - right) > _ONE_SIDED_COVERAGE
     sides_known = not _lost_its_orientation(Grid.of(scan), fit.poses[0])
     return Placement(np.linalg.inv(fit.poses[0]), (left + right) / 2, float(fit.scores[0]), sides_known, one_sided)
+
+
+def placement_of(scan: sitk.Image, brain: sitk.Image | None = None) -> Placement | None:
+    """As `place_brain`, but give None for a scan that cannot be placed."""
+    try:
+        return place_brain(scan, brain)
+    except NotPlacedError:
+        return None
 
 
 def _lost_its_orientation(grid: Grid, pose: np.ndarray) -> bool:

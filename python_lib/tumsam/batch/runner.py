@@ -44,6 +44,9 @@ class BatchResult:
         result = self.results.get(case)
         return result.splitlines() if isinstance(result, str) else []
 
+    def problem_lines(self) -> list[str]:
+        return [f"{case}: {problem}" for case, problem in self.problems.items()]
+
 
 def run_batch(
     job: BatchJob,

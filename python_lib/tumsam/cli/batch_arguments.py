@@ -1,10 +1,12 @@
 """Arguments and closing words of the commands that take many cases."""
 
 import argparse
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tumsam.cli.arguments import positive_integer
 from tumsam.cli.console import Console
+from tumsam.errors import TumSamError
 
 if TYPE_CHECKING:
     from tumsam.batch import BatchOptions, BatchResult
@@ -36,17 +38,18 @@ def finish_batch(batch: "BatchResult", console: Console) -> int:
     where = f"They are listed in {batch.folder / 'batch.csv'}"
     if notes := [f"{case}: {' '.join(lines)}" for case in batch.results if (lines := batch.lines(case)[1:])]:
         console.say(_listed(f"{len(notes)} case(s) have notes. {where}", notes))
-    return report_problems([f"{case}: {problem}" for case, problem in batch.problems.items()], where, console)
+    return report_problems(batch.problem_lines(), where, console)
 
 
-def report_problems(problems: list[str], where: str, console: Console) -> int:
+def report_problems(problems: Sequence[str], where: str, console: Console) -> int:
     if not problems:
         return 0
-    console.fail(_listed(f"Finished, but with {len(problems)} problem(s). {where}", problems))
+    cause = _listed(f"Finished, but with {len(problems)} problem(s). {where}", problems)
+    console.fail(TumSamError(cause, code="incomplete"))
     return INCOMPLETE
 
 
-def _listed(heading: str, lines: list[str]) -> str:
+def _listed(heading: str, lines: Sequence[str]) -> str:
     if len(lines) > _LINES_SHOWN:
         lines = [*lines[:_LINES_SHOWN], "..."]
     return "\n  ".join([heading, *lines])

@@ -4,7 +4,8 @@ import json
 import re
 import sys
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 from tumsam.errors import TumSamError, explained, reword_settings
@@ -78,6 +79,24 @@ class Console:
         if self._open_line:
             print(f"\r{'':{self._open_line}}\r", end="", file=self._err, flush=True)
             self._open_line = 0
+
+
+@contextmanager
+def logging_to(path: str | None) -> Iterator[None]:
+    """Add the library's log to the end of a file, if one is named."""
+    import logging
+
+    log = logging.getLogger("tumsam")
+    with closing(logging.FileHandler(path, encoding="utf-8") if path else logging.NullHandler()) as handler:
+        handler.setFormatter(logging.Formatter("%(asctime)s process=%(process)d %(message)s"))
+        level = log.level
+        log.setLevel(logging.INFO if path else level)
+        log.addHandler(handler)
+        try:
+            yield
+        finally:
+            log.removeHandler(handler)
+            log.setLevel(level)
 
 
 def explain(error: Exception) -> TumSamError:

@@ -28,19 +28,22 @@ def register(commands: Commands) -> None:
 
 
 def _run(arguments: argparse.Namespace, console: Console) -> int:
-    from tumsam.followup.run import FollowJob, follow
+    from tumsam.followup.run import FollowJob
     from tumsam.segmentation.choice import SegmentOptions
 
     chosen = {
         name: getattr(arguments, name) for name in ("detector", "refiner", "stripper", "strip", "device", "insist")
     }
     job = FollowJob(
+        arguments.visits,
+        arguments.output,
         options=SegmentOptions(**chosen),
         segments=tuple(arguments.segment),
         labels=arguments.labels,
         aligned=arguments.aligned,
+        batch=batch_options(arguments),
     )
-    result = follow(arguments.visits, arguments.output, job, batch_options(arguments), console.progress)
+    result = arguments.engine.run(job, console.progress)
     status = 0
     if len(result.courses) > 1 or result.batch.problems:
         status = finish_batch(result.batch, console)

@@ -10,11 +10,14 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from tumsam import __version__
-from tumsam.cli.console import Console, explain
+from tumsam.cli.console import Console, explain, logging_to
 from tumsam.errors import TumSamError
+
+if TYPE_CHECKING:
+    from tumsam.engine import Engine
 
 # Each module adds the command of its own name in `register`, and imports the library only when one of them runs.
 _COMMAND_MODULES: tuple[str, ...] = (
@@ -56,10 +59,18 @@ def build_parser(arguments: Sequence[str] = ()) -> argparse.ArgumentParser:
     return parser
 
 
-def main(arguments: Sequence[str] | None = None, parser: argparse.ArgumentParser | None = None) -> int:
+def main(arguments: Sequence[str] | None = None) -> int:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     arguments = sys.argv[1:] if arguments is None else arguments
-    options = (parser or build_parser(arguments)).parse_args(arguments)
+    options = build_parser(arguments).parse_args(arguments)
+    from tumsam.engine import Engine  # which --help does without
+
+    return execute(options, Engine(), os.environ.get("TUMSAM_LOG"))
+
+
+def execute(options: argparse.Namespace, engine: "Engine", log: str | None = None) -> int:
+    """Run a parsed command, which finds the engine among its options, and give its exit status."""
+    options.engine = engine
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     console = Console(getattr(options, "progress", "auto"), options.flags)
@@ -68,7 +79,8 @@ def main(arguments: Sequence[str] | None = None, parser: argparse.ArgumentParser
     numbers = [number for number in numbers if signal.getsignal(number) is not signal.SIG_IGN]
     earlier_handlers = {number: signal.signal(number, partial(_terminate, os.getpid())) for number in numbers}
     try:
-        return options.run(options, console) or 0
+        with logging_to(log):
+            return options.run(options, console) or 0
     except KeyboardInterrupt:
         console.fail(TumSamError("Interrupted.", "Run the same command again to finish the job.", "cancelled"))
         return INTERRUPTED

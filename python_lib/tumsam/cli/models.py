@@ -3,7 +3,6 @@
 import argparse
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tumsam.cli.arguments import (
     Commands,
@@ -15,9 +14,6 @@ from tumsam.cli.arguments import (
 )
 from tumsam.cli.console import Console
 from tumsam.errors import TumSamError
-
-if TYPE_CHECKING:
-    from tumsam.contouring.detector_check import Check
 
 _CHECKED = {True: " (passed its check)", False: " (failed its check)", None: " (not checked)"}
 
@@ -77,8 +73,9 @@ def _list(_: argparse.Namespace, console: Console) -> None:
 
 
 def _install(arguments: argparse.Namespace, console: Console) -> None:
+    from tumsam.engine.install import InstallJob
     from tumsam.models import catalogue
-    from tumsam.networks.install import check_installable, install
+    from tumsam.networks.install import check_installable
 
     entry = catalogue.find_published(arguments.name)
     check_installable(entry, arguments.source, arguments.overwrite)
@@ -88,7 +85,7 @@ def _install(arguments: argparse.Namespace, console: Console) -> None:
         raise TumSamError("Nothing was installed. If you accept these terms, add --accept-terms.")
     if not arguments.accept_terms and not _agrees("Accept these terms and install?"):
         raise TumSamError("Nothing was installed: the terms were not accepted.")
-    entry = install(entry.name, arguments.source, arguments.overwrite, console.progress)
+    entry = arguments.engine.run(InstallJob(entry.name, arguments.source, arguments.overwrite), console.progress)
     recorded = "" if entry.checksum else f" Its file's SHA-256 was recorded: {entry.published_sha256}."
     is_default = catalogue.default_name(entry.kind) == entry.name
     use = f"It is now the default {entry.kind}." if is_default else f"Use it with --{entry.kind} {entry.name}."
@@ -96,10 +93,10 @@ def _install(arguments: argparse.Namespace, console: Console) -> None:
     if entry.kind != "detector" or is_default:
         return
     if arguments.check or (someone_can_answer and _agrees("Check it now on the public sample scan (a 2 MB download)?")):
-        from tumsam.contouring.detector_check import check_on_sample
+        from tumsam.contouring.detector_check import CheckJob
         from tumsam.segmentation.choice import SegmentOptions
 
-        _report(entry.name, check_on_sample(SegmentOptions(detector=entry.name), console.progress), console)
+        console.say(arguments.engine.run(CheckJob(SegmentOptions(detector=entry.name)), console.progress))
     else:
         console.say(f"It is not used by default until it has passed a check: run `tumsam models check {entry.name}`.")
 
@@ -110,7 +107,7 @@ def _agrees(question: str) -> bool:
 
 
 def _check(arguments: argparse.Namespace, console: Console) -> None:
-    from tumsam.contouring.detector_check import check_on_cases, check_on_sample
+    from tumsam.contouring.detector_check import CheckJob, check_on_cases
     from tumsam.imaging.unclear import check_labels
     from tumsam.segmentation.choice import SegmentOptions
     from tumsam.training.data.labelled import LesionChoice, find_labelled_scans
@@ -125,21 +122,11 @@ def _check(arguments: argparse.Namespace, console: Console) -> None:
         cases = find_labelled_scans(arguments.cases, arguments.masks)
         check_labels({case.mask: case.scan for case in cases}, arguments.labels)
         contours = LesionChoice(arguments.segment, arguments.labels, arguments.aligned)
-        check = check_on_cases(options, cases, contours, console.progress)
+        console.say(check_on_cases(options, cases, contours, console.progress).verdict(arguments.name))
     elif arguments.masks or arguments.segment or arguments.labels:
         raise TumSamError("--masks, --segment and --labels describe your own cases. Give their folder after the name.")
     else:
-        check = check_on_sample(options, console.progress)
-    _report(arguments.name, check, console)
-
-
-def _report(name: str, check: "Check", console: Console) -> None:
-    from tumsam.models import catalogue
-
-    outcome = f"{check.text} The default detector is {catalogue.default_name('detector')}."
-    if not check.passed:
-        raise TumSamError(f"{name} failed its check. {outcome}")
-    console.say(f"{name} passed its check. {outcome}")
+        console.say(arguments.engine.run(CheckJob(options), console.progress))
 
 
 def _remove(arguments: argparse.Namespace, console: Console) -> None:

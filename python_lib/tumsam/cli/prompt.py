@@ -34,7 +34,8 @@ def register(commands: Commands) -> None:
 
 
 def _run(arguments: argparse.Namespace, console: Console) -> None:
-    from tumsam.contouring.prompt import PromptJob, contour_prompt
+    from tumsam.contouring.folder import ResultFiles
+    from tumsam.contouring.prompt import PromptJob
     from tumsam.errors import TumSamError
     from tumsam.prompting.request import LesionPrompt, PromptOptions
 
@@ -43,15 +44,11 @@ def _run(arguments: argparse.Namespace, console: Console) -> None:
         raise TumSamError("A run contours one lesion, so it takes one --box. Run it again for each other lesion.")
     prompt = LesionPrompt(box=box, inside=arguments.inside or (), outside=arguments.outside or ())
     options = PromptOptions(**{option.name: getattr(arguments, option.name) for option in fields(PromptOptions)})
-    job = PromptJob(
-        options=options,
-        series=arguments.series,
-        export=tuple(arguments.export),
-        overview=arguments.overview,
-        cropped=arguments.cropped,
+    files = ResultFiles(
+        series=arguments.series, export=tuple(arguments.export), overview=arguments.overview, cropped=arguments.cropped
     )
-    result = contour_prompt(arguments.scan, arguments.output, prompt, job, arguments.overwrite, console.progress)
-    describe(result, arguments.output, console)
+    job = PromptJob(arguments.scan, arguments.output, prompt, options, files, arguments.overwrite)
+    describe(arguments.engine.run(job, console.progress), arguments.output, console)
 
 
 def _window(text: str) -> tuple[float, float]:

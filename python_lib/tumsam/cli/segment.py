@@ -82,7 +82,7 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _run(arguments: argparse.Namespace, console: Console) -> int:
     from tumsam.cohorts import is_batch
-    from tumsam.contouring.scan import ContourJob, contour, contour_cohort
+    from tumsam.contouring.scan import CohortJob, ContourJob, ContourSettings
     from tumsam.segmentation.choice import SegmentOptions, choose_models
 
     scan, output, mask = arguments.scan, arguments.output, arguments.from_mask
@@ -92,7 +92,7 @@ def _run(arguments: argparse.Namespace, console: Console) -> int:
         raise TumSamError("--segment and --labels choose from a mask. Add --from-mask, or use --detector-labels.")
     if arguments.stripper and arguments.strip == "never":
         raise TumSamError("--strip never uses no stripper. Leave out --stripper, or --strip.")
-    job = ContourJob(
+    settings = ContourSettings(
         options=SegmentOptions(**{option.name: getattr(arguments, option.name) for option in fields(SegmentOptions)}),
         series=arguments.series,
         export=tuple(arguments.export),
@@ -103,12 +103,12 @@ def _run(arguments: argparse.Namespace, console: Console) -> int:
         mask_labels=arguments.labels,
     )
     if is_batch(scan):
-        for entry in choose_models(job.options, not mask).entries():
+        for entry in choose_models(settings.options, not mask).entries():
             console.say(f"{entry.kind.capitalize()}: {entry.title}. {entry.validated_on}")
-        return finish_batch(
-            contour_cohort(scan, output, job, mask, batch_options(arguments), console.progress), console
-        )
-    describe(contour(scan, output, job, mask, arguments.overwrite, console.progress), output, console)
+        cohort = CohortJob(scan, output, settings, mask, batch_options(arguments))
+        return finish_batch(arguments.engine.run(cohort, console.progress), console)
+    job = ContourJob(scan, output, settings, mask, arguments.overwrite)
+    describe(arguments.engine.run(job, console.progress), output, console)
     return 0
 
 

@@ -37,10 +37,10 @@ def register(commands: Commands) -> None:
 
 
 def _run(options: argparse.Namespace, console: Console) -> None:
-    from tumsam.treatment import TargetOptions, make_targets
+    from tumsam.treatment import TargetJob, TargetOptions
 
     settings = TargetOptions(**{field.name: getattr(options, field.name) for field in fields(TargetOptions)})
-    result = make_targets(options.mask, options.scan, options.output, settings, progress=console.progress)
+    result = options.engine.run(TargetJob(options.mask, options.scan, options.output, settings), console.progress)
     for target in result.targets:
         source = f", from {target.lesion.name}, location {target.location}" if target.lesion else ""
         console.say(f"{target.name}: {target.volume_ml:.3f} mL{source}")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tumsam.cohorts import Case
+from tumsam.engine import Engine, EngineJob, Outcome
 from tumsam.errors import TumSamError, setting
 from tumsam.files.output import fresh_file
 from tumsam.imaging import read_image
@@ -32,12 +33,33 @@ class Check:
     passed: bool
     text: str
 
+    def verdict(self, name: str) -> str:
+        """Say that a detector passed, or raise that it failed."""
+        details = f"{self.text} The default detector is {catalogue.default_name('detector')}."
+        if not self.passed:
+            raise TumSamError(f"{name} failed its check. {details}", code="failed_check")
+        return f"{name} passed its check. {details}"
 
-def check_on_sample(options: SegmentOptions, progress: Progress = silent) -> Check:
+
+@dataclass(frozen=True)
+class CheckJob(EngineJob[str]):
+    """Try a detector on the sample scan, and give the verdict."""
+
+    kind = "check"
+    options: SegmentOptions
+
+    def perform(self, engine: Engine, progress: Progress) -> str:
+        return check_on_sample(self.options, progress, engine).verdict(str(self.options.detector))
+
+    def outcome(self, result: str) -> Outcome:
+        return Outcome(result)
+
+
+def check_on_sample(options: SegmentOptions, progress: Progress = silent, engine: Engine | None = None) -> Check:
     """Contour the sample scan, which is downloaded once, and record whether its metastasis was found."""
     entry, scan = _detector(options), read_image(_sample_scan(progress))
     with _failing_if_flooded(entry, "sample"):
-        result = Segmenter(replace(options, refiner="none")).segment(scan, progress=progress)
+        result = Segmenter(replace(options, refiner="none"), engine).segment(scan, progress=progress)
     label, lesions = result.found.labels[sample.CYST_VOXEL], result.found.lesions
     cyst_ml = sum(lesion.shape.volume_ml for lesion in lesions if lesion.shape.label == label)
     others_ml = [lesion.shape.volume_ml for lesion in lesions if lesion.shape.label != label]

@@ -2,18 +2,17 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-import SimpleITK as sitk
 
 from tumsam.contouring.lesion_files import EXPORTS, scan_notes, tagged_structures, write_lesion_files
 from tumsam.contouring.record import RunRecord
+from tumsam.engine import Engine
 from tumsam.errors import TumSamError, explained
 from tumsam.files.output import fresh_folder, spare_inputs
-from tumsam.imaging import check_dicom_export, read_image, write_image
-from tumsam.imaging.dicom.export import write_dicom
+from tumsam.imaging import write_image
+from tumsam.imaging.dicom.export import write_on_series
 from tumsam.imaging.files.seg_nrrd import write_layers
 from tumsam.imaging.headers import carry_placement
 from tumsam.imaging.space.geometry import Grid
@@ -21,6 +20,7 @@ from tumsam.imaging.structures import Structure, with_distinct_labels
 from tumsam.networks.arrays import resize, shape_at
 from tumsam.notes import Note
 from tumsam.progress import Progress, timed
+from tumsam.scan import Scan
 from tumsam.segmentation.result import Segmentation
 
 _BRAIN_MM = 2
@@ -45,27 +45,13 @@ def result_folder(output: Path, overwrite: bool, *inputs: Path | None) -> Abstra
     return fresh_folder(output, overwrite=overwrite, owned=_FILES)
 
 
-def read_scan(scan: Path, files: ResultFiles, seconds: dict[str, float], progress: Progress) -> sitk.Image:
+def read_scan(engine: Engine, path: Path, files: ResultFiles, seconds: dict[str, float], progress: Progress) -> Scan:
     """Read a scan, and refuse now if its contours could not be exported afterwards."""
     with timed(seconds, "read", "Reading the scan", progress):
-        image = _read_kept(scan, files.series)
+        scan = engine.read(path, files.series)
         for format in files.export:
-            check_dicom_export(scan, files.series, format)
-    return image
-
-
-def _read_kept(scan: Path, series: str | None) -> sitk.Image:
-    """Keep the last scan that is one whole file, so that a process that serves many clicks reads it once."""
-    if not scan.is_file() or not scan.name.lower().endswith((".nrrd", ".nii", ".nii.gz", ".mha")):
-        return read_image(scan, series)
-    status = scan.stat()
-    version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return sitk.Image(_read_version(scan.resolve(), series, version))  # shares its voxels until one is changed
-
-
-@lru_cache(maxsize=1)
-def _read_version(scan: Path, series: str | None, version: object) -> sitk.Image:
-    return read_image(scan, series)
+            scan.series_for(format)
+    return scan
 
 
 def write_results(folder: Path, record: RunRecord, files: ResultFiles, progress: Progress) -> None:
@@ -80,8 +66,8 @@ def write_results(folder: Path, record: RunRecord, files: ResultFiles, progress:
             path = folder / EXPORTS[format]
             try:
                 found = [each for group in (result.found, result.small) for each in tagged_structures(result, group)]
-                structures, notes = with_distinct_labels(found), scan_notes(result)
-                write_dicom(structures, result.scan, record.scan, path, files.series, format, notes=notes)
+                structures, series = with_distinct_labels(found), record.scan.series_for(format)
+                write_on_series(structures, result.scan, series, path, format, notes=scan_notes(result))
             except Exception as error:
                 path.unlink(missing_ok=True)
                 text = f"The contours were saved, but not as DICOM {format.upper()}. {explained(error)}"

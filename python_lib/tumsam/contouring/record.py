@@ -7,9 +7,9 @@ from pathlib import Path
 from tumsam import __version__
 from tumsam.contouring.given import GivenMask
 from tumsam.files.output import write_json
-from tumsam.imaging.identity import identity_of
 from tumsam.models.entry import Entry
 from tumsam.prompting.request import LesionPrompt
+from tumsam.scan import Scan
 from tumsam.segmentation.result import Segmentation
 
 FORMAT_VERSION = 1
@@ -20,7 +20,7 @@ class RunRecord:
     """A result, and what it was made from."""
 
     result: Segmentation
-    scan: Path
+    scan: Scan
     series: str | None = None
     from_mask: GivenMask | None = None
     prompt: LesionPrompt | None = None
@@ -28,9 +28,9 @@ class RunRecord:
 
     def whose_scan(self) -> str:
         """Say whose scan it is and of which date or, if its header does not tell, which file."""
-        identity = identity_of(self.result.scan)
+        identity = self.scan.identity
         facts = (f"Patient {identity.patient}" if identity.patient else "", identity.date, identity.description)
-        file = "" if identity.patient and identity.date else "/".join(self.scan.resolve().parts[-2:])
+        file = "" if identity.patient and identity.date else "/".join(self.scan.path.resolve().parts[-2:])
         return ", ".join(filter(None, (*facts, file)))
 
     def write(self, path: Path) -> None:
@@ -40,10 +40,10 @@ class RunRecord:
             "tumsam_version": __version__,
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
             "status": "Automatic draft for a physician's review. Research software, not a medical device.",
-            "scan": self.scan.resolve(),
+            "scan": self.scan.path.resolve(),
             "series": self.series,
-            "identity": asdict(identity_of(result.scan)),
-            "files_read": [self.scan.resolve(), *([self.from_mask.path] if self.from_mask else [])],
+            "identity": asdict(self.scan.identity),
+            "files_read": [self.scan.path.resolve(), *([self.from_mask.path] if self.from_mask else [])],
             "from_mask": self.from_mask and asdict(self.from_mask),
             "prompt": self.prompt and asdict(self.prompt),
             "lesions": len(result.found.lesions),

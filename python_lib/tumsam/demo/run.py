@@ -13,6 +13,7 @@ from tumsam.imaging import write_image
 from tumsam.phantom import generate_head
 from tumsam.progress import Progress, silent
 from tumsam.report.evaluation import REPORT
+from tumsam.scan import Scan
 from tumsam.segmentation.choice import SegmentOptions
 from tumsam.segmentation.pipeline import Segmenter
 from tumsam.segmentation.result import Segmentation
@@ -45,7 +46,7 @@ def run_demo(output: Path, options: SegmentOptions, overwrite: bool = False, pro
             write_image(image, folder / name)
         result = Segmenter(options).segment(head[0], progress=progress)
         (folder / _CONTOURS).mkdir()
-        write_results(folder / _CONTOURS, RunRecord(result, output / _SCAN), ResultFiles(), progress)
+        write_results(folder / _CONTOURS, RunRecord(result, Scan(head[0], output / _SCAN)), ResultFiles(), progress)
     # These record where their inputs lie, so they are made once those are in their final place.
     scan, truth, contours = output / _SCAN, output / _TRUTH, output / _CONTOURS
     cohort = gather_cohort([Source("Generated truth", truth)], [Source("TumSam", contours)], scan)

@@ -1,6 +1,5 @@
 """All that follow-up keeps of one visit's scan, so that the scan need not be read again."""
 
-import hashlib
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -59,7 +58,7 @@ class Coverage:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Examination:
     scan_id: str
-    """A digest of the scan's voxels, which stays the same when its file is moved, renamed or converted."""
+    """The scan's digest."""
     grid: Grid
     identity: Identity
     is_ct: bool
@@ -96,9 +95,3 @@ class Examination:
             "findings": [Finding.from_json(each, grid) for each in content["findings"]],
         }
         return cls(**content | parts)
-
-
-def scan_id_of(scan: sitk.Image) -> str:
-    digest = hashlib.sha256(np.ascontiguousarray(sitk.GetArrayViewFromImage(scan)).data)
-    digest.update((Grid.of(scan).affine.round(1) + 0.0).tobytes())
-    return digest.hexdigest()[:20]

@@ -9,23 +9,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import SimpleITK as sitk
 
-from tumsam.anatomy import NotPlacedError, Placement, place_brain
+from tumsam.anatomy import Placement
 from tumsam.cohorts.visits import Visit
 from tumsam.contouring.lesion_files import tagged_structures
+from tumsam.engine import Engine
 from tumsam.errors import TumSamError
 from tumsam.followup.cache import Cache
-from tumsam.followup.examination import Coverage, Examination, scan_id_of
+from tumsam.followup.examination import Coverage, Examination
 from tumsam.followup.findings import DETECTOR, Finding
 from tumsam.followup.given import read_findings
 from tumsam.followup.history import PlacedVisit
 from tumsam.followup.second_look import Click, look_again
-from tumsam.imaging import identity_of
-from tumsam.imaging.masks import read_contoured_image
+from tumsam.imaging.masks import referenced_series
 from tumsam.imaging.space.geometry import Grid, is_volume
 from tumsam.imaging.space.registration import Registration, RegistrationError, register
-from tumsam.imaging.space.registration.head import is_in_hounsfield
 from tumsam.notes import Note
 from tumsam.progress import Progress
+from tumsam.scan import Scan
 
 if TYPE_CHECKING:
     from tumsam.segmentation.choice import SegmentOptions
@@ -37,11 +37,14 @@ _EARLIER_SCANS_TRIED = 3
 class Examiner:
     """Examines one patient's visits. PyTorch is imported only if a visit has no contours."""
 
-    def __init__(self, cache: Cache, options: "SegmentOptions", models_id: str, progress: Progress) -> None:
+    def __init__(
+        self, engine: Engine, cache: Cache, options: "SegmentOptions", models_id: str, progress: Progress
+    ) -> None:
         self._cache, self._options, self._models_id, self._progress = cache, options, models_id, progress
-        self._read: Callable[[Path, str | None, Path | None], sitk.Image] = lru_cache(maxsize=2)(_read_scan)
+        self._engine = engine
+        self._read: Callable[[Path, str | None, Path | None], Scan] = lru_cache(maxsize=2)(_read_scan)
 
-    def scan(self, visit: Visit) -> sitk.Image:
+    def scan(self, visit: Visit) -> Scan:
         return self._read(visit.scan, visit.series, visit.mask)
 
     def examine(self, visit: Visit, inputs_id: str) -> Examination:
@@ -68,7 +71,9 @@ class Examiner:
     def look(self, placed: PlacedVisit, points_mm: np.ndarray, radius_mm: float) -> Finding | None:
         def seek() -> dict[str, Any] | None:
             self._progress(f"Looking again at {placed.visit.date}")
-            found = look_again(self.scan(placed.visit), points_mm, radius_mm, click_with(self._options))
+            found = look_again(
+                self.scan(placed.visit).image, points_mm, radius_mm, click_with(self._options, self._engine)
+            )
             return found.to_json() if found else None
 
         place = [*(points_mm.mean(axis=0).round(1) + 0.0).tolist(), round(radius_mm, 1)]
@@ -79,11 +84,8 @@ class Examiner:
         """Put a visit's brain into the template's space, which names the lesions' locations."""
 
         def fit() -> dict[str, Any] | None:
-            try:
-                found = place_brain(self.scan(placed.visit))
-            except NotPlacedError:
-                return None
-            return vars(found)
+            placement = self.scan(placed.visit).placement
+            return vars(placement) if placement else None
 
         found = self._cache.value(("placement", placed.examination.scan_id), fit)
         return found and Placement(**found | {"matrix": np.array(found["matrix"])})
@@ -92,9 +94,9 @@ class Examiner:
         def fit() -> list[Any] | str:
             self._progress(f"Registering {visit.date}")
             # The earlier scan first, so that the later one stays in memory for the next visit.
-            fixed = self.scan(other.visit)
+            fixed = self.scan(other.visit).image
             try:
-                found = register(self.scan(visit), fixed)
+                found = register(self.scan(visit).image, fixed)
             except RegistrationError as error:
                 return str(error)
             return [found.matrix.tolist(), found.agreement, found.residual_mm]
@@ -104,22 +106,21 @@ class Examiner:
     def _examine(self, visit: Visit) -> Examination:
         self._progress(f"Reading {visit.date}")
         scan = self.scan(visit)
-        identity, voxels = identity_of(scan), sitk.GetArrayViewFromImage(scan)
-        if not is_volume(scan) or voxels.min() == voxels.max():
+        voxels = sitk.GetArrayViewFromImage(scan.image)
+        if not is_volume(scan.image) or voxels.min() == voxels.max():
             raise TumSamError(f"{visit.scan} is not a 3-D scan of a head. Check the table's 'scan' column.")
-        is_ct = identity.modality == "CT" or is_in_hounsfield(voxels[::2, ::4, ::4])
         if visit.mask:
-            findings, reviewed, from_drafts, notes = read_findings(visit, scan)
-        elif is_ct:
+            findings, reviewed, from_drafts, notes = read_findings(visit, scan.image)
+        elif scan.is_ct:
             raise TumSamError(f"{visit.scan} is a CT, on which nothing can be detected. Give its contours as its mask.")
         else:
             (findings, notes), reviewed, from_drafts = self._detect(scan), False, True
         return Examination(
-            scan_id=scan_id_of(scan),
-            grid=Grid.of(scan),
-            identity=identity,
-            is_ct=is_ct,
-            coverage=Coverage.of(scan),
+            scan_id=scan.digest,
+            grid=Grid.of(scan.image),
+            identity=scan.identity,
+            is_ct=scan.is_ct,
+            coverage=Coverage.of(scan.image),
             findings=findings,
             reviewed=reviewed,
             automatic=not visit.mask,
@@ -127,22 +128,22 @@ class Examiner:
             notes=list(notes),
         )
 
-    def _detect(self, scan: sitk.Image) -> tuple[list[Finding], Sequence[Note]]:
+    def _detect(self, scan: Scan) -> tuple[list[Finding], Sequence[Note]]:
         from tumsam.segmentation.pipeline import Segmenter
 
-        result = Segmenter(self._options).segment(scan, progress=self._progress)
+        result = Segmenter(self._options, self._engine).segment(scan, progress=self._progress)
         structures = (each for group in (result.found, result.small) for each in tagged_structures(result, group))
-        return [Finding.of(each, Grid.of(scan), DETECTOR) for each in structures], result.notes
+        return [Finding.of(each, Grid.of(scan.image), DETECTOR) for each in structures], result.notes
 
 
-def click_with(options: "SegmentOptions") -> Click:
+def click_with(options: "SegmentOptions", engine: Engine) -> Click:
     """Give the click model, with the refiner that contours the other lesions, so that their sizes can be compared."""
 
     def click(scan: sitk.Image, voxel: tuple[int, ...]) -> np.ndarray | None:
         from tumsam.prompting.prompter import Prompter
         from tumsam.prompting.request import LesionPrompt, NoLesionError, PromptOptions
 
-        prompter = Prompter(PromptOptions(refiner=options.refiner, device=options.device))
+        prompter = Prompter(PromptOptions(refiner=options.refiner, device=options.device), engine)
         try:
             return sitk.GetArrayFromImage(prompter.contour(scan, LesionPrompt(inside=(voxel,))).found.labels) != 0
         except NoLesionError:
@@ -151,5 +152,5 @@ def click_with(options: "SegmentOptions") -> Click:
     return click
 
 
-def _read_scan(path: Path, series: str | None, mask: Path | None) -> sitk.Image:
-    return read_contoured_image(path, series, [mask] if mask else [])
+def _read_scan(path: Path, series: str | None, mask: Path | None) -> Scan:
+    return Scan.read(path, series, map(referenced_series, [[mask] if mask else []]))

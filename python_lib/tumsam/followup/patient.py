@@ -20,7 +20,6 @@ from tumsam.followup.history import History, PlacedVisit
 from tumsam.followup.names import lasting_names
 from tumsam.followup.pictures import close_up
 from tumsam.followup.record import COURSE, REJECTED, REPORT, Course, TimePoint, number_of
-from tumsam.followup.report import write_patient_report
 from tumsam.imaging import BRAIN_MASS, lesion_colour, with_identity
 from tumsam.imaging.files.seg_nrrd import write_layers
 from tumsam.imaging.identity import check_same_patient
@@ -41,6 +40,8 @@ def follow_patient(
     progress: Progress,
 ) -> Course:
     """Follow visits, each given with the fingerprint of its inputs, and write into the empty `folder`."""
+    from tumsam.followup.report import write_patient_report  # Slicer builds the job, and has no Jinja
+
     decisions = Decisions.read(memory)
     history, inputs_ids = History(decisions, examiner.look), []
     for day in sorted({visit.date for visit, _ in visits}, key=str):
@@ -150,7 +151,7 @@ def _pictures(
             widths_mm[name] = 50 if max(each.axial_diameter_mm or 0 for each in sightings) <= 35 else 100
 
     def draw(placed: PlacedVisit, centre_mm: list[float], width_mm: int, pieces: list[Finding]) -> str:
-        return close_up(examiner.scan(placed.visit), centre_mm, width_mm, pieces, placed.examination.is_ct)
+        return close_up(examiner.scan(placed.visit).image, centre_mm, width_mm, pieces, placed.examination.is_ct)
 
     pictures, last = {}, len(course.visits) - 1
     # The latest first, since its scan is still in memory.

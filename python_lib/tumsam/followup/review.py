@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from tumsam.contouring.review import Verdicts
+from tumsam.engine import Engine
 from tumsam.errors import TumSamError, setting
 from tumsam.files.spelling import case_key
 from tumsam.followup.decisions import Reviewer
-from tumsam.followup.record import PRESENT, Course, courses_in
-from tumsam.followup.run import follow_again
+from tumsam.followup.record import PRESENT, Course, courses_in, run_of
+from tumsam.followup.run import FollowJob
 from tumsam.progress import Progress
 
 
@@ -42,5 +43,5 @@ def review_visit(
             reviewer.reject(visit, name)
         for query, answer in verdicts.answers.items():
             reviewer.answer(visit, query, answer)
-    follow_again(output, progress)
+    Engine().run(FollowJob.again(run_of(output), output), progress)
     return Course.read(meant[0])

@@ -1,37 +1,29 @@
-"""`tumsam follow` as a library call: a table of visits in, a folder of results out."""
+"""`tumsam follow` as a job: a table of visits in, a folder of results out."""
 
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from tumsam.batch import BatchOptions, BatchResult, Task, Work, folder_name, problem_of, run_batch
 from tumsam.batch.fingerprint import fingerprint
 from tumsam.batch.results import STATE, TABLE
 from tumsam.cohorts.visits import Visit, dated, read_visits
+from tumsam.engine import Engine, EngineJob, Outcome
 from tumsam.errors import TumSamError, setting
 from tumsam.files.output import check_replaceable, fresh_file, spare_inputs
 from tumsam.followup.cache import Cache
 from tumsam.followup.decisions import DECISIONS
 from tumsam.followup.examiner import Examiner
 from tumsam.followup.patient import digest_of, follow_patient
-from tumsam.followup.record import COURSE, MEMORY, REPORT, Course, Run, courses_in, memory_of, run_of
-from tumsam.followup.report import write_cohort_report
+from tumsam.followup.record import COURSE, MEMORY, REPORT, Course, Run, courses_in, memory_of
 from tumsam.followup.tables import TABLES, write_tables
+from tumsam.imaging.scans import AnyPath
 from tumsam.imaging.unclear import check_labels, check_names
 from tumsam.progress import Progress, silent
 from tumsam.segmentation.choice import SegmentOptions, choose_models
 from tumsam.wording import counted
-
-
-@dataclass(frozen=True, kw_only=True)
-class FollowJob:
-    options: SegmentOptions = field(default_factory=SegmentOptions)
-    """The models for visits without contours."""
-    segments: tuple[str, ...] = ()
-    labels: tuple[int, ...] = ()
-    """Which parts of each mask are lesions, where the table does not say."""
-    aligned: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,20 +32,55 @@ class FollowUp:
     batch: BatchResult
 
 
-def follow(
-    table: Path,
-    output: Path,
-    job: FollowJob | None = None,
-    options: BatchOptions | None = None,
-    progress: Progress = silent,
-) -> FollowUp:
+@dataclass(frozen=True)
+class FollowJob(EngineJob[FollowUp]):
     """Follow each patient of a table of visits, and write the folder `output`.
 
     Run again into the same folder, it keeps all names and decisions, and works only on visits that are new. It needs
-    `options.overwrite` if a visit was changed or removed. A patient who fails does not stop the others, and keeps
+    `batch.overwrite` if a visit was changed or removed. A patient who fails does not stop the others, and keeps
     the folder that an earlier run wrote.
     """
-    table, output, job, options = Path(table).absolute(), Path(output), job or FollowJob(), options or BatchOptions()
+
+    kind = "follow"
+    table: Path
+    output: Path
+    options: SegmentOptions = field(default_factory=SegmentOptions)  # for visits without contours
+    segments: tuple[str, ...] = ()  # which parts of each mask are lesions, where the table does not say
+    labels: tuple[int, ...] = ()
+    aligned: bool = False
+    batch: BatchOptions = field(default_factory=BatchOptions)
+
+    @classmethod
+    def again(cls, run: Run, output: Path, device: str = "auto") -> "FollowJob":
+        """Give the job that a result's stored run describes."""
+        pairs = [argument.removeprefix("--").partition("=")[::2] for argument in run.arguments]
+        given: dict[str, Any] = dict(pairs)
+        models = {name: given[name] for name in ("detector", "refiner", "stripper", "strip") if name in given}
+        return cls(
+            run.table,
+            output,
+            SegmentOptions(**models, device=device, insist="insist" in given),
+            segments=tuple(value for name, value in pairs if name == "segment"),
+            labels=tuple(int(value) for value in given.get("labels", "").split(",") if value),
+            aligned="aligned" in given,
+        )
+
+    def perform(self, engine: Engine, progress: Progress) -> FollowUp:
+        return _follow(self, engine, progress)
+
+    def outcome(self, result: FollowUp) -> Outcome:
+        return Outcome(problems=result.batch.problem_lines())
+
+
+def follow(table: AnyPath, output: AnyPath, progress: Progress = silent, **settings: Any) -> FollowUp:
+    """Run one `FollowJob` on an engine of its own. The keywords are the job's other fields."""
+    return Engine().run(FollowJob(Path(table), Path(output), **settings), progress)
+
+
+def _follow(job: FollowJob, engine: Engine, progress: Progress) -> FollowUp:
+    from tumsam.followup.report import write_cohort_report  # Slicer builds the job, and has no Jinja
+
+    table, output, options = job.table.absolute(), job.output, job.batch
     patients = {name: [_with_job(each, job) for each in visits] for name, visits in read_visits(table).items()}
     everyone = [visit for visits in patients.values() for visit in visits]
     if not (output / MEMORY).is_dir():
@@ -85,7 +112,7 @@ def follow(
     for name in (MEMORY, STATE):
         (output / name).mkdir(parents=True, exist_ok=True)
     # A patient's folder is made again whenever a visit or a decision is added. What takes time is kept in its memory.
-    work, options = _Job(job.options, output.absolute()), replace(options, overwrite=True)
+    work, options = _Job(job.options, output.absolute(), engine), replace(options, overwrite=True)
     batch = run_batch(work, tasks, output, options, progress, keep_earlier=True)
     if not batch.results:
         raise TumSamError(_first_problem(batch.problems))
@@ -113,13 +140,14 @@ class _PatientTask(Task):
 class _Job:
     options: SegmentOptions = field(compare=False)
     output: Path = field(compare=False)
+    engine: Engine = field(compare=False)
 
     def start(self) -> Work:
         def work(task: Task, folder: Path, progress: Progress) -> None:
             assert isinstance(task, _PatientTask)
             memory = memory_of(self.output, task.case)
             cache = Cache(memory / "cache")
-            examiner = Examiner(cache, self.options, task.models_id, progress)
+            examiner = Examiner(self.engine, cache, self.options, task.models_id, progress)
             follow_patient(task.visits, memory, folder, cache, examiner, progress)
             cache.drop_unused()
 
@@ -163,7 +191,9 @@ def _check_only_adds(tasks: Sequence[_PatientTask], output: Path) -> None:
             if contours.exists() and digest_of(contours) != visit.contours_id:
                 raise TumSamError(
                     f"{contours} has been edited, and would be replaced. Move it out of {output}, and give it as that "
-                    f"visit's mask. Or use {setting('overwrite')} to discard it."
+                    "visit's mask.",
+                    f"Or use {setting('overwrite')} to discard it.",
+                    "edited",
                 )
     for path, course in courses.items():
         if (task := task_of.get(path.parent.name)) and task.problem:
@@ -173,8 +203,9 @@ def _check_only_adds(tasks: Sequence[_PatientTask], output: Path) -> None:
             if visit.inputs_id not in given:
                 raise TumSamError(
                     f"{output} holds a visit of {course.patient} on {visit.date} that is no longer in the table, or "
-                    f"whose files, models or TumSam version have changed. Use {setting('overwrite')} to replace it. "
-                    "Names and decisions are kept."
+                    f"whose files, models or TumSam version have changed.",
+                    f"Use {setting('overwrite')} to replace it. Names and decisions are kept.",
+                    "outdated",
                 )
 
 
@@ -193,18 +224,3 @@ def _arguments(job: FollowJob) -> list[str]:
     if job.labels:
         arguments.append(f"--labels={','.join(map(str, job.labels))}")
     return arguments + [flag for flag, given in (("--aligned", job.aligned), ("--insist", options.insist)) if given]
-
-
-def follow_again(output: Path, progress: Progress = silent) -> FollowUp:
-    """Follow the visits of a result with the settings that made it, as after a decision."""
-    run = run_of(output)
-    pairs = [argument.removeprefix("--").partition("=")[::2] for argument in run.arguments]
-    given = dict(pairs)
-    models = {kind: given.get(kind) for kind in ("detector", "refiner", "stripper")}
-    job = FollowJob(
-        options=SegmentOptions(strip=given["strip"], insist="insist" in given, **models),  # type: ignore[arg-type]
-        segments=tuple(value for name, value in pairs if name == "segment"),
-        labels=tuple(int(value) for value in given.get("labels", "").split(",") if value),
-        aligned="aligned" in given,
-    )
-    return follow(run.table, output, job, progress=progress)

@@ -1,7 +1,7 @@
 """Scans and masks in and out, their geometry, and lesions as connected components."""
 
 from tumsam.imaging.choosing import read_mask, read_segments
-from tumsam.imaging.dicom.export import check_dicom_export, write_dicom_seg, write_rtstruct
+from tumsam.imaging.dicom.export import write_dicom_seg, write_rtstruct
 from tumsam.imaging.files.seg_nrrd import write_seg_nrrd
 from tumsam.imaging.identity import Identity, identity_of, modality_of, with_identity
 from tumsam.imaging.lesions import (
@@ -28,7 +28,6 @@ __all__ = [
     "Terminology",
     "axial_axis",
     "bounding_box",
-    "check_dicom_export",
     "identity_of",
     "image_like",
     "label_boxes",

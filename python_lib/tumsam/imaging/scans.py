@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import SimpleITK as sitk
@@ -22,6 +22,9 @@ from tumsam.imaging.headers import DRAWN_BY_AI, FINGERPRINT, IDENTITY, NOTES, NU
 from tumsam.imaging.identity import Fingerprint, Identity, fingerprint_of, identity_of, with_identity
 from tumsam.imaging.space.geometry import image_like
 
+if TYPE_CHECKING:
+    from tumsam.imaging.dicom.series import Series
+
 AnyPath: TypeAlias = str | os.PathLike[str]
 SeriesChoice: TypeAlias = str | int | None  # a series' number or UID
 WRITABLE_ENDINGS = (*(ending for ending in VOLUME_ENDINGS if ending not in DETACHED_ENDINGS), ".png")
@@ -32,18 +35,26 @@ def read_image(path: AnyPath, series: SeriesChoice = None, *, drawn_on: Iterable
 
     Voxels that are NaN or infinite become 0. Of the header, only the scan's `Identity` is kept.
     """
+    return read_with_series(path, series, drawn_on)[0]
+
+
+def read_with_series(
+    path: AnyPath, series: SeriesChoice, drawn_on: Iterable[Collection[str]]
+) -> tuple[sitk.Image, "Series | None"]:
+    """As `read_image`, and give the DICOM series too, if the image is one."""
     path = existing_path(path)
     if is_dicom(path):
         # pydicom is slow to import, and other formats do without it.
         from tumsam.imaging.dicom.images import read_series
         from tumsam.imaging.dicom.series import find_series
 
-        return read_series(find_series(path, series, drawn_on))
+        found = find_series(path, series, drawn_on)
+        return read_series(found), found
     if ending := volume_ending(path):
-        return as_scan(read_volume_file(path, ending), path)
+        return as_scan(read_volume_file(path, ending), path), None
     from tumsam.imaging.files.png import read_png_scan  # as is Pillow
 
-    return read_png_scan(path)
+    return read_png_scan(path), None
 
 
 def write_image(image: sitk.Image, path: AnyPath, *, numbers_lesions: bool = False, by_ai: bool = False) -> None:

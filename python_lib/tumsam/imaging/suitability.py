@@ -15,6 +15,15 @@ _KIND_OF_TERMS = {
     "an angiogram": "TOF FLOW_ENCODED",
     "a subtraction image": "SUB SUBTRACTION",
 }
+# The images of a Dixon scan. The short terms are Philips's. The brain holds no fat, so all but the fat images show it.
+DIXON_WATER = {"WATER", "W"}
+DIXON_IN_PHASE = {"IN_PHASE", "INPHASE", "IP"}
+DIXON_OPPOSED = {"OPP_PHASE", "OUT_PHASE", "OUT_OF_PHASE", "OUTPHASE", "OP"}
+DIXON_FAT = {"FAT", "F", "FAT_FRACTION", "FAT_FRAC", "FF"}
+# GE starts the name with the kind of image, and others end it so. "Fat sat" and the like name a water image.
+_FAT_IMAGE_NAME = re.compile(
+    r"^fat ?(frac\w*)?:|(dixon|ideal|flex|wfs|wfi|vibe).*[ _-](f|ff|fat|fett|fat[ _-]?(only|images?|frac\w*))$"
+)
 _OTHER_NAME = re.compile(r"\b(t2w?|flair|stir|dwi|dti|adc|diff|diffusion|swi|swan|tof|mra|ciss|fiesta|perfusion|pd)\b")
 _T1_NAME = re.compile(r"t1(?!\d)|mp ?rage|bravo|spgr|tfe|vibe")
 _MADE_FROM_A_T1 = re.compile(r"subtra|\bsub$|\bt1 ?map")
@@ -37,6 +46,8 @@ def other_sequence(identity: Identity) -> str | None:
     for kind, known in _KIND_OF_TERMS.items():
         if found := terms & set(known.split()):
             return f"{kind} (marked {min(found)})"
+    if _is_fat_image(identity):
+        return "the fat image of a Dixon scan"
     if identity.echo_ms >= 60:
         return f"{'a FLAIR' if identity.inversion_ms > 1500 else 'a T2'} scan ({timing})"
     if identity.echo_ms >= 18 and "GR" in terms and "SE" not in terms:
@@ -55,6 +66,13 @@ def other_sequence(identity: Identity) -> str | None:
     return f'another sequence ("{identity.description}")' if _OTHER_NAME.search(words) else None
 
 
+def _is_fat_image(identity: Identity) -> bool:
+    terms = set(identity.technique.upper().split())
+    if terms & (DIXON_WATER | DIXON_IN_PHASE | DIXON_OPPOSED):
+        return False
+    return bool(terms & DIXON_FAT or _FAT_IMAGE_NAME.search(identity.description.casefold()))
+
+
 def header_faults(identity: Identity, needs_contrast_t1: bool = True) -> Iterator[TumSamError]:
     """Give each reason that the header holds against looking for lesions in a scan."""
     if identity.missing_slices:
@@ -64,8 +82,9 @@ def header_faults(identity: Identity, needs_contrast_t1: bool = True) -> Iterato
             "missing_slices",
         )
     if needs_contrast_t1 and (kind := other_sequence(identity)):
+        series = "its water image" if _is_fat_image(identity) else "that series"
         yield TumSamError(
             f"The scan is {kind} by its header, and the models need a T1 after contrast.",
-            f"Choose that series or, if the header is wrong, use {setting('insist')}.",
+            f"Choose {series} or, if the header is wrong, use {setting('insist')}.",
             "other_sequence",
         )

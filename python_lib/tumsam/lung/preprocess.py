@@ -4,9 +4,9 @@ import numpy as np
 import SimpleITK as sitk
 
 from tumsam.imaging import image_like
+from tumsam.imaging.hounsfield import CT_RANGE_HU, CT_SPACING_MM
 from tumsam.imaging.space.geometry import Grid, check_size
-from tumsam.networks.arrays import CT_RANGE_HU
-from tumsam.segmentation.chest import CT_SPACING_MM, chest_in_hounsfield
+from tumsam.segmentation.chest import chest_in_hounsfield
 
 
 def preprocess(scan: sitk.Image) -> sitk.Image:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from tumsam.imaging import label_boxes, label_lesions, longest_diameter_mm
-from tumsam.segmentation.chest import CT_SPACING_MM
+from tumsam.imaging.hounsfield import CT_SPACING_MM
 
 LEAST_DIAMETER_MM = 5
 

@@ -9,6 +9,7 @@ import SimpleITK as sitk
 from scipy import ndimage
 
 from tumsam.imaging import bounding_box, image_like
+from tumsam.imaging.hounsfield import CT_RANGE_HU as CT_RANGE_HU
 from tumsam.metrics.masks import enclosing
 
 if TYPE_CHECKING:
@@ -19,7 +20,6 @@ Shape = tuple[int, ...]
 Region = tuple[slice, ...]
 ORIENTATION = "LPS"
 _OPPOSITE = dict(zip("LRPASI", "RLAPIS", strict=True))
-CT_RANGE_HU = (-1000, 1000)  # what the lung benchmark clips to, and scales from 0 to 1
 
 
 @dataclass(frozen=True)

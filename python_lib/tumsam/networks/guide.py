@@ -59,6 +59,7 @@ class CubeGuide:
     def __init__(self, entry: RefinerEntry, hardware: Hardware, progress: Progress = silent) -> None:
         network, self.checksums = load_guide(entry)
         self._network, self._device = network.to(hardware.device), hardware.device
+        self.answered: dict[bytes, np.ndarray] = {}
 
     @torch.inference_mode()
     def probability(self, channels: np.ndarray, quick: bool) -> np.ndarray:

@@ -44,6 +44,9 @@ class Refiner(Model, Protocol):
 
 
 class Guide(Model, Protocol):
+    # Its answers, by input, while a quick outline was sought. The full outline that follows makes the same search.
+    answered: dict[bytes, np.ndarray]
+
     def probability(self, channels: np.ndarray, quick: bool) -> np.ndarray:
         """Give the probability of the marked lesion in a cube, averaged over its mirror images: two if `quick`."""
 

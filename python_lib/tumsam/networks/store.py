@@ -1,8 +1,7 @@
-"""The loaded models. Contouring, refining and prompting share them, so that a process loads each one once."""
+"""The loaded models. Contouring, refining and prompting share them, so that an engine loads each one once."""
 
-import hashlib
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -39,11 +38,11 @@ class ModelStore:
         return self._loaded[network.role][1]
 
     def brain_mask(
-        self, stripper: Entry, head: np.ndarray, spacing_mm: Sequence[float], progress: Progress = silent
+        self, stripper: Entry, digest: str, head: np.ndarray, spacing_mm: Sequence[float], progress: Progress = silent
     ) -> np.ndarray:
-        """Find the brain in a head. The last mask is kept, since Refine follows Contour on the same scan."""
-        model, voxels = self.load(stripper), hashlib.sha256(np.ascontiguousarray(head).data).digest()
-        key = self._loaded[network_of(stripper).role][0], voxels, head.shape, tuple(spacing_mm)
+        """Find the brain in the head of the scan with this digest. The last mask is kept, for Refine after Contour."""
+        model = self.load(stripper)
+        key = self._loaded[network_of(stripper).role][0], digest, head.shape, tuple(spacing_mm)
         if not self._last_brain or self._last_brain[0] != key:
             self._last_brain = key, model.brain_mask(head, spacing_mm, progress)
         return self._last_brain[1].copy()
@@ -64,11 +63,8 @@ class ModelStore:
         return ModelStore(self.hardware.cpu())
 
 
-store_on = lru_cache(maxsize=1)(ModelStore)
-
-
 def open_store(device: str = "auto", full_precision: bool = False) -> ModelStore:
-    """Give this process's store. Asking for other hardware starts a new one."""
-    from tumsam.networks.device import choose_hardware  # which starts PyTorch
+    """Start PyTorch, and give an empty store."""
+    from tumsam.networks.device import choose_hardware
 
-    return store_on(choose_hardware(device, full_precision))
+    return ModelStore(choose_hardware(device, full_precision))

@@ -19,13 +19,11 @@ _LARGEST_ML = {BRAIN_MR: 400, LUNG_CT: 1500}  # from a click; a box may hold mor
 _SPECK_ML = 0.065  # a ball of 5 mm
 _LEAST_CONFIDENCE = 0.75  # clicks on healthy tissue give less
 _HESITANT = 0.65  # above this, a contour that falls short of its box is more often in a loose box than too small
-# What the guide answered while a quick outline was sought. The full outline that follows begins with the same search.
-_answered: dict[tuple[Guide, bytes], np.ndarray] = {}
 
 
 def first_outline(guide: Guide, marked: MarkedScan, quick: bool = False) -> Outline:
     if quick:
-        _answered.clear()
+        guide.answered.clear()
     cube = _search(guide, marked, quick) if marked.marks.box_mm is None else frame(marked.marks.box_mm)
     probability = _probability(guide, marked, cube, quick)
     mask = prompted_parts(probability > 0.5, cube, marked.marks)
@@ -80,10 +78,10 @@ def _follow(guide: Guide, marked: MarkedScan, cube: Lattice, keep: bool) -> tupl
 
 def _probability(guide: Guide, marked: MarkedScan, cube: Lattice, quick: bool, keep: bool = False) -> np.ndarray:
     inputs = channels(marked.sample(cube), cube, marked.marks)
-    key = (guide, inputs.tobytes())
-    probability = _answered.pop(key) if quick and key in _answered else guide.probability(inputs, quick)
+    key = inputs.tobytes()
+    probability = guide.answered.pop(key) if quick and key in guide.answered else guide.probability(inputs, quick)
     if keep:
-        _answered[key] = probability
+        guide.answered[key] = probability
     return probability * (cube.cover(marked.lattice.corners_mm()) > 0)
 
 

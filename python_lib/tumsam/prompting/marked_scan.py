@@ -6,11 +6,12 @@ import numpy as np
 import SimpleITK as sitk
 
 from tumsam.errors import TumSamError
+from tumsam.imaging.hounsfield import in_hounsfield
 from tumsam.imaging.space.geometry import is_volume
 from tumsam.networks.arrays import ORIENTATION, axes_between, orientation_of, upright
 from tumsam.prompting.request import LesionPrompt, NoLesionError, Voxel
 from tumsam.prompting.space import Lattice, Marks, resample
-from tumsam.segmentation.chest import in_hounsfield
+from tumsam.scan import Scan
 from tumsam.segmentation.choice import kind_of
 from tumsam.segmentation.prepared import ScanKind
 
@@ -47,7 +48,8 @@ class MarkedScan:
         return Lattice.around(corners_mm.mean(0), corners_mm[1] - corners_mm[0] + 2 * _NEARBY_MM, (40, 40, 40))
 
 
-def mark_scan(scan: sitk.Image, prompt: LesionPrompt, window: tuple[float, float] | None) -> MarkedScan:
+def mark_scan(source: Scan, prompt: LesionPrompt, window: tuple[float, float] | None) -> MarkedScan:
+    scan, kind = source.image, kind_of(source)
     if not is_volume(scan):
         raise TumSamError("This image is not a 3-D scan. Give the whole series, as one volume or its DICOM folder.")
     prompt.check_within(scan.GetSize())
@@ -70,8 +72,8 @@ def mark_scan(scan: sitk.Image, prompt: LesionPrompt, window: tuple[float, float
             f"The box or the inside clicks span {longest_mm:.0f} mm, over the limit of {LARGEST_LESION_MM} mm. "
             "Mark one lesion at a time, and check the scan's voxel spacing."
         )
-    marked = MarkedScan(scan if window else in_hounsfield(scan), lattice, marks, kind_of(scan), None)
-    marked = replace(marked, window=window or marked.kind.window(marked.sample(marked.nearby())))
+    marked = MarkedScan(scan if window else in_hounsfield(scan), lattice, marks, kind, None)
+    marked = replace(marked, window=window or kind.window(marked.sample(marked.nearby())))
     if np.ptp(seen := marked.sample(marked.nearby())) <= 1e-5 * np.abs(seen).max():
         remedy = "Choose a window that holds the lesion's values." if window else "Mark a place on the lesion."
         raise NoLesionError(f"The scan is blank round the box or click. {remedy}")

@@ -1,19 +1,17 @@
 """From a scan and a prompt to one lesion."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import asdict, replace
 
 import numpy as np
 import SimpleITK as sitk
 
-from tumsam.anatomy import NotPlacedError, Placement, place_brain
+from tumsam.engine import Engine
 from tumsam.imaging import Segment, label_lesions
-from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.structure_types import GTV, Origin
 from tumsam.networks.arrays import Region
 from tumsam.networks.registry import GUIDE, network_of
-from tumsam.networks.store import ModelStore, open_store
+from tumsam.networks.store import ModelStore
 from tumsam.notes import Note, NoteCode
 from tumsam.progress import Progress, silent, timed
 from tumsam.prompting.clicks import settle
@@ -22,6 +20,7 @@ from tumsam.prompting.marked_scan import MarkedScan, Outline, mark_scan
 from tumsam.prompting.propagated import Propagator
 from tumsam.prompting.redrawn import redrawn_outline
 from tumsam.prompting.request import LesionPrompt, PromptOptions, choose_refiner
+from tumsam.scan import Scan
 from tumsam.segmentation.assemble import location_of, measure
 from tumsam.segmentation.choice import SegmentOptions
 from tumsam.segmentation.limits import header_notes
@@ -29,21 +28,20 @@ from tumsam.segmentation.result import Lesion, LesionGroup, Provenance, Segmenta
 
 _SURE = 0.85
 _CUT_SHARE = 0.6  # of the widest cross-section; a lesion that ends by itself tapers
-_last_placement: dict[bytes, Placement | None] = {}
 
 
 class Prompter:
     """Contours one lesion from a box or clicks. Models are loaded when first needed, and kept for the next prompt."""
 
-    def __init__(self, options: PromptOptions | None = None) -> None:
-        self.options = options or PromptOptions()
-        self._store = open_store(self.options.device, self.options.full_precision)
+    def __init__(self, options: PromptOptions | None = None, engine: Engine | None = None) -> None:
+        self.options, self._engine = options or PromptOptions(), engine or Engine()
+        self._store = self._engine.models(self.options.device, self.options.full_precision)
 
-    def contour(self, scan: sitk.Image, prompt: LesionPrompt, progress: Progress = silent) -> Segmentation:
+    def contour(self, scan: Scan | sitk.Image, prompt: LesionPrompt, progress: Progress = silent) -> Segmentation:
         """Contour the prompted lesion. To correct a contour, repeat its whole prompt with more clicks."""
-        return self._store.run(lambda store: self._contour(store, scan, prompt, progress))
+        return self._store.run(lambda store: self._contour(store, Scan.of(scan), prompt, progress))
 
-    def _contour(self, store: ModelStore, scan: sitk.Image, prompt: LesionPrompt, progress: Progress) -> Segmentation:
+    def _contour(self, store: ModelStore, scan: Scan, prompt: LesionPrompt, progress: Progress) -> Segmentation:
         options, hardware, seconds = self.options, store.hardware, dict[str, float]()
         marked = mark_scan(scan, prompt, options.window)
         entry = choose_refiner(options, marked.kind)
@@ -60,7 +58,7 @@ class Prompter:
                 outline = redrawn_outline(model, entry, outline, marked, progress)
         with timed(seconds, "assemble", "Measuring the lesion", progress):
             mask, region = settle(outline, marked, options.fill_cores)
-            shape, structure = measure(mask, region, scan)
+            shape, structure = measure(mask, region, scan.image)
         files = {name: checksum for each in (model, guide) if each for name, checksum in each.checksums.items()}
         provenance = Provenance(
             refiner=replace(entry, files=files),
@@ -74,25 +72,14 @@ class Prompter:
         segment = Segment("Lesion 1", 1, terminology=marked.kind.terminology, origin=Origin.SEMIAUTOMATIC, roi_type=GTV)
         lesion = Lesion(shape, replace(structure, segment=segment), outline.confidence, outline.contoured_by)
         if marked.kind.has_skull and not options.quick:
-            lesion = replace(lesion, location=location_of(structure, scan, marked.kind, _placement(scan)))
+            lesion = replace(
+                lesion, location=location_of(structure, scan.image, marked.kind, self._engine.placement(scan))
+            )
         notes = [*header_notes(scan, marked.kind, insist=True, detecting=False), *dict.fromkeys(hardware.notes)]
         notes += [Note(code, text, of_scan=False) for code, text in _doubts(outline, mask, region, marked)]
         notes.append(replace(provenance.note(), of_scan=False))
-        return Segmentation(
-            scan, marked.kind, LesionGroup(scan, [lesion]), LesionGroup(scan, []), settings, provenance, notes
-        )
-
-
-def _placement(scan: sitk.Image) -> Placement | None:
-    """Place a brain once for all the clicks on it. A scan is recognised by its grid and a sample of its voxels."""
-    key = Grid.of(scan).affine.tobytes() + sitk.GetArrayViewFromImage(scan)[::8, ::8, ::8].tobytes()
-    if key not in _last_placement:
-        placement = None
-        with suppress(NotPlacedError):
-            placement = place_brain(scan)
-        _last_placement.clear()
-        _last_placement[key] = placement
-    return _last_placement[key]
+        found, set_aside = LesionGroup(scan.image, [lesion]), LesionGroup(scan.image, [])
+        return Segmentation(scan.image, marked.kind, found, set_aside, settings, provenance, notes)
 
 
 def _doubts(outline: Outline, mask: np.ndarray, region: Region, marked: MarkedScan) -> Iterator[tuple[NoteCode, str]]:

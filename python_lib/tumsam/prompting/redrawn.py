@@ -6,8 +6,9 @@ import numpy as np
 from scipy import ndimage
 
 from tumsam.imaging import bounding_box
+from tumsam.imaging.hounsfield import CT_RANGE_HU
 from tumsam.models.entry import RefinerEntry
-from tumsam.networks.arrays import CT_RANGE_HU, Patch, Volume
+from tumsam.networks.arrays import Patch, Volume
 from tumsam.networks.protocols import Refiner
 from tumsam.progress import Progress
 from tumsam.prompting.clicks import prompted_parts

@@ -1,17 +1,19 @@
-"""Commands that run in a child process and report as JSON lines: on their own, or in a worker that stays warm."""
+"""Work in a child process that reports as JSON lines: a command on its own, or a job in a worker that stays warm."""
 
 import json
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+from tumsam.engine import EngineJob
+from tumsam.engine.request import request_for
 from tumsam.errors import TumSamError
+from tumsam.notes import Note
 from tumsam.runtime.child import Child, Python
 
 _LAST_LINES = 12
 _LAUNCHERS_CRASH_LINE = "exit abnormally - Report the problem"  # all that PythonSlicer says of a killed Python
 _KILLED = (-9, 137)
-_AS_JSON = ("--progress", "json")
 
 
 class Job:
@@ -20,6 +22,7 @@ class Job:
     def __init__(self, child: Child, warm: bool = False) -> None:
         self.stage, self.done, self.total = "Starting", 0, 0
         self.messages: list[str] = []
+        self.notes: list[Note] = []
         self.status: int | None = None
         self.code, self.cause, self.remedy = "", "", ""  # of its failure, as a `TumSamError` has them
         self._child, self._warm = child, warm
@@ -64,6 +67,9 @@ class Job:
                 self.stage, self.done, self.total = stage, done, total
             case {"event": "message", "plain": message}:
                 self.messages.append(message)
+            case {"event": "result", "message": message, "notes": notes}:
+                self.messages.append(message)
+                self.notes = list(map(Note.from_stored, notes))
             case {"event": "error", "code": code, "cause": cause, "remedy": remedy}:
                 self.code, self.cause, self.remedy = code, cause, remedy
             case {"event": "finished", "status": status}:
@@ -79,11 +85,11 @@ class Worker:
         self._child: Child | None = None
         self._python: Python | None = None
 
-    def submit(self, python: Python, arguments: Sequence[object]) -> Job:
+    def submit(self, python: Python, job: EngineJob[Any]) -> Job:
         if self._child is None or self._child.status is not None or python != self._python:
             self.stop()
             self._child, self._python = Child(python, ["serve"]), python
-        self._child.send(json.dumps({"arguments": [*map(str, arguments), *_AS_JSON]}))
+        self._child.send(request_for(job))
         return Job(self._child, warm=True)
 
     def stop(self) -> None:
@@ -93,7 +99,7 @@ class Worker:
 
 
 def run_once(python: Python, arguments: Sequence[object]) -> Job:
-    return Job(Child(python, [*map(str, arguments), *_AS_JSON]))
+    return Job(Child(python, [*map(str, arguments), "--progress", "json"]))
 
 
 def _event_in(line: str) -> Any:

@@ -4,10 +4,10 @@ import numpy as np
 import SimpleITK as sitk
 
 from tumsam.errors import TumSamError
-from tumsam.imaging import BRAIN_MASS, bounding_box, modality_of
+from tumsam.imaging import BRAIN_MASS, bounding_box
 from tumsam.imaging.space.geometry import is_volume
 from tumsam.networks.arrays import Device, Shape, Volume, resize, upright
-from tumsam.segmentation.chest import is_ct
+from tumsam.scan import Scan
 from tumsam.segmentation.prepared import PreparedScan, ScanKind
 from tumsam.segmentation.strip import FindBrain, by_deepbet, find_brain
 
@@ -18,17 +18,18 @@ _FEWEST_GREYS = 16
 
 
 def prepare_brain(
-    scan: sitk.Image,
+    scan: Scan | sitk.Image,
     device: Device,
     strip: str = "auto",
     contours: sitk.Image | None = None,
     stripper: FindBrain | None = None,
 ) -> PreparedScan:
     """Check a scan, strip its skull (by default with deepbet) and crop it. `contours` are kept wherever they lie."""
-    _check_geometry(scan)
-    values, spacing_mm = upright(scan)
+    scan = Scan.of(scan)
+    _check_geometry(scan.image)
+    values, spacing_mm = upright(scan.image)
     values = values.astype(np.float32, order="C")
-    _check_intensities(values, scan)
+    _check_intensities(values, scan.modality)
     inside, skull_removed = find_brain(values, spacing_mm, strip, stripper or by_deepbet(device))
     if contours is not None:
         reach = [round(3 / step) for step in contours.GetSpacing()]
@@ -48,7 +49,7 @@ def prepare_brain(
     signal = values - min(tissue.min(), black)
     signal = signal / np.float32(signal[inside].mean(dtype=np.float64)) + np.float32(1e-3)
     native = Volume(np.where(inside, signal, np.float32(0)), inside, spacing_mm)
-    return PreparedScan(scan, BRAIN_MR, native, region, skull_removed, device)
+    return PreparedScan(scan.image, BRAIN_MR, native, region, skull_removed, device)
 
 
 def _resampled(native: Volume, shape: Shape, device: Device) -> Volume:
@@ -74,11 +75,10 @@ def _check_geometry(scan: sitk.Image) -> None:
         )
 
 
-def _check_intensities(values: np.ndarray, scan: sitk.Image) -> None:
+def _check_intensities(values: np.ndarray, modality: str) -> None:
     if values.min() == values.max():
         raise TumSamError("The scan is blank: every voxel has the same value. Check how it was exported.")
-    modality = "CT" if is_ct(scan) else modality_of(scan)
-    if modality not in (None, "MR", "OT"):
+    if modality != "MR":
         lung = " or, for lung tumours, a detector that was trained on CT" if modality == "CT" else ""
         raise TumSamError(
             f"This is a {modality} scan, and the models are for MRI. Give a contrast-enhanced T1 MRI{lung}."

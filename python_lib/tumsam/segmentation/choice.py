@@ -1,6 +1,7 @@
 """A run's options, and the kind of scan and the models that they stand for."""
 
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import SimpleITK as sitk
 
@@ -8,8 +9,9 @@ from tumsam.errors import TumSamError, setting
 from tumsam.models import catalogue
 from tumsam.models.entry import DetectorEntry, Entry, RefinerEntry, StripperEntry
 from tumsam.networks.registry import check_redraws
+from tumsam.scan import Scan
 from tumsam.segmentation.brain import BRAIN_MR
-from tumsam.segmentation.chest import LUNG_CT, is_ct
+from tumsam.segmentation.chest import LUNG_CT
 from tumsam.segmentation.prepared import ScanKind
 
 SCAN_KINDS = {kind.name: kind for kind in (BRAIN_MR, LUNG_CT)}
@@ -22,15 +24,19 @@ class SegmentOptions:
     detector: str | None = None  # a name or a path; None takes the default
     refiner: str | None = None  # likewise, or "none"
     stripper: str | None = None
-    mode: str | None = None  # "crops" or "whole-slice"; None takes the refiner's own
+    mode: Literal["crops", "whole-slice"] | None = None  # None takes the refiner's own
     device: str = field(default="auto", compare=False)  # a batch may resume on another
     full_precision: bool = False
-    strip: str = "auto"  # or "always" or "never"
+    strip: str = "auto"
     fill_cores: bool = True
     min_diameter_mm: float = 5.0
     detector_labels: tuple[int, ...] = ()
     plain_trainer: bool = False
     insist: bool = False  # contour a series though its header shows another sequence, or missing slices
+
+    def __post_init__(self) -> None:
+        if self.strip not in ("auto", "always", "never"):
+            raise TumSamError(f'"{self.strip}" is no way to strip.', "Use auto, always or never.", "bad_request")
 
 
 @dataclass(frozen=True)
@@ -46,9 +52,9 @@ class Choice:
         return [entry for entry in (self.stripper, self.detector, self.refiner) if entry]
 
 
-def kind_of(scan: sitk.Image) -> ScanKind:
+def kind_of(scan: Scan | sitk.Image) -> ScanKind:
     """Tell the kind from the scan itself, where no model has decided it."""
-    return LUNG_CT if is_ct(scan) else BRAIN_MR
+    return LUNG_CT if Scan.of(scan).is_ct else BRAIN_MR
 
 
 def choose_models(options: SegmentOptions, detect: bool) -> Choice:

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from typing import cast
 
 import numpy as np
-import SimpleITK as sitk
 
-from tumsam.imaging import identity_of
 from tumsam.imaging.suitability import header_faults
 from tumsam.notes import Note, NoteCode
+from tumsam.scan import Scan
 from tumsam.segmentation.brain import BRAIN_MR
 from tumsam.segmentation.prepared import PreparedScan, ScanKind
 
@@ -20,12 +19,12 @@ _QUESTIONS: dict[NoteCode, str] = {
 }
 
 
-def header_notes(scan: sitk.Image, kind: ScanKind, insist: bool, detecting: bool) -> Iterator[Note]:
+def header_notes(scan: Scan, kind: ScanKind, insist: bool, detecting: bool) -> Iterator[Note]:
     """Refuse a series whose header shows missing slices or another sequence or, if the user insists, note it.
 
     Those notes are queries where lesions are detected, since no person has then said where the lesions are.
     """
-    for fault in header_faults(identity_of(scan), kind is BRAIN_MR):
+    for fault in header_faults(scan.identity, kind is BRAIN_MR):
         if not insist:
             raise fault
         code = cast(NoteCode, fault.code)

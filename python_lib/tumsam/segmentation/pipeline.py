@@ -7,11 +7,13 @@ from typing import TypeAlias
 import numpy as np
 import SimpleITK as sitk
 
+from tumsam.engine import Engine
 from tumsam.imaging import image_like
 from tumsam.imaging.structures import Structure
-from tumsam.networks.store import ModelStore, open_store
+from tumsam.networks.store import ModelStore
 from tumsam.notes import Note
 from tumsam.progress import Progress, silent, timed
+from tumsam.scan import Scan
 from tumsam.segmentation.assemble import assemble
 from tumsam.segmentation.candidates import Candidate, find_candidates, with_filled_core
 from tumsam.segmentation.choice import Choice, SegmentOptions, choose_models
@@ -28,36 +30,38 @@ Contours: TypeAlias = sitk.Image | Sequence[Structure]
 class Segmenter:
     """Contours scans in memory. Models are loaded when first needed, and kept for the next scan."""
 
-    def __init__(self, options: SegmentOptions | None = None) -> None:
+    def __init__(self, options: SegmentOptions | None = None, engine: Engine | None = None) -> None:
         self.options = options or SegmentOptions()
-        self._store = open_store(self.options.device, self.options.full_precision)
+        self._store = (engine or Engine()).models(self.options.device, self.options.full_precision)
 
     def load(self, choice: Choice) -> None:
         """Load the detector and the refiner now, so that a fault in either shows before the first scan."""
         for entry in filter(None, (choice.detector, choice.refiner)):
             self._store.load(entry)
 
-    def segment(self, scan: sitk.Image, contours: Contours | None = None, progress: Progress = silent) -> Segmentation:
+    def segment(
+        self, scan: Scan | sitk.Image, contours: Contours | None = None, progress: Progress = silent
+    ) -> Segmentation:
         """Find and contour a scan's lesions.
 
         Given `contours`, those are refined and nothing is detected. They are a mask on the scan's grid, or named
         structures, each of which is refined alone and keeps its name.
         """
-        return self._store.run(lambda store: self._segment(store, scan, contours, progress))
+        return self._store.run(lambda store: self._segment(store, Scan.of(scan), contours, progress))
 
-    def _segment(
-        self, store: ModelStore, scan: sitk.Image, contours: Contours | None, progress: Progress
-    ) -> Segmentation:
+    def _segment(self, store: ModelStore, scan: Scan, contours: Contours | None, progress: Progress) -> Segmentation:
         options, hardware, seconds = self.options, store.hardware, dict[str, float]()
         choice = choose_models(options, contours is None)
         notes = list(header_notes(scan, choice.kind, options.insist, contours is None))
 
         def find_brain(head: np.ndarray, spacing_mm: Sequence[float]) -> np.ndarray:
             assert choice.stripper
-            return store.brain_mask(choice.stripper, head, spacing_mm, progress)
+            return store.brain_mask(choice.stripper, scan.digest, head, spacing_mm, progress)
 
         with timed(seconds, "strip", f"Finding the {choice.kind.body_part}", progress):
-            prepared = choice.kind.prepare(scan, hardware.device, options.strip, _union(contours, scan), find_brain)
+            prepared = choice.kind.prepare(
+                scan, hardware.device, options.strip, _union(contours, scan.image), find_brain
+            )
         with timed(seconds, "place", "Checking what the scan covers", progress):
             notes += limits_of(prepared)  # this places the brain in the template, once for all later steps
         with timed(seconds, "load_models", "Loading the models", progress):
@@ -92,7 +96,7 @@ class Segmenter:
         if small.lesions:
             aside = f"{counted(len(small.lesions), 'finding')} set aside as too small or doubtful."
             notes.append(Note("set_aside", f"The automatic draft had {aside}"))
-        return Segmentation(scan, choice.kind, found, small, options, provenance, notes, prepared)
+        return Segmentation(scan.image, choice.kind, found, small, options, provenance, notes, prepared)
 
     def _filled(self, candidates: list[Candidate]) -> list[Candidate]:
         if not self.options.fill_cores:

@@ -1,14 +1,13 @@
 """Kinds of scan, and a scan that has been made ready for the networks."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import SimpleITK as sitk
 
-from tumsam.anatomy import NotPlacedError, Placement, place_brain
+from tumsam.anatomy import Placement, placement_of
 from tumsam.imaging import Terminology
 from tumsam.imaging.space.geometry import Grid
 from tumsam.networks.arrays import (
@@ -67,10 +66,8 @@ class PreparedScan:
 
     @cached_property
     def placement(self) -> Placement | None:
-        """Where the brain lies in the template. None for a chest, or a brain that could not be placed."""
-        with suppress(NotPlacedError):
-            return place_brain(self.scan, self.to_scan_grid(self.native.inside)) if self.kind.has_skull else None
-        return None
+        """Where the stripped brain lies in the template. None for a chest, or a brain that could not be placed."""
+        return placement_of(self.scan, self.to_scan_grid(self.native.inside)) if self.kind.has_skull else None
 
     @cached_property
     def working_placement(self) -> Placement | None:

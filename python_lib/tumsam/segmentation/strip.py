@@ -1,7 +1,6 @@
 """Find the brain in a scan, which may have been stripped already."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 from scipy import ndimage
@@ -11,6 +10,7 @@ from tumsam.models import catalogue
 from tumsam.networks.arrays import Device, without_holes
 from tumsam.networks.protocols import NO_BRAIN
 from tumsam.networks.store import open_store
+from tumsam.progress import silent
 
 FindBrain = Callable[[np.ndarray, Sequence[float]], np.ndarray]  # from a head and its spacing to a mask
 _LARGEST_BRAIN_ML = 2300
@@ -55,4 +55,4 @@ def _is_plainly_stripped(scan: np.ndarray, tissue: np.ndarray, background: float
 
 def by_deepbet(device: Device) -> FindBrain:
     store, entry = open_store(str(device or "cpu")), catalogue.find("stripper", "deepbet")
-    return partial(store.brain_mask, entry)
+    return lambda head, spacing_mm: store.load(entry).brain_mask(head, spacing_mm, silent)

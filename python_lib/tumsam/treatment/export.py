@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tumsam.engine import Engine, EngineJob, Outcome
 from tumsam.errors import TumSamError
 from tumsam.files.output import check_replaceable, fresh_folder, spare_inputs, write_csv
 from tumsam.imaging.dicom.datasets import Frame
@@ -21,7 +23,6 @@ from tumsam.notes import Note, codes
 from tumsam.progress import Progress, silent
 from tumsam.treatment.fusion import write_transform
 from tumsam.treatment.job import TargetOptions, TargetSet, prepare_targets
-from tumsam.treatment.record import write_record
 from tumsam.treatment.shapes import area_and_centre
 from tumsam.treatment.targets import Target
 
@@ -36,6 +37,23 @@ _FILES = (
 _VOLUME_TOLERANCE = 0.05
 
 
+@dataclass(frozen=True)
+class TargetJob(EngineJob[TargetSet]):
+    """`make_targets` as a job. It needs no model."""
+
+    kind = "targets"
+    mask: Path
+    scan: Path
+    output: Path
+    options: TargetOptions = field(default_factory=TargetOptions)
+
+    def perform(self, engine: Engine, progress: Progress) -> TargetSet:
+        return make_targets(self.mask, self.scan, self.output, self.options, progress=progress)
+
+    def outcome(self, result: TargetSet) -> Outcome:
+        return Outcome(result.all_left_out(), result.warnings)
+
+
 def make_targets(
     mask: str | os.PathLike[str],
     scan: str | os.PathLike[str],
@@ -48,6 +66,8 @@ def make_targets(
 
     If the registration fails or the files do not belong together, `TumSamError` is raised and nothing is written.
     """
+    from tumsam.treatment.record import write_record  # Slicer builds the job, and has no Jinja
+
     mask, scan, output, options = Path(mask), Path(scan), Path(output), options or TargetOptions()
     others = (options.ct, options.add_to, options.registration)
     spare_inputs(output, [mask, scan, *(Path(each) for each in others if each)])

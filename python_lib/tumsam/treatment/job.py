@@ -9,23 +9,19 @@ import SimpleITK as sitk
 from pydicom import Dataset
 
 from tumsam.errors import TumSamError, setting
-from tumsam.imaging import identity_of, modality_of, read_image
 from tumsam.imaging.choosing import Chosen, LeftOut, Reason, choose, in_words
 from tumsam.imaging.dicom.fields import named_series
-from tumsam.imaging.dicom.images import read_series
 from tumsam.imaging.dicom.index import index_dicom
 from tumsam.imaging.dicom.rtstruct_addition import check_drawn_on, read_structure_set, structure_names
-from tumsam.imaging.dicom.series import Series
-from tumsam.imaging.dicom.source_series import source_series
 from tumsam.imaging.identity import check_same_patient
 from tumsam.imaging.masks import referenced_series
-from tumsam.imaging.scans import existing_path, is_dicom
 from tumsam.imaging.selection import Selection, Want
 from tumsam.imaging.space.geometry import Grid, is_volume
 from tumsam.imaging.structure_types import ACCEPTED, GTV
 from tumsam.imaging.structures import Structure
 from tumsam.notes import Note, distinct
 from tumsam.progress import Progress
+from tumsam.scan import Scan
 from tumsam.treatment.fusion import Fusion, fuse
 from tumsam.treatment.targets import Target, build_targets
 
@@ -63,15 +59,6 @@ class TargetOptions:
             raise TumSamError(f"A registration or a CT series needs the planning CT. Give it with {setting('ct')}.")
         if self.fusion_checked_by and not self.registration:
             raise TumSamError(f"Give the registration that was checked, with {setting('registration')}.")
-
-
-@dataclass(frozen=True)
-class Scan:
-    """An image, with its DICOM files if it came from any."""
-
-    path: Path
-    image: sitk.Image
-    series: Series | None
 
 
 @dataclass(frozen=True)
@@ -115,19 +102,17 @@ def prepare_targets(mask: Path, scan_path: Path, options: TargetOptions, progres
     if options.add_to and structure_set:
         if not planning.series:
             raise TumSamError(f"A structure set refers to DICOM images, and {planning.path} is none. Give it as DICOM.")
-        check_drawn_on(structure_set, identity_of(planning.image), Path(options.add_to))
+        check_drawn_on(structure_set, planning.identity, Path(options.add_to))
     chosen, lesions = _choose_lesions(mask, scan.image, options)
-    for drawn_on in chosen.file.identities if not identity_of(scan.image).patient else ():
-        check_same_patient(drawn_on, identity_of(planning.image), f"{mask} and the CT")
+    for drawn_on in chosen.file.identities if not scan.identity.patient else ():
+        check_same_patient(drawn_on, planning.identity, f"{mask} and the CT")
     fusion = None
     if options.ct:
         progress("Registering the scan to the CT")
         fusion = fuse(scan.image, planning.image, options.registration and Path(options.registration))
     taken = structure_names(structure_set) if structure_set else []
     registration = fusion.registration if fusion else None
-    targets = build_targets(
-        lesions, scan.image, Grid.of(planning.image), registration, options.margin_mm, taken, progress
-    )
+    targets = build_targets(lesions, scan, Grid.of(planning.image), registration, options.margin_mm, taken, progress)
     notes = distinct([*chosen.notes, *(_notes_on(scan, planning) if fusion else ())])
     return TargetSet(targets, chosen.left_out, notes, scan, planning, fusion, structure_set)
 
@@ -155,7 +140,7 @@ def _choose_lesions(mask: Path, scan: sitk.Image, options: TargetOptions) -> tup
 
 
 def _notes_on(scan: Scan, ct: Scan) -> Iterator[Note]:
-    identities = [identity_of(each.image) for each in (scan, ct)]
+    identities = scan.identity, ct.identity
     if not all(each.patient for each in identities):
         text = "A scan has no patient ID, so only the anatomy shows that the two are of one patient."
         yield Note("no_patient_id", text)
@@ -171,24 +156,23 @@ def _notes_on(scan: Scan, ct: Scan) -> Iterator[Note]:
 
 
 def _read_scan(path: Path, series: str | None, preferred: Sequence[frozenset[str] | set[str]]) -> Scan:
-    found = source_series(path, series, "rtstruct", preferred) if is_dicom(existing_path(path)) else None
-    image = read_series(found) if found else read_image(path)
-    if not is_volume(image):
+    scan = Scan.read(path, series, preferred)
+    if scan.series:
+        scan.series_for("rtstruct")
+    if not is_volume(scan.image):
         raise TumSamError(f"{path} is not a 3-D scan. Give the whole series, as one volume or its DICOM folder.")
-    return Scan(path, image, found)
+    return scan
 
 
 def _read_ct(path: Path, series: str | None, named: frozenset[str], scan: Scan) -> Scan:
     try:
         ct = _read_scan(path, series, [named, _series_in(path, "CT")])
     except TumSamError as error:
-        error.args = (str(error).replace(setting("series"), setting("ct_series")),)
-        raise
-    if modality_of(ct.image) not in (None, "CT"):
-        raise TumSamError(
-            f"{path} is not a CT, but {modality_of(ct.image)}. Give the planning CT with {setting('ct')}."
-        )
-    check_same_patient(identity_of(scan.image), identity_of(ct.image), "The scan and the CT")
+        remedy = error.remedy.replace(setting("series"), setting("ct_series"))
+        raise TumSamError(error.cause, remedy, error.code) from error
+    if ct.identity.modality not in ("", "CT"):
+        raise TumSamError(f"{path} is not a CT, but {ct.modality}. Give the planning CT with {setting('ct')}.")
+    check_same_patient(scan.identity, ct.identity, "The scan and the CT")
     return ct
 
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from contourpy import contour_generator
 from scipy import ndimage
 from scipy.spatial import KDTree
 
@@ -50,6 +49,8 @@ class Shape:
 
         `heights` is for a scan with uneven slices, and gives each one's place along the grid's first axis.
         """
+        from contourpy import contour_generator  # Slicer builds the job, and lacks this
+
         split = _split(self.grid)
         for number, box, distances_mm in self._slices(range(self.grid.shape[0]) if heights is None else heights):
             generator = contour_generator(z=np.pad(distances_mm, 1, constant_values=_FAR_MM), fill_type="OuterOffset")

@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import SimpleITK as sitk
 
-from tumsam.anatomy import UNKNOWN_LOCATION, NotPlacedError, place_brain
+from tumsam.anatomy import UNKNOWN_LOCATION
 from tumsam.errors import TumSamError
-from tumsam.imaging import MASS, Segment, longest_diameter_mm, modality_of
+from tumsam.imaging import MASS, Segment, longest_diameter_mm
 from tumsam.imaging.segments import merged
 from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.space.registration import Registration
@@ -18,6 +17,7 @@ from tumsam.imaging.structure_types import ALGORITHM_TAG, CANDIDATE, DRAFT, GTV,
 from tumsam.imaging.structures import Structure
 from tumsam.notes import Note, NoteCode, lesion_note
 from tumsam.progress import Progress, silent
+from tumsam.scan import Scan
 from tumsam.treatment.names import name_endings
 from tumsam.treatment.shapes import Shape, SmoothLesion, smooth_lesion
 
@@ -71,7 +71,7 @@ class Target:
 
 def build_targets(
     lesions: Sequence[Structure],
-    scan: sitk.Image,
+    scan: Scan,
     planning: Grid,
     registration: Registration | None = None,
     margin_mm: float | None = None,
@@ -79,7 +79,7 @@ def build_targets(
     progress: Progress = silent,
 ) -> list[Target]:
     """Make each lesion's GTV and, with a margin, its PTV; then the combined ones."""
-    grid = registration.moved(Grid.of(scan)) if registration else Grid.of(scan)
+    grid = registration.moved(Grid.of(scan.image)) if registration else Grid.of(scan.image)
     for lesion in lesions:
         _check_lesion(lesion, grid, planning)
     *endings, total = name_endings([lesion.segment.name for lesion in lesions], taken)
@@ -129,17 +129,13 @@ def _check_lesion(lesion: Structure, grid: Grid, planning: Grid) -> None:
         raise TumSamError(f'"{lesion.segment.name}" does not lie wholly within the CT. Give a CT that covers it.')
 
 
-def _locations(lesions: Sequence[Structure], scan: sitk.Image) -> list[str]:
+def _locations(lesions: Sequence[Structure], scan: Scan) -> list[str]:
     """Give the location that the review showed, or else find it."""
     locations = [lesion.segment.tags.get(LOCATION_TAG) or UNKNOWN_LOCATION for lesion in lesions]
-    if UNKNOWN_LOCATION not in locations or modality_of(scan) not in (None, "MR"):
-        return locations
-    try:
-        placement = place_brain(scan)
-    except NotPlacedError:
+    if UNKNOWN_LOCATION not in locations or not (placement := scan.placement):
         return locations
     return [
-        placement.location(Grid.of(scan).part(lesion.box).to_mm(np.argwhere(lesion.voxels)))
+        placement.location(Grid.of(scan.image).part(lesion.box).to_mm(np.argwhere(lesion.voxels)))
         if location == UNKNOWN_LOCATION
         else location
         for lesion, location in zip(lesions, locations, strict=True)

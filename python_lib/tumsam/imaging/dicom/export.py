@@ -21,15 +21,6 @@ from tumsam.notes import Note
 if TYPE_CHECKING:
     from tumsam.imaging.dicom.series import Series
 
-DICOM_FORMATS = ("rtstruct", "seg")
-
-
-def check_dicom_export(dicom_folder: AnyPath, series: SeriesChoice = None, format: str = "rtstruct") -> None:
-    """Raise now, from the headers alone, what writing contours for this scan would raise after a long run."""
-    from tumsam.imaging.dicom.source_series import source_series
-
-    source_series(Path(dicom_folder), series, format)
-
 
 def write_rtstruct(
     label_image: sitk.Image,

@@ -1,7 +1,7 @@
 """Find one series in a DICOM folder, and the rectangular grid that holds its slices."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from tumsam.imaging.identity import Identity, digest
 from tumsam.imaging.lesions import label_lesions
 from tumsam.imaging.space.geometry import MAX_MOVE_VOXELS, Grid, check_size, slab_edges
 from tumsam.imaging.structures import Structure
+from tumsam.imaging.suitability import DIXON_FAT, DIXON_IN_PHASE, DIXON_OPPOSED, DIXON_WATER
 
 # Scanners round positions, some to 0.1 mm.
 POSITION_TOLERANCE_MM = 0.15
@@ -82,7 +83,7 @@ def identity_of_files(paths: Sequence[Path]) -> Identity:
         with parsing(path):
             frames += frames_of(path, read_dataset(path, pixels=False))
     with parsing(paths[0]):
-        return identity_of_frames(_slices_among(frames)[0], frames)
+        return _identity(_slices_among(frames)[0], frames)
 
 
 def in_order(frames: Sequence[Frame], source: Path) -> tuple[list[Frame], np.ndarray]:
@@ -129,10 +130,14 @@ def _choose(source: Path, series: str | int | None, drawn_on: Iterable[Collectio
 
 
 def _slices_among(frames: Sequence[Frame]) -> list[Frame]:
-    """Leave out what scanners store among a scan's slices: phase images, localisers and reference pictures."""
-    slices = list(frames)
-    for terms in (_NOT_MAGNITUDE, {"LOCALIZER"}):
-        slices = [frame for frame in slices if not terms & _terms(frame)] or slices
+    """Leave out what scanners store among a scan's slices: phase images, localisers and reference pictures.
+
+    Of the images of a Dixon scan, take the water image, or else the one that is most like it.
+    """
+    terms_of = {frame: _terms(frame) for frame in frames}
+    slices = [frame for frame in frames if DIXON_WATER & terms_of[frame]] or list(frames)
+    for terms in (_NOT_MAGNITUDE, {"LOCALIZER"}, DIXON_FAT, DIXON_OPPOSED, DIXON_IN_PHASE):
+        slices = [frame for frame in slices if not terms & terms_of[frame]] or slices
     groups: list[list[Frame]] = []
     for frame in slices:
         if not (group := next((each for each in groups if _alike(each[0], frame)), [])):
@@ -144,8 +149,16 @@ def _slices_among(frames: Sequence[Frame]) -> list[Frame]:
 
 
 def _terms(frame: Frame) -> set[str]:
-    component = frame.value("MRImageFrameTypeSequence", "ComplexImageComponent")
-    return {*text_in(frame.header, "ImageType").split(), str(component)}
+    """Give DICOM's terms for what a frame shows. An enhanced file's image type sums up all its frames."""
+    own = frame.value("MRImageFrameTypeSequence", "FrameType") or text_in(frame.header, "ImageType")
+    component = frame.value("MRImageFrameTypeSequence", "ComplexImageComponent") or ""
+    return {*(own if isinstance(own, str) else " ".join(own)).upper().split(), str(component)} - {""}
+
+
+def _identity(first: Frame, stored: Sequence[Frame]) -> Identity:
+    identity = identity_of_frames(first, stored)
+    own = sorted(_terms(first) - set(identity.technique.upper().split()))
+    return replace(identity, technique=" ".join([identity.technique, *own]).strip())
 
 
 def _alike(a: Frame, b: Frame) -> bool:
@@ -158,7 +171,7 @@ def _alike(a: Frame, b: Frame) -> bool:
 
 def _stack(stored: Sequence[Frame], source: Path) -> Series:
     frames = _slices_among(stored)
-    first, identity = frames[0], identity_of_frames(frames[0], stored)
+    first, identity = frames[0], _identity(frames[0], stored)
     if "MOSAIC" in _terms(first):
         raise TumSamError(f"{source} is a mosaic series. Convert it to NIfTI first, for example with dcm2niix.")
     if len(frames) == 1:
@@ -192,7 +205,10 @@ def _slice_count(heights_mm: np.ndarray, frames: Sequence[Frame], source: Path) 
     if gaps.min() < max(0.01, np.median(gaps) / 20):
         raise TumSamError(
             f"{source} has several images at the same position: duplicate slices, or a 4-D series such as several "
-            "echoes or time points. Put the slices of one volume in a folder of their own."
+            "echoes or time points.",
+            "Export one volume on its own, or split the file into volumes, for example with dcm2niix."
+            if len({frame.path for frame in frames}) == 1
+            else "Put the slices of one volume in a folder of their own.",
         )
     beside = np.pad(gaps, 1, mode="reflect")
     steps = np.diff([number_in(frame.header, "InstanceNumber") for frame in frames])

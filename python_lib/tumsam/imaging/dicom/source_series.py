@@ -14,25 +14,29 @@ from tumsam import __version__
 from tumsam.errors import TumSamError
 from tumsam.files.output import fresh_file
 from tumsam.imaging.dicom.datasets import Frame, parsing
-from tumsam.imaging.dicom.export import DICOM_FORMATS
 from tumsam.imaging.dicom.fields import MAKER, day_in, dicom_text, item, text_in
 from tumsam.imaging.dicom.series import Series, find_series
 from tumsam.imaging.scans import existing_path, is_dicom
 from tumsam.imaging.structures import Structure
 
 DRAFT_NOTE = "TumSam draft, not approved"
+_FORMATS = ("rtstruct", "seg")
 _TIME = re.compile(r"([01]\d|2[0-3])([0-5]\d([0-5]\d(\.\d{1,6})?)?)?")
 
 
 def source_series(
     source: Path, series: str | int | None, format: str, drawn_on: Iterable[Collection[str]] = ()
 ) -> Series:
-    """Find the series, and check that it has the UIDs by which another object can refer to it."""
-    if format not in DICOM_FORMATS:
-        raise TumSamError(f'"{format}" is not a DICOM format for contours. Use {" or ".join(DICOM_FORMATS)}.')
-    if not is_dicom(existing_path(source)):
+    """Find the series in a file or folder that new contours are to refer to."""
+    return referable(find_series(source, series, drawn_on) if is_dicom(existing_path(source)) else None, source, format)
+
+
+def referable(found: Series | None, source: Path, format: str) -> Series:
+    """Check that what was read from `source` is a series, with the UIDs by which another object can refer to it."""
+    if format not in _FORMATS:
+        raise TumSamError(f'"{format}" is not a DICOM format for contours. Use {" or ".join(_FORMATS)}.')
+    if not found:
         raise TumSamError(f"RTSTRUCT and SEG refer to a DICOM series, and {source} is none. Give the scan as DICOM.")
-    found = find_series(source, series, drawn_on)
     if format == "rtstruct" and not found.grid:
         raise TumSamError(f"{source} has no position in the patient, which an RTSTRUCT needs. Write a SEG instead.")
     headers = {frame.path: frame.header for frame in found.frames}.values()

@@ -10,6 +10,7 @@ from scipy import ndimage
 from tumsam.anatomy import NotPlacedError, place_brain
 from tumsam.anatomy.coarse import CoarseScan, coarse_scan
 from tumsam.errors import TumSamError, setting
+from tumsam.imaging.hounsfield import has_hounsfield_units
 from tumsam.imaging.lesions import bounding_box
 from tumsam.imaging.space.geometry import Grid, image_like, is_volume
 from tumsam.metrics.masks import Mask
@@ -36,7 +37,7 @@ def without_face(scan: sitk.Image, masks: Sequence[Mask]) -> sitk.Image | None:
         return None
     voxels = sitk.GetArrayViewFromImage(scan)
     air = max(np.percentile(voxels[::4, ::4, ::4], 1), _AIR_HU)
-    is_ct = air < _AIR_HU / 2 and np.percentile(voxels[::4, ::4, ::4], 99) > 0
+    is_ct = has_hounsfield_units(scan)
     picture = _as_t1(scan) if is_ct else _with_dark_background(scan, air)
     try:
         coarse = coarse_scan(picture, None)

@@ -7,6 +7,7 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
+from tumsam.imaging.hounsfield import has_hounsfield_units
 from tumsam.imaging.lesions import bounding_box
 from tumsam.imaging.space.geometry import Grid, is_volume
 from tumsam.imaging.space.registration.pose import RegistrationError
@@ -39,7 +40,7 @@ class Head:
             scan = sitk.Cast(scan, sitk.sitkFloat32)
         small = _binned(scan, FINE_MM)
         voxels = np.nan_to_num(sitk.GetArrayFromImage(small).astype(np.float32), posinf=0, neginf=0)
-        is_ct = is_in_hounsfield(voxels)
+        is_ct = has_hounsfield_units(small)
         voxels = np.interp(voxels, *_HOUNSFIELD_LEVELS).astype(np.float32) if is_ct else _scaled_mr(voxels)
         grid = Grid.of(small)
         box = bounding_box(voxels > TISSUE_LEVEL, np.ceil(3 * _MARGIN_MM / grid.spacing_mm).astype(int))
@@ -91,11 +92,6 @@ class Head:
         """Interpolate the brightness at some positions. It is NaN outside the scan."""
         indices = np.moveaxis(self.grid.to_index(points_mm), -1, 0)
         return ndimage.map_coordinates(self.voxels, indices, order=1, cval=np.nan)
-
-
-def is_in_hounsfield(voxels: np.ndarray) -> bool:
-    """Tell a CT of the head by its air, which is far below zero. Not every format states the modality."""
-    return bool(np.mean(voxels < -500) > 0.02)
 
 
 def _binned(image: sitk.Image, spacing_mm: float) -> sitk.Image:
