@@ -187,12 +187,17 @@ def test_a_planning_systems_approval_is_a_decision(scan, tmp_path, approval, sta
     assert approval == "UNAPPROVED" or segments[0].review().endswith("ed by Lee, Ann on 2024-03-05")
 
 
-def test_an_approval_of_the_set_promotes_no_candidate(scan, tmp_path):
+def test_an_approval_of_the_set_promotes_only_a_candidate_that_was_made_a_gtv(scan, tmp_path):
     path = write_mask(tmp_path, scan, [lesion(1, "draft"), Segment("Candidate 1", 2, status="candidate")], "rtstruct")
     dataset = pydicom.dcmread(path)
     assert [each.RTROIInterpretedType for each in dataset.RTROIObservationsSequence] == ["GTV", ""]
     assert [each.ROIDescription for each in dataset.StructureSetROISequence] == ["Not accepted.", "Set aside."]
-    assert places_in(targets(as_another_program_saves(path, ApprovalStatus="APPROVED"), scan)) == {1}
+    dataset.ApprovalStatus = "APPROVED"
+    for stated, places in (("ORGAN", {1}), ("GTV", {1, 2})):
+        dataset.RTROIObservationsSequence[1].RTROIInterpretedType = stated
+        dataset.save_as(path)
+        assert places_in(targets(path, scan)) == places
+        assert places_in(targets(as_another_program_saves(path), scan)) == places
 
 
 def test_each_command_names_what_it_leaves_out(scan, tmp_path, command):

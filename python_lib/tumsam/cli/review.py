@@ -40,6 +40,7 @@ def _run(arguments: argparse.Namespace, console: Console) -> None:
     from tumsam.contouring.review import Verdicts, review
     from tumsam.followup.record import MEMORY
     from tumsam.imaging.space.geometry import Grid
+    from tumsam.imaging.structure_types import LOCATION_TAG
 
     chosen = {name: getattr(arguments, name) for name in ("reviewer", "accept", "reject")}
     verdicts = Verdicts(**chosen, answers=dict(arguments.answer))
@@ -52,7 +53,8 @@ def _run(arguments: argparse.Namespace, console: Console) -> None:
     voxel_ml = Grid.of(state.grid).spacing_mm.prod() / 1000
     for each in state.structures:
         segment, volume = each.segment, millilitres(each.count * voxel_ml)
-        console.say(f"{segment.name}: {segment.type or 'type unknown'}, {volume}, {segment.review()}")
+        facts = (segment.tags.get(LOCATION_TAG), segment.type or "type unknown", volume, segment.review())
+        console.say(f"{segment.name}: {', '.join(filter(None, facts))}")
         for note in segment.without_scan_notes().notes:
             console.say(f"  {note.labelled()}")
     for note in state.notes:

@@ -57,13 +57,15 @@ def described(plain: Segment, item: Dataset, dataset: Dataset, origin: str, roi_
     if (tags := _record_in(item)) is not None:
         segment = Segment.from_tags(plain.name, plain.label, plain.colour, tags)
         segment = replace(segment, terminology=plain.terminology, roi_type=stated or segment.roi_type)
+        if segment.status == CANDIDATE and stated == RoiType.GTV:  # a person has given it that type since
+            segment = segment.decided(DRAFT)
     else:
         by_program = made in (Origin.SEMIAUTOMATIC, Origin.AUTOMATIC) and algorithm != MAKER
         tags = {ALGORITHM_TAG: algorithm or "Not stated"} if by_program else {}
         # Releases up to 0.3.0 stored no status, and called all that they wrote a draft.
         released = text_in(dataset, "Manufacturer") == MAKER and not _has_records(dataset)
         status = DRAFT if made == Origin.AUTOMATIC or released else Status.UNKNOWN
-        status = CANDIDATE if plain.is_named_as_candidate else status
+        status = CANDIDATE if plain.is_named_as_candidate and stated != RoiType.GTV else status
         segment = replace(plain, tags=tags, origin=made, roi_type=stated, status=status)
     verdict = {"APPROVED": ACCEPTED, "REJECTED": REJECTED}.get(text_in(dataset, "ApprovalStatus").upper())
     if not verdict or segment.status in (verdict, CANDIDATE, REJECTED):

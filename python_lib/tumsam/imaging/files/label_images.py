@@ -118,7 +118,9 @@ def open_label_image(image: sitk.Image, path: Path) -> MaskFile:
 
     @cache
     def each_label() -> list[BoxedMask]:
-        return list(labels_in(np.searchsorted(values, labels, side="right"), box).values())
+        return list(
+            labels_in(labels if values[-1] <= _MAX_LABELS else np.searchsorted(values, labels, "right"), box).values()
+        )
 
     def draw(places: Sequence[int], _: sitk.Image) -> list[tuple[np.ndarray, Grid]]:
         if len(places) == 1 < len(values):

@@ -2,21 +2,23 @@
 
 import gzip
 import struct
+import zlib
 from pathlib import Path
 
 _HEADER_BYTES, _VOXELS_AT, _COMMENT = 348, 108, 6
-_MOST_BYTES = 1 << 24
+_MOST_BYTES, _GZIP = 1 << 24, 16 + zlib.MAX_WBITS
 
 
 def add_comment(path: Path, key: str, text: str) -> None:
     """Give a file that ITK has just written one comment, which starts with `key`."""
     stored, packed = path.read_bytes(), path.suffix == ".gz"
-    content, comment = gzip.decompress(stored) if packed else stored, f"{key} {text}".encode()
+    content, comment = zlib.decompress(stored, _GZIP) if packed else stored, f"{key} {text}".encode()
     header, size = bytearray(content[:_HEADER_BYTES]), (len(comment) + 8) // 16 * 16 + 16
     struct.pack_into("f", header, _VOXELS_AT, _HEADER_BYTES + 4 + size)
     extension = struct.pack(f"4Bii{size - 8}s", 1, 0, 0, 0, size, _COMMENT, comment)
-    content = b"".join([header, extension, memoryview(content)[_HEADER_BYTES + 4 :]])
-    path.write_bytes(gzip.compress(content, 4, mtime=0) if packed else content)
+    parts = bytes(header), extension, memoryview(content)[_HEADER_BYTES + 4 :]
+    packer = zlib.compressobj(wbits=_GZIP, strategy=zlib.Z_RLE)  # labels are long runs, which this packs quickest
+    path.write_bytes(b"".join([*map(packer.compress, parts), packer.flush()] if packed else parts))
 
 
 def comment_in(path: Path, key: str) -> str:
