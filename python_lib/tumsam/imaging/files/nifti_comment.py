@@ -9,10 +9,9 @@ _HEADER_BYTES, _VOXELS_AT, _COMMENT = 348, 108, 6
 _MOST_BYTES, _GZIP = 1 << 24, 16 + zlib.MAX_WBITS
 
 
-def add_comment(path: Path, key: str, text: str) -> None:
-    """Give a file that ITK has just written one comment, which starts with `key`."""
-    stored, packed = path.read_bytes(), path.suffix == ".gz"
-    content, comment = zlib.decompress(stored, _GZIP) if packed else stored, f"{key} {text}".encode()
+def copy_with_comment(plain: Path, path: Path, key: str, text: str) -> None:
+    """Copy a .nii that ITK has written to a .nii or .nii.gz, with one comment that starts with `key`."""
+    content, comment, packed = plain.read_bytes(), f"{key} {text}".encode(), path.suffix.lower() == ".gz"
     header, size = bytearray(content[:_HEADER_BYTES]), (len(comment) + 8) // 16 * 16 + 16
     struct.pack_into("f", header, _VOXELS_AT, _HEADER_BYTES + 4 + size)
     extension = struct.pack(f"4Bii{size - 8}s", 1, 0, 0, 0, size, _COMMENT, comment)

@@ -16,7 +16,7 @@ from tumsam.errors import TumSamError
 from tumsam.files.output import fresh_file
 from tumsam.imaging.files.completeness import ends_as_expected, has_checksum, is_complete
 from tumsam.imaging.files.itk_calls import itk_call, plain_path
-from tumsam.imaging.files.nifti_comment import add_comment, comment_in
+from tumsam.imaging.files.nifti_comment import comment_in, copy_with_comment
 from tumsam.imaging.headers import RECORD, header_field
 from tumsam.imaging.space.geometry import Grid, check_size, describe_size
 
@@ -85,9 +85,11 @@ def stored_header(path: Path) -> sitk.ImageFileReader | None:
 
 def write_volume_file(image: sitk.Image, path: Path, ending: str, *, compress: bool = True) -> None:
     """Write `image` with its header fields. On a full disk, raise OSError and leave `path` as it was."""
+    if comment := ending.startswith(".nii") and header_field(image, RECORD):
+        ending = ".nii"  # it is compressed once it has its comment
     with (
         fresh_file(path, overwrite=True) as new,
-        nullcontext(new) if _suits_itk(new, ending) else plain_path(ending) as name,
+        nullcontext(new) if not comment and _suits_itk(new, ending) else plain_path(ending) as name,
         itk_call(),
     ):
         try:
@@ -99,9 +101,9 @@ def write_volume_file(image: sitk.Image, path: Path, ending: str, *, compress: b
         if not whole:
             # ITK ignores some failed writes and gives no reason for the others. The folder has proved writable.
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
-        if ending.startswith(".nii") and (record := header_field(image, RECORD)):
-            add_comment(name, RECORD, record)
-        if name != new:
+        if comment:
+            copy_with_comment(name, new, RECORD, comment)
+        elif name != new:
             shutil.copyfile(name, new)
 
 
