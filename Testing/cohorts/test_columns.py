@@ -9,6 +9,7 @@ import SimpleITK as sitk
 
 from support import scans
 from support.generated_cohort import ball, save
+from support.small_brain import small_brain
 from tumsam import TumSamError
 from tumsam.cohorts.visits import read_visits
 from tumsam.imaging import write_image
@@ -85,7 +86,7 @@ def table(tmp_path):
         tissues = np.where(CORE, core, oedema * OEDEMA).astype(np.uint8)
         tissues[8, 12, 15] = 1
         save(tmp_path / f"doctor/{case}.nii.gz", tissues)
-        save(tmp_path / f"scans/{case}.nii.gz", (100 + 50 * CORE).astype(np.int16))
+        save(tmp_path / f"scans/{case}.nii.gz", np.random.default_rng(0).normal(400 + 300 * CORE, 40).astype(np.int16))
         write_image(drawn, tmp_path / f"ai/{case}.nii.gz", numbers_lesions=True)
     rows = ["a;a;scans/a.nii.gz;doctor/a.nii.gz;;x", "b;b;scans/b.nii.gz;doctor/b.nii.gz;1,4;x"]
     (tmp_path / "cases.csv").write_text("\n".join(["Case;Patient;Scan;Mask;Labels;Remark", *rows]))
@@ -145,3 +146,26 @@ def test_each_case_has_its_own_series(command, tmp_path):
     assert [read_labelled(case, LesionChoice())[0][0, 0, 0] for case in find_labelled_scans(table)] == [2, 1]
     done = command("evaluate", "--manifest", table, "-o", tmp_path / "out")
     assert done.status == 0, done.err
+
+
+def test_segment_refines_each_cases_own_labels(command, table, tmp_path):
+    options = ("--from-mask", "mask", "--labels", "1,3", "--refiner=none", "--strip=never", "--no-overview")
+    done = command("segment", table, *options, "-o", tmp_path / "out")
+    assert done.status == 0, done.err
+    for case in "ab":
+        assert np.array_equal(sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / f"out/{case}/lesions.nii.gz")), CORE)
+    assert done.out.count("were not used: Remark.") == 1
+    assert "were not used: Remark." in (tmp_path / "out/batch.csv").read_text("utf-8")
+
+
+def test_follow_names_unused_columns_in_its_report(command, tmp_path):
+    scan, lesions = small_brain()[:2]
+    write_image(scan, tmp_path / "scan.nii.gz")
+    write_image(lesions > 0, tmp_path / "mask.nii.gz")
+    (table := tmp_path / "visits.csv").write_text(
+        "patient,date,scan,mask,Remark\np,2024-01-31,scan.nii.gz,mask.nii.gz,x\n"
+    )
+    done = command("follow", table, "-o", tmp_path / "out")
+    assert "were not used: Remark." in done.out, done.err
+    for name in ("report.html", "visits.csv"):
+        assert "were not used: Remark." in (tmp_path / "out" / name).read_text("utf-8")

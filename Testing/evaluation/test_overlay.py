@@ -1,8 +1,13 @@
+import base64
+import io
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
+from PIL import Image
 
-from tumsam.report.overlay import Contour, draw_overlay
+from tumsam.imaging.boxed import BoxedMask
+from tumsam.report.overlay import Contour, close_up, draw_overlay
 
 
 def left_front_top_block(orientation):
@@ -44,3 +49,13 @@ def test_one_voxel_of_a_large_slice_keeps_its_outline():
     mask[1, 300, 301] = 1
     picture = draw_overlay(sitk.GetImageFromArray(mask), [Contour(mask, "red")], 2, 110, margin_mm=None)
     assert (np.asarray(picture)[60:70, 60:70, 0] > 150).any()
+
+
+@pytest.mark.parametrize("orientation", ["LPS", "AIR"])
+def test_a_close_up_shows_the_broadest_slice_with_the_patients_right_on_the_left(orientation):
+    lesion = np.zeros((9, 60, 60), np.uint8)
+    lesion[4, 30, 30] = lesion[5, 12:22, 38:48] = 200  # its broadest part is at the front, on the patient's left
+    scan = sitk.DICOMOrient(sitk.GetImageFromArray(lesion), orientation)
+    source = close_up(scan, (30, 30, 4), 50, [BoxedMask.around(sitk.GetArrayFromImage(scan))])
+    blue = np.array(Image.open(io.BytesIO(base64.b64decode(source.partition(",")[2]))))[:120, :, 2]
+    assert np.argwhere(blue > 200).mean(axis=0) / 160 * 51 - 25.5 == pytest.approx([-13.5, 12.5], abs=0.6)

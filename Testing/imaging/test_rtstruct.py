@@ -131,9 +131,7 @@ def test_a_couch_is_cropped_with_a_note_and_a_target_never_is(structure_set, tmp
     ],
 )
 def test_each_plane_stands_for_one_slice_of_the_scan_it_was_drawn_on(structure_set, heights, slices):
-    assert np.array_equal(
-        filled(structure_set(GTV=[square(3, 8, z) for z in heights]), aligned=True), block(3, 8, slices)
-    )
+    assert np.array_equal(filled(structure_set(GTV=[square(3, 8, z) for z in heights])), block(3, 8, slices))
 
 
 def test_a_lesion_on_one_plane_is_as_thick_as_the_other_structures_show(structure_set):
@@ -154,7 +152,7 @@ def test_a_ball_contoured_at_an_angle_to_the_scan(structure_set, angles):
         for z in np.arange(-6.75, 7, 0.5)
     ]
     centre = np.array([9.3, 10.1, 8.8])
-    mask = filled(structure_set(GTV=[turn.apply(circle) + centre for circle in circles]), aligned=True)
+    mask = filled(structure_set(GTV=[turn.apply(circle) + centre for circle in circles]))
     distance = np.linalg.norm(np.indices(mask.shape).T[..., ::-1] - centre, axis=-1).T
     assert mask[distance < 6.7].all()
     assert not mask[distance > 7.3].any()

@@ -16,6 +16,7 @@ from tumsam.batch.worker import run_task
 from tumsam.errors import TumSamError
 from tumsam.files.output import fresh_file, write_csv
 from tumsam.files.spelling import case_key
+from tumsam.notes import Note, distinct
 from tumsam.progress import Progress, silent
 
 _STAGE = "Cases"
@@ -38,6 +39,7 @@ class BatchResult:
     results: dict[str, Any]
     problems: dict[str, str]
     resumed: int  # how many of the results an earlier run made
+    notes: tuple[Note, ...] = ()  # those of the tasks
 
     def lines(self, case: str) -> list[str]:
         """Give a result that is text: its first line sums the case up, and any others are notes for the user."""
@@ -95,6 +97,7 @@ def run_batch(
             {task.case: results[task.case] for task in tasks if task.case in results},
             {task.case: problems[task.case] for task in tasks if task.case in problems},
             resumed,
+            distinct(note for task in tasks for note in task.notes),
         )
         _write_table(batch, tasks, finished)
     return finished
@@ -134,7 +137,9 @@ def _write_table(batch: BatchFolder, tasks: Sequence[Task], finished: BatchResul
         problem, (result, *notes) = finished.problems.get(task.case), finished.lines(task.case) or [""]
         row = {"case": task.case, "status": "failed" if problem else "done", "problem": problem}
         rows.append(
-            row | {"result": result, "notes": " ".join(notes)} | {role: task.inputs.get(role) for role in inputs}
+            row
+            | {"result": result, "notes": " ".join([*notes, *map(str, task.notes)])}
+            | {role: task.inputs.get(role) for role in inputs}
         )
     with fresh_file(batch.path / TABLE) as path:
         write_csv(path, list(dict.fromkeys(("case", "status", "problem", *inputs, "result", "notes"))), rows)

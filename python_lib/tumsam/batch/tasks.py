@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
+from tumsam.notes import Note
 from tumsam.progress import Progress
 
 
@@ -15,6 +16,7 @@ class Task:
     case: str
     inputs: Mapping[str, Path] = field(default_factory=dict)
     problem: str = ""
+    notes: tuple[Note, ...] = field(default=(), compare=False)  # on the table that lists it
 
 
 Work: TypeAlias = Callable[[Task, Path, Progress], Any]

@@ -38,6 +38,8 @@ def finish_batch(batch: "BatchResult", console: Console) -> int:
     where = f"They are listed in {batch.folder / 'batch.csv'}"
     if notes := [f"{case}: {' '.join(lines)}" for case in batch.results if (lines := batch.lines(case)[1:])]:
         console.say(_listed(f"{len(notes)} case(s) have notes. {where}", notes))
+    for note in batch.notes:
+        console.say(note.labelled())
     return report_problems(batch.problem_lines(), where, console)
 
 

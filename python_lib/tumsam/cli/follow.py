@@ -52,5 +52,7 @@ def _run(arguments: argparse.Namespace, console: Console) -> int:
             console.say(visit.headline())
             for note in (note for note in visit.notes if note.is_open or note.code == "left_out"):
                 console.say(f"  {note.labelled()}")
+        for note in result.batch.notes:
+            console.say(note.labelled())
     console.say(f"The report is {arguments.output / 'report.html'}")
     return status

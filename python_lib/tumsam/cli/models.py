@@ -108,7 +108,6 @@ def _agrees(question: str) -> bool:
 
 def _check(arguments: argparse.Namespace, console: Console) -> None:
     from tumsam.contouring.detector_check import CheckJob, check_on_cases
-    from tumsam.imaging.unclear import check_labels
     from tumsam.segmentation.choice import SegmentOptions
     from tumsam.training.data.labelled import LesionChoice, find_labelled_scans
 
@@ -119,8 +118,9 @@ def _check(arguments: argparse.Namespace, console: Console) -> None:
         plain_trainer=arguments.plain_trainer,
     )
     if arguments.cases:
-        cases = find_labelled_scans(arguments.cases, arguments.masks)
-        check_labels({case.mask: case.scan for case in cases}, arguments.labels)
+        cases = find_labelled_scans(arguments.cases, arguments.masks, labels=arguments.labels)
+        for note in cases[0].notes:
+            console.say(note.labelled())
         contours = LesionChoice(arguments.segment, arguments.labels, arguments.aligned)
         console.say(check_on_cases(options, cases, contours, console.progress).verdict(arguments.name))
     elif arguments.masks or arguments.segment or arguments.labels:

@@ -55,6 +55,11 @@ class Case:
     def masks(self) -> dict[str, Path]:
         return {source: path for source, path in self.files.items() if source != SCAN}
 
+    def as_stated(self) -> dict[str, str]:
+        """Give the cells by which a record says what was read of its masks, and what its table left unused."""
+        labels, segments = " ".join(map(str, self.parts.labels)), ";".join(self.parts.segments)
+        return {"labels": labels, "segment": segments, "notes": " ".join(map(str, self.notes))}
+
 
 def patient_of(case: str, pattern: str | None = None) -> str:
     """Find the patient in a case's name, by a regular expression or else by the usual ways of naming visits."""
@@ -94,8 +99,7 @@ def write_files_read(cases: Iterable[Case], folder: Path) -> None:
     """Write files.csv, which lists each file that a result was made from, and what a table said of its case."""
     rows = (
         {"case": case.name, "patient": case.patient, "source": source, "file": str(path.absolute())}
-        | {"series": case.parts.series, "labels": " ".join(map(str, case.parts.labels))}
-        | {"segment": ";".join(case.parts.segments), "notes": " ".join(map(str, case.notes))}
+        | {"series": case.parts.series, **case.as_stated()}
         for case in cases
         for source, path in case.files.items()
     )

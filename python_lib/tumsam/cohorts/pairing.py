@@ -24,7 +24,6 @@ from tumsam.errors import TumSamError, setting
 from tumsam.files.folders import visible
 from tumsam.files.names import is_image_file, name_of_case, stem
 from tumsam.files.spelling import case_key, folded, usual_spellings
-from tumsam.notes import Note
 
 Places: TypeAlias = Mapping[str, tuple[Path, Role]]
 
@@ -32,7 +31,6 @@ Places: TypeAlias = Mapping[str, tuple[Path, Role]]
 @dataclass(frozen=True)
 class CaseTask(Task):
     parts: Parts = field(default_factory=Parts)
-    notes: tuple[Note, ...] = field(default=(), compare=False)
 
 
 def find_cases(
@@ -75,7 +73,7 @@ def scan_tasks(scans: Path, masks: Path | None = None) -> list[CaseTask]:
     cases, _ = find_cases(places, read_manifest(scans) if is_manifest(scans) else None)
     lacks = (" ".join(f"{at} has no {kind} for this case." for kind, at in case.missing.items()) for case in cases)
     return [
-        CaseTask(case.name, case.files, lack, case.parts, case.notes) for case, lack in zip(cases, lacks, strict=True)
+        CaseTask(case.name, case.files, lack, case.notes, case.parts) for case, lack in zip(cases, lacks, strict=True)
     ]
 
 

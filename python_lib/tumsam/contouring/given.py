@@ -18,13 +18,13 @@ from tumsam.segmentation.pipeline import Contours
 @dataclass(frozen=True)
 class GivenMask:
     path: Path
-    segment: str | None = None
+    segment: str | tuple[str, ...] | None = None
     labels: tuple[int, ...] = ()
     aligned: bool = False
 
     def read(self, scan: sitk.Image) -> tuple[Contours, list[Note]]:
         """Give the lesions on the scan's grid, as the drafts that they are about to become, and the mask's notes."""
-        names = (self.segment,) if self.segment else ()
+        names = (self.segment,) if self.segment and isinstance(self.segment, str) else tuple(self.segment or ())
         chosen = choose(self.path, scan, Selection(self.labels, names, Want.LESIONS, aligned=self.aligned))
         if chosen.left_out and not chosen.places:
             raise TumSamError(

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tumsam.batch import BatchOptions, BatchResult, Task, Work, run_batch
-from tumsam.cohorts import scan_tasks
+from tumsam.cohorts import CaseTask, scan_tasks
 from tumsam.contouring.folder import ResultFiles, check_exported, read_scan, result_folder, write_results
 from tumsam.contouring.given import GivenMask
 from tumsam.contouring.record import RunRecord
@@ -21,7 +21,7 @@ class ContourSettings(ResultFiles):
     """What is done to each scan."""
 
     options: SegmentOptions = field(default_factory=SegmentOptions)
-    mask_segment: str | None = None  # which part of a given mask to refine
+    mask_segment: str | tuple[str, ...] | None = None  # which part of a given mask to refine
     mask_labels: tuple[int, ...] = ()
     aligned: bool = False  # the user's word that a mask from other images lies in the scan's space
 
@@ -74,7 +74,7 @@ class CohortJob(EngineJob[BatchResult]):
         return run_batch(each_case, tasks, self.output, self.batch, progress)
 
     def outcome(self, result: BatchResult) -> Outcome:
-        return Outcome(problems=result.problem_lines())
+        return Outcome(notes=result.notes, problems=result.problem_lines())
 
 
 @dataclass(frozen=True)
@@ -88,8 +88,11 @@ class _EachCase:
         Segmenter(self.job.options, self.engine).load(choose_models(self.job.options, self.detect))
 
         def work(task: Task, folder: Path, progress: Progress) -> str:
-            scan, mask = task.inputs["scan"], task.inputs.get("mask")
-            result = _contour_into(folder, scan, mask, self.job, self.engine, progress)
+            assert isinstance(task, CaseTask)
+            job = replace(self.job, series=task.parts.series or self.job.series)
+            if task.parts.chooses:
+                job = replace(job, mask_segment=task.parts.segments or None, mask_labels=task.parts.labels)
+            result = _contour_into(folder, task.inputs["scan"], task.inputs.get("mask"), job, self.engine, progress)
             return "\n".join([result.summary(), *result.warnings])
 
         return work

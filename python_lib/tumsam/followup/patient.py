@@ -18,7 +18,6 @@ from tumsam.followup.examiner import Examiner
 from tumsam.followup.findings import Finding, pack
 from tumsam.followup.history import History, PlacedVisit
 from tumsam.followup.names import lasting_names
-from tumsam.followup.pictures import close_up
 from tumsam.followup.record import COURSE, REJECTED, REPORT, Course, TimePoint, number_of
 from tumsam.imaging import BRAIN_MASS, lesion_colour, with_identity
 from tumsam.imaging.files.seg_nrrd import write_layers
@@ -27,6 +26,8 @@ from tumsam.imaging.segments import merged
 from tumsam.imaging.structure_types import ACCEPTED, ALGORITHM_TAG, DRAFT, GTV, LOCATION_TAG, TREATED_TAG
 from tumsam.imaging.structures import Structure
 from tumsam.progress import Progress
+from tumsam.report.overlay import close_up
+from tumsam.report.pictures import BRAIN_WINDOW_HU
 
 _CANDIDATE_COLOUR = (0.6, 0.6, 0.6)
 
@@ -131,12 +132,14 @@ def _write_contours(
         )
         structures.append(Structure.of(segment, finding))
 
+    notes = [note for note in point.notes if note.code != "unused_columns"]  # which concerns no contour
+
     def write() -> str:
-        write_layers(structures, with_identity(examination.grid.image(), examination.identity), path, point.notes)
+        write_layers(structures, with_identity(examination.grid.image(), examination.identity), path, notes)
         return base64.b64encode(path.read_bytes()).decode()
 
     content = [(repr(each.segment), str(each.box), pack(each.voxels)) for each in structures]
-    key = ("contours", examination.scan_id, examination.identity, content, point.notes)
+    key = ("contours", examination.scan_id, examination.identity, content, notes)
     path.write_bytes(base64.b64decode(cache.value(key, write)))
 
 
@@ -151,7 +154,8 @@ def _pictures(
             widths_mm[name] = 50 if max(each.axial_diameter_mm or 0 for each in sightings) <= 35 else 100
 
     def draw(placed: PlacedVisit, centre_mm: list[float], width_mm: int, pieces: list[Finding]) -> str:
-        return close_up(examiner.scan(placed.visit).image, centre_mm, width_mm, pieces, placed.examination.is_ct)
+        window = BRAIN_WINDOW_HU if placed.examination.is_ct else None
+        return close_up(examiner.scan(placed.visit).image, centre_mm, width_mm, pieces, window)
 
     pictures, last = {}, len(course.visits) - 1
     # The latest first, since its scan is still in memory.

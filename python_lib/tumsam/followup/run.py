@@ -174,6 +174,7 @@ def _task(patient: str, visits: Sequence[Visit], models_id: str, output: Path) -
     return _PatientTask(
         patient,
         inputs={"decisions": memory_of(output, patient) / DECISIONS},
+        notes=visits[0].notes,
         visits=keyed,
         rows=tuple(f"{visit} {key}" for visit, key in keyed),
         models_id=models_id if any(not visit.mask for visit in visits) else "",

@@ -8,9 +8,9 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
+from tumsam.boxes import enclosing, widen
 from tumsam.imaging import bounding_box, image_like
 from tumsam.imaging.hounsfield import CT_RANGE_HU as CT_RANGE_HU
-from tumsam.metrics.masks import enclosing
 
 if TYPE_CHECKING:
     import torch
@@ -75,11 +75,6 @@ def on_scan_grid(values: np.ndarray, region: Region, scan: sitk.Image) -> sitk.I
     return image_like(whole, scan)
 
 
-def nested(inner: Region, outer: Region) -> Region:
-    """Give the place in a whole array of a region within one of its regions."""
-    return tuple(slice(a.start + b.start, a.stop + b.start) for a, b in zip(inner, outer, strict=True))
-
-
 def without_holes(mask: np.ndarray) -> np.ndarray:
     box, filled = bounding_box(mask), np.zeros(mask.shape, bool)
     outside, _ = ndimage.label(np.pad(~mask[box], 1, constant_values=True))
@@ -111,13 +106,6 @@ def along_axis(matrix: "torch.Tensor", values: "torch.Tensor", axis: int) -> "to
     if axis == values.ndim - 1:
         return values @ matrix.T
     return (matrix @ values.flatten(axis + 1)).unflatten(-1, values.shape[axis + 1 :])
-
-
-def widen(region: Region, margin: Sequence[int], shape: Shape) -> Region:
-    return tuple(
-        slice(max(0, part.start - extra), min(size, part.stop + extra))
-        for part, extra, size in zip(region, margin, shape, strict=True)
-    )
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,10 @@ import SimpleITK as sitk
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from tumsam.report.pictures import Colour, font, ink, row_source
+from tumsam.boxes import widen
+from tumsam.imaging.boxed import BoxedMask
+from tumsam.imaging.space.geometry import Grid, axial_axis
+from tumsam.report.pictures import Colour, embedded, font, ink, row_source
 
 # Each plane's normal among the axes (towards the feet, the back, the patient's left), and what lies left and on top.
 _PLANES = {"axial": (0, "R", "A"), "coronal": (1, "R", "S"), "sagittal": (2, "A", "S")}
@@ -77,6 +80,30 @@ def draw_overlay(
 def overlay_source(scan: sitk.Image, contours: Sequence[Contour], focus: NDArray[Any] | None = None) -> str:
     """Give a square axial close-up as the `src` of an <img>."""
     return row_source([draw_overlay(scan, contours, 2.6, 130, focus=focus)])
+
+
+def close_up(
+    scan: sitk.Image,
+    centre_mm: Sequence[float],
+    width_mm: float,
+    pieces: Sequence[BoxedMask],
+    window: tuple[float, float] | None = None,
+) -> str:
+    """Give a small picture of a fixed width, of which a report may have hundreds, as the `src` of an <img>.
+
+    It shows the scan's own axial slice through the first piece's broadest part, or else through `centre_mm`.
+    """
+    grid, axis = Grid.of(scan), axial_axis(scan)
+    centre, reach = np.rint(grid.to_index(np.asarray(centre_mm))).astype(int), np.rint(width_mm / 2 / grid.spacing_mm)
+    for piece in pieces[:1]:
+        centre[axis] = piece.box[axis].start + np.moveaxis(piece.voxels, axis, 0).sum(axis=(1, 2)).argmax()
+    reach[axis] = 0
+    box = widen([slice(at, at + 1) for at in centre.tolist()], reach)
+    part = sitk.Resample(scan, grid.part(box).image(), interpolator=sitk.sitkNearestNeighbor)
+    window = window or tissue_window(sitk.GetArrayViewFromImage(scan)[::2, ::2, ::2], sitk.GetArrayViewFromImage(part))
+    contour = Contour(BoxedMask.union(pieces).within(box), "#FFCD00", 0.7)
+    picture = draw_overlay(part, [contour], 1.6, 100, margin_mm=None, window=window)
+    return embedded(picture.save, "jpeg", quality=80, subsampling=0)
 
 
 def tissue_window(wide: np.ndarray, close: np.ndarray) -> tuple[float, float]:

@@ -57,9 +57,10 @@ def publish(
     # By checksum and not by path, since a model is handed on, and a path may hold a patient's name.
     rows = (
         {"case": case.name, "patient": case.patient, "source": source, "sha256": split.checksums[path]}
+        | case.as_stated()
         for case in job.all_scans
         for source, path in case.files.items()
     )
-    write_csv(job.output / "files.csv", ("case", "patient", "source", "sha256"), rows)
+    write_csv(job.output / "files.csv", ("case", "patient", "source", "sha256", "labels", "segment", "notes"), rows)
     write_entry(entry)  # last: it is what marks the folder as a finished model
     return entry

@@ -10,9 +10,9 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+from tumsam.boxes import clipped, enclosing, whole_box, widen
 from tumsam.imaging.lesions import label_boxes, label_lesions
 from tumsam.imaging.space.geometry import Grid
-from tumsam.metrics.masks import enclosing
 
 Box = tuple[slice, ...]
 
@@ -71,10 +71,13 @@ class Shape:
 
     def voxels(self) -> tuple[Box, np.ndarray]:
         """Give a box of the planning scan, and in it the innermost voxels, as many as make up the shape's volume."""
-        whole, (rows, columns) = _within(enclosing([piece.box for piece in self.pieces]), self.grid), _split(self.grid)
+        whole, (rows, columns) = (
+            clipped(enclosing(piece.box for piece in self.pieces), self.grid.shape),
+            _split(self.grid),
+        )
         inside = np.zeros([side.stop - side.start for side in whole], bool)
         for piece in self.pieces:
-            box = _within(piece.box, self.grid)
+            box = clipped(piece.box, self.grid.shape)
             distances_mm = piece.distances_mm[:, ::rows, ::columns][_relative(box, piece.box)]
             slices = piece.distances_mm[_relative(box, piece.box)[0]]
             count = np.clip(round(np.count_nonzero(slices <= 0) / (rows * columns)), 1, distances_mm.size)
@@ -148,9 +151,9 @@ def _smooth_part(mask: np.ndarray, grid: Grid, planning: Grid) -> tuple[Piece, K
     padding = np.maximum(np.ceil((planning.spacing_mm.max() + 1) / grid.spacing_mm), 2).astype(int)
     box = planning.box_around(grid.corners_mm(1.0))
     # A lesion at the scan's edge keeps its volume on the slices that there are.
-    box = (_within(box, planning)[0], *(slice(side.start - 2, side.stop + 2) for side in box[1:]))
+    box = (clipped(box, planning.shape)[0], *widen(box[1:], 2))
     mask = np.pad(mask, padding[:, None])
-    grid = grid.part([slice(-more, length + more) for more, length in zip(padding, grid.shape, strict=True)])
+    grid = grid.part(widen(whole_box(grid.shape), padding))
     spline = ndimage.spline_filter(_distances_mm(mask, grid.spacing_mm), mode="nearest")
 
     def sampled(points: Grid) -> np.ndarray:
@@ -202,7 +205,7 @@ def _level_for(volume_mm3: float, piece: Piece, planning: Grid) -> float:
 
 def _widened(piece: Piece, surface: KDTree, margin_mm: float, planning: Grid) -> Piece:
     more = np.ceil(margin_mm / planning.spacing_mm).astype(int)
-    box = tuple(slice(side.start - extra, side.stop + extra) for side, extra in zip(piece.box, more, strict=True))
+    box = widen(piece.box, more)
     points = _points(planning, box)
     own_mm = np.pad(piece.distances_mm, (more * (1, *_split(planning)))[:, None], constant_values=_FAR_MM)
     inside = own_mm <= 0
@@ -260,12 +263,6 @@ def _split(planning: Grid) -> np.ndarray:
 def _points(planning: Grid, box: Box) -> Grid:
     part, split = planning.part(box), np.array([1, *_split(planning)])
     return Grid(tuple((split * part.shape).tolist()), part.affine @ np.diag([*1 / split, 1]))
-
-
-def _within(box: Box, grid: Grid) -> Box:
-    return tuple(
-        slice(max(side.start, 0), min(side.stop, length)) for side, length in zip(box, grid.shape, strict=True)
-    )
 
 
 def _relative(box: Box, whole: Box, split: np.ndarray | int = 1) -> Box:

@@ -7,8 +7,8 @@ import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
+from tumsam.boxes import bounding_box
 from tumsam.imaging.hounsfield import has_hounsfield_units
-from tumsam.imaging.lesions import bounding_box
 from tumsam.imaging.space.geometry import Grid, is_volume
 from tumsam.imaging.space.registration.pose import RegistrationError
 
