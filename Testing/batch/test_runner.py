@@ -1,11 +1,11 @@
 import multiprocessing
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
 from dataclasses import replace
-from pathlib import Path
 
 import psutil
 import pytest
@@ -16,7 +16,6 @@ from tumsam.batch.fingerprint import fingerprint
 from tumsam.errors import TumSamError
 
 OVERWRITE = BatchOptions(overwrite=True)
-TESTING = Path(__file__).parents[1]
 
 
 @pytest.fixture
@@ -40,14 +39,19 @@ def eventually(condition):
         time.sleep(0.02)
 
 
-def run_apart(tmp_path, cases, workers):
-    script = (
+def script_for(cases, workers):
+    return (
         "from pathlib import Path; from support.batch_job import *; from tumsam.batch import *;"
         f"tasks = [Task(case, dict(text=Path(case + '.txt'))) for case in {cases!r}];"
         f"run_batch(CopyJob(Path('log')), tasks, Path('out'), BatchOptions({workers}))"
     )
+
+
+def run_apart(tmp_path, cases, workers):
     return subprocess.Popen(
-        [sys.executable, "-c", script], cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(TESTING)}
+        [sys.executable, "-c", script_for(cases, workers)],
+        cwd=tmp_path,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
     )
 
 
@@ -201,6 +205,30 @@ def test_a_killed_run_leaves_no_workers_and_resumes(tmp_path, job, out):
     assert run_batch(job, tasks, out).resumed == 2
     assert [name for name in job.noted() if name != "start"] == ["a", "b", "c", "c"]
     assert visible(out) == ["a", "b", "batch.csv", "c"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows cannot send Ctrl-C to one process")
+def test_ctrl_c_ends_workers_that_are_busy(tmp_path, job, out):
+    text_tasks(tmp_path, a="wait", b="wait")
+    run = run_apart(tmp_path, "ab", workers=2)
+    try:
+        eventually(lambda: {"a", "b"} <= set(job.noted()))
+        run.send_signal(signal.SIGINT)
+        assert run.wait(60) != 0
+    finally:
+        run.kill()
+    assert not any(psutil.pid_exists(int(pid)) for _, pid in job.notes())
+    assert visible(out) == []
+
+
+def test_workers_that_die_as_they_start_stop_the_batch(tmp_path):
+    text_tasks(tmp_path, a="one", b="two")
+    (script := tmp_path / "unguarded.py").write_text(
+        script_for("ab", 2)
+    )  # each worker imports it, and so runs it again
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    run = subprocess.run([sys.executable, script], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert "die as they start" in run.stderr
 
 
 def test_a_case_that_kills_the_only_process_goes_last_next_time(tmp_path, out):

@@ -56,6 +56,7 @@ def lay_out(folder, names):
         ("a/reference.nii a/seg.nii a/unet.nii", "reference", {"a": "a/reference.nii"}),
         ("a/reference.nii a/seg.nii", "candidate", {"a": "a/seg.nii"}),
         ("a_pred.nii b_pred.nii", "reference", {"a": "a_pred.nii", "b": "b_pred.nii"}),
+        ("a.nii b_pred.nii", "reference", {"a": "a.nii", "b": None}),
         ("a_t1c.nii b_t2.nii", "reference", {"a": "a_t1c.nii", "b": "b_t2.nii"}),
         ("a/pre_op/T1.nii b/AxT2.nii c/TOF.nii", "scan to contour", {"a": "a/pre_op/T1.nii", "b": None, "c": None}),
         ("pat1c.nii pt2abc.nii", "scan to contour", {"pat1c": "pat1c.nii", "pt2abc": "pt2abc.nii"}),
@@ -88,6 +89,8 @@ def test_two_files_for_one_case_are_refused(tmp_path, names):
         "a/swi.nii",
         "a/dose.nii",
         "a/T2SPACE.nii",
+        "a/pre_contrast_T1.nii",
+        "a/T1_fs_pre.nii",
         "a/flair_registered.nii",
         "a/T1_post_no_fs.nii a/T1.nii",
         "a/t1c.nii a/t1c_old.nii",
@@ -162,6 +165,11 @@ def test_no_layout_makes_two_patients_of_one(tmp_path, layout, visits):
     cases, _ = find_cases({"scan": (tmp_path, "scan")})
     assert {case.name for case in cases} == set(visits.split())
     assert len({case.patient for case in cases}) == 1
+
+
+def test_unknown_words_after_the_sequence_make_no_second_patient(tmp_path):
+    lay_out(tmp_path, "A7_pre-T1_post_reg.nii A7_post-T1_post_reg.nii")
+    assert [case.patient for case in find_cases({"scan": (tmp_path, "scan")})[0]] == ["A7", "A7"]
 
 
 def test_a_pattern_picks_one_file_of_each_case(tmp_path):

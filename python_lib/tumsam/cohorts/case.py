@@ -26,7 +26,7 @@ _VISIT_NAMES = (
     r"(\d{6})[a-z]",  # UCSF-BMSR
     # A name that says whose it is. In pt01-003, the first number may be a site's.
     r"((?:.*[ _.-])?(?:p|pt|pat|patient|sub|subj|subject|case)[ _-]?\d+)(?:[a-z]|[ _.-]+(?!\d{3,}$).+)",
-    rf"(.*?\d)(?:[ _.-]*{_VISIT}[ _-]?\d*|[ _.-]+\d+[ _-]?{_PERIOD})+",
+    rf"(.*?\d)(?:[ _.-]*{_VISIT}[ _-]?\d*|[ _.-]+\d+[ _-]?{_PERIOD})+(?:[ _.-]t1.*)?",
     rf"(\D+?)[ _.-]+{_VISIT}\d{{0,2}}",
     r"(.*\d[a-z]*)[ _.-]+(?:19|20)\d\d-?[01]\d-?[0-3]\d",
 )

@@ -195,7 +195,8 @@ def _fitting(entries: list[_Entry], role: Role) -> list[_Entry]:
         entries = [each if case_key(each.case) in crowded else each._replace(unknown_words="") for each in entries]
     if own in named and crowded:
         return [entry for entry in entries if entry.content is own or _is_rival(entry)]
-    unwanted = {Content.REFERENCE, Content.PREDICTION} - {own} if named & {own, Content.MASK} or crowded else set()
+    # One folder of masks may serve for either role, but only if it holds no others.
+    unwanted = {Content.REFERENCE, Content.PREDICTION} - {own} if len(named) > 1 or crowded else set()
     if named & {own, Content.SCAN} or (role == "scan to contour" and not crowded):
         unwanted |= {Content.OTHER_SEQUENCE, Content.SOME_T1} if own in named else {Content.OTHER_SEQUENCE}
     return [entry for entry in entries if entry.content not in unwanted or entry.unknown_words]

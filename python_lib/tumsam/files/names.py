@@ -28,6 +28,7 @@ class Content(Enum):
 
 
 _WORD = re.compile(rf"(?<![^\W_])(?:{'|'.join(f'(?P<{each.name}>{each.value})' for each in Content)})(?![^\W_])", re.I)
+_NO_CONTRAST = re.compile(r"(?<![a-z])(pre(?![\W_]?(op|rt|srs))|non?|without|native)(contrast)?(?![a-z])", re.I)
 _SUFFIX = re.compile(rf"(?:(?:^|{_GAP}+)(?:{'|'.join(each.value for each in Content)}))+$", re.IGNORECASE)
 
 
@@ -76,4 +77,5 @@ def split_suffix(name: str) -> tuple[str, str]:
 def content_of(name: str) -> Content:
     """Say what the words in a name suggest. That settles what the file is only if the name has no other words."""
     suggested = {word.lastgroup for word in _WORD.finditer(name)}
-    return next((content for content in Content if content.name in suggested), Content.UNKNOWN)
+    content = next((content for content in Content if content.name in suggested), Content.UNKNOWN)
+    return Content.OTHER_SEQUENCE if content is Content.SOME_T1 and _NO_CONTRAST.search(name) else content
