@@ -22,7 +22,7 @@ def mine():
 
 @pytest.fixture
 def stripped(monkeypatch):
-    monkeypatch.setattr("tumsam.segmentation.strip._is_plainly_stripped", lambda *_: True)
+    monkeypatch.setattr("tumsam.scan.Scan.skull", "absent")
 
 
 @pytest.fixture

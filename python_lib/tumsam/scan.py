@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import SimpleITK as sitk
 
-from tumsam.anatomy import Placement, placement_of
+from tumsam.anatomy import NotPlacedError, Placement, placement_of
+from tumsam.anatomy.coarse import coarse_scan
+from tumsam.anatomy.skull import Skull, skull_in
 from tumsam.imaging.hounsfield import has_hounsfield_units, in_hounsfield
 from tumsam.imaging.identity import Identity, identity_of
 from tumsam.imaging.scans import AnyPath, SeriesChoice, read_with_series
@@ -53,6 +55,14 @@ class Scan:
     @property
     def is_ct(self) -> bool:
         return self.modality == "CT"
+
+    @cached_property
+    def skull(self) -> Skull:
+        """Whether an MR of the head still has its skull."""
+        try:
+            return skull_in(coarse_scan(self.image, None))
+        except NotPlacedError:
+            return "possible"
 
     @cached_property
     def digest(self) -> str:

@@ -30,7 +30,7 @@ class CoarseScan:
     grid: Grid
     values: np.ndarray  # 1 is the median of the brain
     tissue: np.ndarray  # the brain, or the whole head
-    has_skull: bool
+    exceeds_a_brain: bool  # in size, or by having no blank background, and so is taken for a whole head
     cuts: list[Cut]
     thickness_mm: np.ndarray  # of the tissue along each axis
 
@@ -43,7 +43,9 @@ class CoarseScan:
 
     def centres_mm(self) -> np.ndarray:
         """Give the places where the brain's centre may be. A neck draws a head's centre of mass away from it."""
-        middle = _deepest(self.tissue, self.grid.spacing_mm) if self.has_skull else ndimage.center_of_mass(self.tissue)
+        middle = (
+            _deepest(self.tissue, self.grid.spacing_mm) if self.exceeds_a_brain else ndimage.center_of_mass(self.tissue)
+        )
         middle_mm = self.grid.to_mm(np.array(middle))
         # What is cut off shifts the centre, too.
         ways = [cut.outwards for cut in self.cuts if cut.thickness_mm < _LARGEST_BRAIN_MM]
@@ -63,9 +65,9 @@ def coarse_scan(scan: sitk.Image, brain: sitk.Image | None) -> CoarseScan:
     grid = Grid(voxels[thinned].shape, grid.affine @ np.diag([*strides, 1]))
     values = np.nan_to_num(voxels[thinned].astype(np.float32), copy=False, posinf=0, neginf=0)
     if brain is None:
-        inside, has_skull = _find_tissue(values, grid)
+        inside, is_head = _find_tissue(values, grid)
     else:
-        inside, has_skull = _in_standard_order(sitk.GetArrayViewFromImage(brain), Grid.of(scan))[0][thinned] > 0, False
+        inside, is_head = _in_standard_order(sitk.GetArrayViewFromImage(brain), Grid.of(scan))[0][thinned] > 0, False
     if not inside.any():
         raise NotPlacedError("The scan shows no brain.")
 
@@ -79,7 +81,7 @@ def coarse_scan(scan: sitk.Image, brain: sitk.Image | None) -> CoarseScan:
     to_fine = np.diag([*factors, 1.0])
     to_fine[:3, 3] = (factors - 1) / 2
     grid = Grid(tissue.shape, grid.affine @ to_fine)
-    level = _level_in_skull(_block_means(values, factors), tissue, grid) if has_skull else np.median(values[inside])
+    level = _level_in_skull(_block_means(values, factors), tissue, grid) if is_head else np.median(values[inside])
     if not (level > 0 and tissue.any()):
         raise NotPlacedError("The scan shows no brain.")
     values = _block_means(np.clip(values / level, 0, BRIGHTEST) * inside, factors)
@@ -88,7 +90,7 @@ def coarse_scan(scan: sitk.Image, brain: sitk.Image | None) -> CoarseScan:
     padding = [[0 if (axis, end) in square else air[axis] for end in (0, 1)] for axis in range(3)]
     grid = grid.part([slice(-low, length + high) for (low, high), length in zip(padding, grid.shape, strict=True)])
     values = _continued(np.pad(values, padding), grid, slanted) if slanted else np.pad(values, padding)
-    return CoarseScan(grid, values, np.pad(tissue, padding), has_skull, [*square.values(), *slanted], thickness_mm)
+    return CoarseScan(grid, values, np.pad(tissue, padding), is_head, [*square.values(), *slanted], thickness_mm)
 
 
 def _in_standard_order(voxels: np.ndarray, grid: Grid) -> tuple[np.ndarray, Grid]:

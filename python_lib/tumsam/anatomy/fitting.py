@@ -54,7 +54,7 @@ class Fits:
 
 def fit_poses(scan: CoarseScan, template: Template, poses: np.ndarray, level: Level) -> Fits:
     """Improve each of a stack of poses. No step can turn one into a mirror image."""
-    points, expected, derivatives = _comparison(template, scan.has_skull, level)
+    points, expected, derivatives = _comparison(template, scan.exceeds_a_brain, level)
     products = (derivatives[:, :, None] * derivatives[:, None, :]).reshape(len(points), -1)
     blurred = ndimage.gaussian_filter(scan.values, level.blur_mm / scan.grid.spacing_mm, mode="nearest", truncate=3)
     to_index = np.linalg.inv(scan.grid.affine)[:3]

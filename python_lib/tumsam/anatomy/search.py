@@ -30,9 +30,9 @@ def find_pose(scan: CoarseScan, template: Template) -> Fits:
     upright = is_upright(fits.poses)
     chosen = np.concatenate([_best_different(fits, upright), _best_different(fits, ~upright)])
     fits = fit_poses(scan, template, fits.poses[chosen], MIDDLE)
-    if scan.has_skull:  # skulls differ more than brains do, so the fit takes longer to settle
+    if scan.exceeds_a_brain:  # skulls differ more than brains do, so the fit takes longer to settle
         fits = fit_poses(scan, template, fits.poses, MIDDLE)
-    if fits.scores.max() < _LEAST_SCORE["head" if scan.has_skull else "brain"]:
+    if fits.scores.max() < _LEAST_SCORE["head" if scan.exceeds_a_brain else "brain"]:
         raise NotPlacedError(_NO_BRAIN)
     fit = fit_poses(scan, template, _choose(scan, template, fits)[None], FINE)
     sizes = np.linalg.svd(fit.poses[0, :3, :3], compute_uv=False)

@@ -12,11 +12,11 @@ _SAMPLES_PER_AXIS = 64
 
 
 def has_hounsfield_units(image: sitk.Image) -> bool:
-    """Tell whether an image holds air near -1000, and a body that is mostly soft tissue near 0."""
+    """Tell whether an image holds air near -1000, and soft tissue near 0, which bone and couch may outweigh."""
     voxels = sitk.GetArrayViewFromImage(image)
     sample = voxels[tuple(slice(None, None, 1 + length // _SAMPLES_PER_AXIS) for length in voxels.shape)]
     soft_tissue = np.mean((sample > -160) & (sample < 200))
-    return bool(np.mean(sample < -700) > 0.02 and soft_tissue > 0.5 * np.mean(sample > -500) > 0)
+    return bool(np.mean(sample < -700) > 0.02 and soft_tissue > 0.25 * np.mean(sample > -500) > 0)
 
 
 def in_hounsfield(image: sitk.Image) -> sitk.Image:

@@ -30,7 +30,7 @@ def prepare_brain(
     values, spacing_mm = upright(scan.image)
     values = values.astype(np.float32, order="C")
     _check_intensities(values, scan.modality)
-    inside, skull_removed = find_brain(values, spacing_mm, strip, stripper or by_deepbet(device))
+    inside, skull_removed = find_brain(values, spacing_mm, scan, strip, stripper or by_deepbet(device))
     if contours is not None:
         reach = [round(3 / step) for step in contours.GetSpacing()]
         spared = sitk.BinaryDilate(contours, reach) if skull_removed else contours

@@ -9,12 +9,13 @@ from scipy import ndimage
 
 from tumsam.anatomy import NotPlacedError, place_brain
 from tumsam.anatomy.coarse import CoarseScan, coarse_scan
+from tumsam.anatomy.skull import skull_in
 from tumsam.errors import TumSamError, setting
 from tumsam.imaging.hounsfield import has_hounsfield_units
 from tumsam.imaging.lesions import bounding_box
 from tumsam.imaging.space.geometry import Grid, image_like, is_volume
 from tumsam.metrics.masks import Mask
-from tumsam.study.design.head_outline import LEAST_HEAD_WIDTH_MM, beyond_rounded_mm, has_skull, is_head, may_hold_a_face
+from tumsam.study.design.head_outline import LEAST_HEAD_WIDTH_MM, beyond_rounded_mm, is_head, may_hold_a_face
 
 CONTOUR_MARGIN_MM = 15
 _FACE_FROM_MM = 25  # in front of the brain's centre, which spares the brainstem and the cord
@@ -82,7 +83,7 @@ def _beyond_kept_mm(scan: sitk.Image, coarse: CoarseScan, bone: Mask | None) -> 
     where that is. Where the brain can be placed, all in front of it goes too.
     """
     doubtful = may_hold_a_face(coarse, bone)
-    rounded_mm = beyond_rounded_mm(coarse) if doubtful or has_skull(coarse) else None
+    rounded_mm = beyond_rounded_mm(coarse) if doubtful or skull_in(coarse) == "present" else None
     with suppress(NotPlacedError):
         placement, points_mm = place_brain(scan), _points_mm(coarse)
         brain = placement.depth_mm(points_mm) > 0

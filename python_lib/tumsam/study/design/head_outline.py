@@ -9,6 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from tumsam.anatomy.coarse import CoarseScan
+from tumsam.anatomy.skull import CLEARLY_DARK, SOME_DARK, dark_under_surface, depth_below_skin_mm
 from tumsam.boxes import bounding_box
 from tumsam.metrics.masks import Mask
 
@@ -16,9 +17,7 @@ LEAST_HEAD_WIDTH_MM = 100
 _WIDEST_HEAD_MM, _LONGEST_HEAD_MM = 200, 260
 _NARROWEST_TRUNK_MM = 300
 _ROUNDING_MM = 40  # the radius of a ball that fits everywhere in the cranium, and in no nose, lip or ear
-_SKIN_MM, _SKULL_MM, _LEAST_HEAD_MM = 3, 8, 30
-_WIDEST_BRAIN_MM, _LONGEST_BRAIN_MM = 155, 200
-_CLEARLY_DARK, _SOME_DARK = 0.2, 0.04  # shares of the voxels under the surface; a stripped brain has about 0.01
+_SKIN_MM, _LEAST_HEAD_MM = 3, 30
 _LEAST_BONE = 0.08  # of a head in a CT; a chest has half as much
 _SHORTEST_PART_MM = 120  # the longer of a partial head's length and width
 _CUT_THROUGH = 0.8  # of the largest cross-section
@@ -32,7 +31,7 @@ def beyond_rounded_mm(coarse: CoarseScan) -> np.ndarray | None:
     for axis in range(3):  # a slab leaves the dark skull and the sinuses open to the air, except in its own plane
         tissue = ndimage.binary_fill_holes(tissue, np.expand_dims(ndimage.generate_binary_structure(2, 1), axis))
     tissue = np.pad(tissue, np.column_stack([reach, reach]), "edge")  # a head goes on where a slab ends
-    centres = _depth_mm(tissue, spacing_mm) > _ROUNDING_MM
+    centres = depth_below_skin_mm(tissue, spacing_mm) > _ROUNDING_MM
     if not centres.any():
         return None
     from_centres_mm = ndimage.distance_transform_edt(~centres, spacing_mm)[tuple(slice(n, -n) for n in reach)]
@@ -70,17 +69,9 @@ def may_hold_a_face(coarse: CoarseScan, bone: Mask | None) -> bool:
         # A head with its neck may be of any height, but what is that long from side to side is a trunk.
         too_large = solid_mm[[front, side]].max() > _LONGEST_HEAD_MM or (up > 0 and solid_mm[up] > _NARROWEST_TRUNK_MM)
         if large_enough and not too_large and in_air[up] and in_air[front]:
-            least_dark = _SOME_DARK if coarse.has_skull else _CLEARLY_DARK
-            return _dark_under_surface(coarse) > least_dark and not _lacks_bone(bone, coarse.tissue)
+            least_dark = SOME_DARK if coarse.exceeds_a_brain else CLEARLY_DARK
+            return dark_under_surface(coarse) > least_dark and not _lacks_bone(bone, coarse.tissue)
     return False
-
-
-def has_skull(coarse: CoarseScan) -> bool:
-    """Tell a head from a stripped brain, even if its air was set to zero: by dark bone, or by its size."""
-    dark = _dark_under_surface(coarse)
-    large = coarse.thickness_mm[2] > _WIDEST_BRAIN_MM or coarse.thickness_mm.max() > _LONGEST_BRAIN_MM
-    # A speck that stripping left behind makes a brain look large.
-    return bool(dark > _CLEARLY_DARK or (large and (coarse.has_skull or dark > _SOME_DARK)))
 
 
 def _solid_size_mm(coarse: CoarseScan) -> np.ndarray:
@@ -88,22 +79,6 @@ def _solid_size_mm(coarse: CoarseScan) -> np.ndarray:
     pieces, _ = ndimage.label(ndimage.binary_erosion(coarse.tissue, border_value=1))
     largest = pieces == np.bincount(pieces.ravel(), pieces.ravel() > 0).argmax()
     return coarse.grid.spacing_mm * [side.stop - side.start for side in bounding_box(largest)]
-
-
-def _dark_under_surface(coarse: CoarseScan) -> float:
-    """Measure the share of dark voxels where a head has its skull."""
-    if coarse.has_skull:  # where the scan cuts through dark bone, that is open to the air and is not in the tissue
-        depth_mm = _depth_mm(coarse.tissue, coarse.grid.spacing_mm)
-    else:
-        depth_mm = ndimage.distance_transform_edt(coarse.tissue, coarse.grid.spacing_mm)
-    shallow, deep = coarse.values[(depth_mm > 5) & (depth_mm <= 15)], coarse.values[depth_mm > 20]
-    return float(np.mean(shallow < 0.5 * np.median(deep))) if deep.size and shallow.size else 0
-
-
-def _depth_mm(tissue: Mask, spacing_mm: np.ndarray) -> np.ndarray:
-    """Measure the depth below the skin, bridging dark bone."""
-    near = ndimage.distance_transform_edt(~tissue, spacing_mm) <= _SKULL_MM
-    return ndimage.distance_transform_edt(near, spacing_mm) - _SKULL_MM
 
 
 def _lacks_bone(bone: Mask | None, part: Mask) -> bool:
