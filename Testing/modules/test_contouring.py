@@ -40,7 +40,7 @@ def test_each_lesion_becomes_a_measured_draft_segment(presenter, workspace):
     for row, lesion in enumerate(workspace.lesions):
         assert np.array_equal(mask_of(workspace, row), row + 1 == TRUTH)
         assert (lesion.shape.volume_ml, lesion.confidence) == pytest.approx((np.sum(row + 1 == TRUTH) * VOXEL_ML, 0.75))
-    assert "Mass" in tags_of(review.segment(workspace.lesions[0].key), "TerminologyEntry")["TerminologyEntry"]
+    assert "Mass" in tags_of(review.segment(workspace.lesions[0].key))["TerminologyEntry"]
     assert review.node.GetSegmentation().ContainsRepresentation("Closed surface")
     assert presenter.summary == "2 lesions, 0.76 mL · 2 to review · 1 set aside"
 

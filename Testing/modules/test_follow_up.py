@@ -70,12 +70,12 @@ def test_compare_two_visits_confirm_a_new_lesion_and_plan_a_second_course(worksp
     follow.plan()
     assert not [node for node in nodes_in(scene) if node.GetName() in ("Earlier contours", "Follow-up", EARLIER)]
     segments = [workspace.review.segment(lesion.key) for lesion in workspace.lesions]
-    marks = [{TREATED_TAG: "2024-01-05"}, {}]
-    assert [tags_of(segment, TREATED_TAG) for segment in segments] == marks
+    marks = ["2024-01-05", None]
+    assert [tags_of(segment).get(TREATED_TAG) for segment in segments] == marks
     # A contour that is made afresh in Review has no such tag, and gets it from its place.
     segments[0].RemoveTag(TREATED_TAG)
     follow.tick()
-    assert [tags_of(segment, TREATED_TAG) for segment in segments] == marks
+    assert [tags_of(segment).get(TREATED_TAG) for segment in segments] == marks
 
 
 def test_a_returning_patients_visits_are_added_from_the_scene(workspace, scene, tmp_path):

@@ -199,12 +199,14 @@ def test_an_export_holds_accepted_lesions_and_states_each_type_and_origin(presen
     physician.erase_a_slice()
     paint(review.node, "Segment_1", block(0, slice(20, 24), slice(2, 6)))
     paint(review.node, "PTV_2mm", block(slice(1, 8), slice(1, 14), slice(2, 15)))
+    workspace.pick = lambda *_: 0
+    workspace.settle_types(review, workspace.scan)
     for lesion in review.kept():
         if lesion.name != "Lesion 4":
             review.set_status(lesion.key, "accepted")
     notice = export(workspace, tmp_path / "rs.dcm", "rtstruct", tmp_path / "dicom", drafts=False)
     assert "4 lesions and 1 other structure" in notice
-    assert notice.endswith("Left out, because not reviewed yet: Lesion 4.")
+    assert notice.endswith("Left out: Lesion 4 (not accepted), Small candidate 1 (set aside).")
     written = pydicom.dcmread(tmp_path / "rs.dcm")
     rois = zip(written.StructureSetROISequence, written.RTROIObservationsSequence, strict=True)
     assert [(roi.ROIName, seen.RTROIInterpretedType, roi.ROIGenerationAlgorithm) for roi, seen in rois] == [
@@ -243,7 +245,7 @@ def test_contours_never_go_out_under_another_patients_id(presenter, workspace, s
         node.AddDefaultStorageNode(str(tmp_path / "result.seg.nrrd"))
         assert node.GetStorageNode().ReadData(node)
     with pytest.raises(TumSamError, match=r"was not made from|different patients|another frame"):
-        workspace.logic.export(node, tmp_path / "rs.dcm", "rtstruct", tmp_path / "other", scan=scan)
+        workspace.logic.export(node, tmp_path / "rs.dcm", "rtstruct", tmp_path / "other", scan=scan, drafts=True)
 
 
 def test_an_irregular_series_is_corrected_before_it_is_contoured(presenter, workspace, scene, tmp_path):

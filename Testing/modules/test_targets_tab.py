@@ -41,7 +41,9 @@ def tab(workspace, scene, patient):
 
 
 def test_accepted_lesions_are_exported_only_after_the_fusion_is_confirmed(tab, workspace, scene, tmp_path):
-    assert tab.summary == "Targets from Lesion 1. Left out: Lesion 2 and Lesion 3 (not accepted); Lesion 4 (rejected)."
+    assert tab.summary.startswith(
+        "Targets from Lesion 1. Left out: Lesion 2 (not accepted), Lesion 3 (not accepted), Lesion 4 (rejected by Dr Ém"
+    )
     tab.choose(margin_mm=1.5)
     tab.make()
     until_idle(workspace.work)

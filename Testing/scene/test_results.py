@@ -49,7 +49,8 @@ def exported_by_slicer(node, volume):
 
 
 def segment_to_mask(node, segment_id, like):
-    return image_like(Voxels.of(node, segment_id).on_scan(image_to_volume(node.GetScene(), like, "Scan"), ""), like)
+    mask = Voxels.of(node, segment_id).within(image_to_volume(node.GetScene(), like, "Scan"), "")
+    return image_like(mask.whole(like.GetSize()[::-1]), like)
 
 
 def storage_for(node, path):

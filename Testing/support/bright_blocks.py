@@ -11,6 +11,7 @@ from support.scans import make_scan
 from support.waiting import until_idle
 from tumsam.imaging import image_like
 from tumsam.runtime.child import Python
+from tumsam.scene.volumes import volume_grid
 from TumSamSlicerLib.panel.export_presenter import ExportPresenter
 from TumSamSlicerLib.scene.segments import Voxels
 
@@ -44,8 +45,8 @@ def table(workspace):
 
 
 def mask_of(workspace, row):
-    key = workspace.lesions[row].key
-    return Voxels.of(workspace.review.holder(key), key.segment_id).on_scan(workspace.scan, "")
+    key, shape = workspace.lesions[row].key, volume_grid(workspace.scan).shape
+    return Voxels.of(workspace.review.holder(key), key.segment_id).within(workspace.scan, "").whole(shape)
 
 
 def turned(scene):

@@ -18,27 +18,41 @@ from tumsam.contouring.scan import ContourJob, ContourSettings
 from tumsam.engine import EngineJob
 from tumsam.errors import TumSamError
 from tumsam.imaging import MASS, Segment, read_segments
+from tumsam.imaging.choosing import Chosen, choose
+from tumsam.imaging.masks import CANDIDATES, open_mask
+from tumsam.imaging.selection import Selection, Want
 from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.structure_types import CANDIDATE, GTV, TYPE_TAG
+from tumsam.imaging.structure_types import GTV, Origin
+from tumsam.notes import distinct
 from tumsam.panels.application import chosen_python
 from tumsam.progress import Progress, silent
 from tumsam.prompting.request import LesionPrompt, PromptOptions
 from tumsam.runtime.activity import Steps, finish
 from tumsam.runtime.child import Python
 from tumsam.runtime.jobs import Job, Worker
-from tumsam.scene import add_segments, load_result, new_segmentation
+from tumsam.scene import load_result, new_segmentation
+from tumsam.scene.segmentations import add_structures
 from tumsam.scene.volumes import volume_grid
 from TumSamSlicerLib.parameters import NO_REFINER, Options, Parameters
 from TumSamSlicerLib.review import added_lesions, three_d
 from TumSamSlicerLib.review.added_lesions import ModelContour
 from TumSamSlicerLib.review.export import FORMATS, export_dicom, export_table, to_export, write_lesions
-from TumSamSlicerLib.review.lesions import MANUAL, Key, Review
+from TumSamSlicerLib.review.lesions import Key, Review, lesions_in
 from TumSamSlicerLib.review.refining import refined_copy
 from TumSamSlicerLib.review.training_case import save_case
 from TumSamSlicerLib.scene.irregular_series import require_regular
 from TumSamSlicerLib.scene.markups import prompt_from
 from TumSamSlicerLib.scene.own_scan import require_own_scan
-from TumSamSlicerLib.scene.results import BRAIN, is_result, make_result, reviewed_node, run_in, scan_of
+from TumSamSlicerLib.scene.results import (
+    BRAIN,
+    is_result,
+    keep_notes,
+    make_result,
+    notes_of,
+    reviewed_node,
+    run_in,
+    scan_of,
+)
 from TumSamSlicerLib.scene.scan_file import ScanFile, version_of
 from TumSamSlicerLib.scene.scan_transforms import ScanTransforms
 from TumSamSlicerLib.scene.segments import Voxels
@@ -46,6 +60,7 @@ from TumSamSlicerLib.scene.views import aim_cameras, is_scan, look_at, nodes_of,
 
 Scan: TypeAlias = slicer.vtkMRMLScalarVolumeNode
 Segmentation: TypeAlias = slicer.vtkMRMLSegmentationNode
+_OF_SET_ASIDE = ("set_aside", "rejected")  # notes on structures that a review holds itself, and may yet bring back
 
 
 class TumSamSlicerLogic:
@@ -100,21 +115,22 @@ class TumSamSlicerLogic:
         dicom_folder: str | os.PathLike[str] | None = None,
         series: str | None = None,
         scan: Scan | None = None,
-        drafts: bool = True,
-    ) -> None:
-        """Write "rtstruct", "seg" or "csv". DICOM needs a folder that holds the scan's series."""
+        drafts: bool = False,
+    ) -> Chosen:
+        """Write "rtstruct", "seg" or "csv", and give what was and was not. DICOM needs the folder of the scan."""
         self.follow_scans()
         review = Review(segmentation)
-        scan, lesions = review.scan or scan, to_export(review, drafts)
         if format not in FORMATS:
             raise TumSamError(f'"{format}" is not a format to export. Choose from: {", ".join(FORMATS)}.')
+        chosen = to_export(review, scan := review.scan or scan, drafts)
         if format == "csv":
-            export_table(review, lesions, Path(path))
+            export_table(review, chosen, Path(path))
         elif scan is None or dicom_folder is None:
             raise TumSamError("DICOM contours refer to a scan. Give the scan and the folder that it was loaded from.")
         else:
             require_own_scan(segmentation, scan, to_export=True)
-            export_dicom(review, lesions, scan, Path(path), format, (Path(dicom_folder), series))
+            export_dicom(chosen, scan, Path(path), format, Path(dicom_folder), series)
+        return chosen
 
     def save_for_training(
         self, scan: Scan, segmentation: Segmentation, folder: str | os.PathLike[str], name: str = ""
@@ -152,8 +168,9 @@ class TumSamSlicerLogic:
         require_own_scan(segmentation, scan)
         self.follow_scans()
         review, display = Review(segmentation), segmentation.GetDisplayNode()
-        visible = [each for each in review.kept() if not display or display.GetSegmentVisibility(each.key.segment_id)]
-        if not visible:
+        present = (each for each in review.lesions() if each.is_present)
+        visible = [each for each in present if not display or display.GetSegmentVisibility(each.key.segment_id)]
+        if not (visible := lesions_in(review.choose(Selection(want=Want.LESIONS), scan, visible))):
             raise TumSamError(f'"{segmentation.GetName()}" has no visible lesion to refine. Draw or show one first.')
         # Under names of our own, since the user's need not differ from each other.
         sent = {f"Lesion {number}": lesion for number, lesion in enumerate(visible, 1)}
@@ -180,22 +197,24 @@ class TumSamSlicerLogic:
             labels, (segment,) = read_segments(work / "result" / "lesions.seg.nrrd", segment="*")
             run = run_in(work / "result")
         found = Voxels.cropped(scan, sitk.GetArrayViewFromImage(labels) != 0, Grid.of(labels))
-        box, mask = found.within(scan, segment.name)
-        voxels = Voxels(scan, mask, volume_grid(scan).part(box))
-        return ModelContour(voxels, replace(segment, roi_type=GTV), prompt, run, tuple(run.get("notes", ())))
+        mask = found.within(scan, segment.name)
+        voxels = Voxels(scan, mask.voxels, volume_grid(scan).part(mask.box))
+        return ModelContour(voxels, replace(segment, roi_type=GTV), prompt, run)
 
     def load(self, result: Path, scan: Scan) -> Segmentation:
-        """Load a result folder for review, with its candidates and its brain."""
+        """Load a result folder for review, with its decisions, its candidates and its brain."""
         node = load_result(self.scene, result, scan, self._name(scan, "lesions"))
         make_result(node, run_in(result), scan)
+        if (aside := result / f"{CANDIDATES}.seg.nrrd").is_file():
+            chosen = choose(aside, None, Selection(want=Want.AS_STORED))
+            add_structures(node, chosen.structures(), Grid.of(chosen.like))
         three_d.add_brain(node, result)
         self.follow_scans()
-        review = Review(node)
-        if (small := result / "small_candidates.seg.nrrd").is_file():
-            for segment_id in add_segments(review.set_aside(), *read_segments(small, segment="*")):
-                review.set_status(Key(True, segment_id), CANDIDATE)
+        review, notes = Review(node), distinct([*notes_of(node), *open_mask(result).scan_notes])
+        keep_notes(node, (note for note in notes if note.code not in _OF_SET_ASIDE))
         for lesion in review.lesions():  # which also notes their voxels, so that any edit is noticed
-            review.segment(lesion.key).SetTag(TYPE_TAG, lesion.type)
+            own = tuple(note for note in lesion.notes if note.code not in _OF_SET_ASIDE)
+            review.describe(lesion.key, roi_type=lesion.type, notes=own)
         return node
 
     def require_editable(self, review: Review, scan: Scan) -> None:
@@ -216,7 +235,10 @@ class TumSamSlicerLogic:
         """Add a lesion to be painted by hand."""
         if review:
             self.require_editable(review, scan)
-        review, like = self.review_for(scan, review, {}), Segment("", 1, terminology=MASS, origin=MANUAL, roi_type=GTV)
+        review, like = (
+            self.review_for(scan, review, {}),
+            Segment("", 1, terminology=MASS, origin=Origin.MANUAL, roi_type=GTV),
+        )
         return review, added_lesions.add(review, like, Voxels(scan, np.zeros((0, 0, 0), bool), volume_grid(scan)))
 
     def follow_scans(self) -> None:

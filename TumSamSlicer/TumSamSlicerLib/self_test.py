@@ -23,7 +23,6 @@ from tumsam.scene.voxels import LPS_TO_RAS
 from TumSamSlicerLib.followup.new_visit import NewVisit
 from TumSamSlicerLib.panel.frame import Panel
 from TumSamSlicerLib.review.export import write_lesions
-from TumSamSlicerLib.scene.segments import Voxels
 
 
 def contour_review_and_export(test: TestCase) -> None:
@@ -38,7 +37,7 @@ def contour_review_and_export(test: TestCase) -> None:
     wait_until(lambda: not workspace.work.busy)
     test.assertIsNotNone(workspace.review, workspace.work.notice)
     largest = workspace.lesions[0]
-    drawn = Voxels.of(workspace.review.node, largest.key.segment_id).on_scan(scan, largest.name)
+    drawn = workspace.review.voxels(largest.key).within(scan, "").whole(head.GetSize()[::-1])
     test.assertGreater(dice(drawn, sitk.GetArrayFromImage(truth) == 1), 0.7)
     test.assertEqual(ui.lesionTable.rowCount, len(workspace.lesions))
 
@@ -144,7 +143,7 @@ def _add_by_click(test: TestCase, panel: Panel, head: sitk.Image, truth: sitk.Im
     def drawn() -> np.ndarray:
         assert workspace.review
         assert workspace.selected
-        return Voxels.of(workspace.review.node, workspace.selected.key.segment_id).on_scan(workspace.scan, "")
+        return workspace.review.voxels(workspace.selected.key).within(workspace.scan, "").whole(lesion.shape)
 
     click(ui.clickButton, centre)
     first = drawn()

@@ -12,6 +12,8 @@ REMEDIES = {
     "bad_device": 'Choose "CPU" under Advanced > Device. Advanced > Check shows what is wrong.',
     "bad_model": "Choose another model under Advanced. Contours that another program made can be refined here.",
     "edited": "Then press Update.",
+    "not_accepted": "Accept some under Review, or choose Export > Include drafts.",
+    "open_query": "Answer it under Review.",
     "no_package": "Advanced > Check shows what is wrong.",
     "not_a_number": 'Choose "CPU" under Advanced > Device, or another detector.',
     "not_installed": "Install it under Advanced, with Download or From file.",

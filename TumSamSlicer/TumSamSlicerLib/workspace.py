@@ -3,12 +3,15 @@
 import getpass
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tumsam.errors import TumSamError
-from tumsam.imaging.structure_types import DRAFT
+from tumsam.imaging.selection import Selection, Want
+from tumsam.imaging.structure_types import DRAFT, TYPES, RoiType
+from tumsam.imaging.unclear import Description, describe
+from tumsam.notes import Note
 from tumsam.panels.packages import Packages
 from tumsam.panels.work import Work
 from tumsam.runtime.activity import Steps
@@ -19,6 +22,7 @@ from TumSamSlicerLib.review import three_d
 from TumSamSlicerLib.review.lesions import Key, Lesion, Review
 from TumSamSlicerLib.review.locations import Locator
 from TumSamSlicerLib.scene.irregular_series import corrected
+from TumSamSlicerLib.scene.own_scan import require_own_scan
 from TumSamSlicerLib.scene.results import reviewed_node
 from TumSamSlicerLib.scene.scan_identity import caption_of, identity_in
 from TumSamSlicerLib.scene.views import aim_cameras, scans_on_screen
@@ -37,9 +41,11 @@ class Workspace:
         self.logic, self.ask = logic, ask
         self.work, self.packages = Work(CONTROLS, REMEDIES), Packages(ask)
         self.show_terms: Callable[[Options], None] = lambda _: None  # of the models that are about to be used
+        self.pick: Callable[[str, Sequence[str]], int | None] = lambda *_: None  # asks for one of several answers
         self.torch_build: str | None = None
         self.reviewer = getpass.getuser()
         self.lesions: list[Lesion] = []
+        self.notes: tuple[Note, ...] = ()  # on the scan of the review
         self.caution = ""  # what the open follow-up has to say before targets are made
         self.decisions = 0  # how often the user has pressed Accept, Reject or Edit
         self.shown_at: float | None = -math.inf  # when the views turned to a lesion by themselves; None until drawn
@@ -166,15 +172,33 @@ class Workspace:
             else:
                 review.reveal(key if self.selected else None)
 
+    def settle_types(self, review: Review, scan: Scan | None, among: Sequence[Lesion] | None = None) -> None:
+        """Ask what each structure is whose type nothing tells. The answer is stored with it."""
+        for lesion in (each for each in among or review.lesions() if each.is_present and not each.type):
+            described = Description(lesion, lesion.shape.volume_ml if lesion.shape else None)
+            if scan:
+                require_own_scan(review.node, scan)
+                (described,) = describe(review.choose(Selection(want=Want.AS_STORED), scan, [lesion]).file, [0], None)
+            if review is self.review:
+                self.select(lesion.key)
+            review.set_type(lesion.key, self.ask_type(described))
+            self.measure()
+
+    def ask_type(self, structure: Description) -> RoiType:
+        if (place := self.pick(f"What is this structure?\n\n{structure}", list(TYPES.values()))) is None:
+            raise TumSamError(f'Nothing was done, because "{structure.segment.name}" has no type yet.')
+        return list(TYPES)[place]
+
     def measure(self) -> None:
-        """Bring `lesions` up to date."""
+        """Bring `lesions` and `notes` up to date."""
         try:
             self.lesions = review.lesions() if (review := self.review) else []
+            self.notes = review.notes(self.lesions) if review else ()
             if review:
                 self._surfaces.update(review, self.lesions)
         except TumSamError as error:
             self.logic.parameters.set_node(_LESIONS, None)
-            self.lesions = []
+            self.lesions, self.notes = [], ()
             self.work.fail(error)
 
     def _choose(self, scan: Scan | None, node: Segmentation | None) -> None:

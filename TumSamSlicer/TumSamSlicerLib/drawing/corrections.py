@@ -24,12 +24,11 @@ def with_click(earlier: LesionPrompt, click: Voxel, include: bool) -> LesionProm
 
 def prompt_round(lesion: Voxels, scan: slicer.vtkMRMLScalarVolumeNode, click: Voxel, include: bool) -> LesionPrompt:
     """Make a prompt for a lesion that no prompt made: its own box, and the click."""
-    box, mask = lesion.within(scan, "The lesion")
-    first, last = [side.start for side in box[::-1]], [side.stop - 1 for side in box[::-1]]
-    offset = np.subtract(click, first)[::-1]
-    if include == bool(((offset >= 0) & (offset < mask.shape)).all() and mask[tuple(offset)]):
+    mask = lesion.within(scan, "The lesion")
+    first, last = [side.start for side in mask.box[::-1]], [side.stop - 1 for side in mask.box[::-1]]
+    if include == mask.within([slice(at, at + 1) for at in click[::-1]]).any():
         raise TumSamError(f"That click is {'inside' if include else 'outside'} the contour already.")
-    if not mask.size:
+    if not mask.count:
         return LesionPrompt(inside=(click,))
     return with_click(LesionPrompt(box=(*first, *last)), click, include)
 
@@ -40,12 +39,11 @@ def changed_near(lesion: Voxels, answer: Voxels, click: Voxel, include: bool) ->
     parts = [each.within(scan, "The lesion") for each in (lesion, answer)]
     if not lesion.mask.size:
         return answer
-    low = np.min([click[::-1], *([side.start for side in box] for box, _ in parts)], axis=0) - 1
-    high = np.max([click[::-1], *([side.stop for side in box] for box, _ in parts)], axis=0) + 2
-    old, new = np.zeros((2, *(high - low)), bool)
-    for whole, (box, mask) in zip((old, new), parts, strict=True):
-        whole[tuple(slice(side.start - at, side.stop - at) for side, at in zip(box, low, strict=True))] = mask
-    grid, voxel = volume_grid(scan).part(tuple(map(slice, low, high))), tuple(click[::-1] - low)
+    low = np.min([click[::-1], *([side.start for side in each.box] for each in parts)], axis=0) - 1
+    high = np.max([click[::-1], *([side.stop for side in each.box] for each in parts)], axis=0) + 2
+    box = tuple(map(slice, low, high))
+    old, new = (each.within(box) for each in parts)
+    grid, voxel = volume_grid(scan).part(box), tuple(click[::-1] - low)
 
     differs = (old != new) & (new == include)
     differs[voxel] = True

@@ -232,7 +232,6 @@ class PromptPresenter:
         if review and key and use.tool.corrects:
             earlier = stored_prompt(review, key, use.scan)
         quick: Change | None = None
-        notes: tuple[str, ...] = ()
         for first in (True, False):
             try:
                 outline = yield from self._answering(use, marked, before, earlier, first)
@@ -251,11 +250,11 @@ class PromptPresenter:
             if review and key and before and not quick:
                 before.require_unchanged(review, key)
             quick = self._put(use, review, outline, before, replaces=quick)
-            review, notes, decisions = quick.review, outline.notes, self._workspace.decisions
+            review, decisions = quick.review, self._workspace.decisions
         if not quick or quick.review.segment(quick.key) is None:
             return ""
         outcome = f"{quick.after.segment.GetName()} was {'redrawn' if before else 'added'}."
-        return "\n".join([outcome, *overlaps(quick.review, quick.key), *notes])
+        return "\n".join([outcome, *overlaps(quick.review, quick.key)])
 
     def _answering(
         self, use: _Use, marked: LesionPrompt, before: Snapshot | None, earlier: LesionPrompt | None, quick: bool
@@ -268,7 +267,7 @@ class PromptPresenter:
         if earlier:
             return (yield from outlining(with_click(earlier, click, include)))
         answer = yield from outlining(prompt_round(before.voxels, use.scan, click, include))
-        return replace(answer, voxels=changed_near(before.voxels, answer.voxels, click, include), prompt=None, notes=())
+        return replace(answer, voxels=changed_near(before.voxels, answer.voxels, click, include), prompt=None)
 
     def _put(
         self, use: _Use, review: Review | None, outline: ModelContour, before: Snapshot | None, replaces: Change | None

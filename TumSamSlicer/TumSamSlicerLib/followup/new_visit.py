@@ -12,7 +12,7 @@ from tumsam.batch.results import folder_name
 from tumsam.cohorts.visits import Visit, put_visit
 from tumsam.files.output import fresh_file
 from tumsam.followup.record import TimePoint
-from tumsam.imaging.structure_types import GTV
+from tumsam.imaging.selection import Selection, Want
 from TumSamSlicerLib.logic import Scan, Segmentation
 from TumSamSlicerLib.review.export import write_lesions
 from TumSamSlicerLib.review.lesions import Review
@@ -29,6 +29,7 @@ class NewVisit:
     scan: Scan
     contours: Segmentation | Path | None = None
     treated: bool = False
+    segments: tuple[str, ...] = ()  # the lesions in a file of contours that does not tell
 
 
 @contextmanager
@@ -42,9 +43,9 @@ def visit_added(table: Path, new: NewVisit, instead_of: TimePoint | None = None)
         path, series = (Path(instead_of.scan), instead_of.series) if instead_of else source_of(new.scan, folder)
         visit = Visit(patient=new.patient, date=new.date, scan=path, series=series, treated=new.treated)
         if isinstance(new.contours, Path):
-            visit = replace(visit, mask=new.contours)
+            visit = replace(visit, mask=new.contours, segments=new.segments)
         elif new.contours:
-            visit = replace(visit, mask=_written(Review(new.contours), new, folder), segments=("*",))
+            visit = replace(visit, mask=_written(Review(new.contours), new, folder))
         put_visit(table, visit)
         changed = True
         yield
@@ -61,8 +62,8 @@ def visit_added(table: Path, new: NewVisit, instead_of: TimePoint | None = None)
 def _written(review: Review, new: NewVisit, folder: Path) -> Path:
     require_own_scan(review.node, new.scan, to_export=True)
     if new.treated:
-        review.require_decided()
+        review.require_decided(new.scan)
     folder.mkdir(parents=True, exist_ok=True)
-    lesions = [lesion for lesion in review.lesions() if lesion.shape and lesion.type == GTV]
-    write_lesions(review, lesions, new.scan, path := folder / "lesions.seg.nrrd")
+    review.choose(Selection(want=Want.LESIONS), new.scan)  # so that a refusal speaks of the review, and of no file
+    write_lesions(review, review.lesions(), new.scan, path := folder / "lesions.seg.nrrd")
     return path

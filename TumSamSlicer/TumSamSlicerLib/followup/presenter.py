@@ -14,24 +14,30 @@ from tumsam.batch.results import folder_name
 from tumsam.cohorts.visits import read_visits
 from tumsam.errors import TumSamError
 from tumsam.followup import rano
-from tumsam.followup.decisions import TARGETS, Reviewer
+from tumsam.followup.decisions import ANSWER, TARGETS, Reviewer
 from tumsam.followup.record import NOT_FOUND, PRESENT, Course, Run, Sighting, TimePoint, courses_in, run_of
 from tumsam.followup.run import FollowJob
 from tumsam.imaging import bounding_box, read_image, read_segments
+from tumsam.imaging.choosing import choose
+from tumsam.imaging.masks import open_mask
+from tumsam.imaging.selection import Selection, Want
 from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.structure_types import CANDIDATE, TREATED_TAG
+from tumsam.imaging.structure_types import CANDIDATE, DRAFT, GTV, REJECTED, TREATED_TAG
+from tumsam.imaging.unclear import UnclearStructures, describe
+from tumsam.notes import Answer
 from tumsam.runtime.activity import Steps
-from tumsam.scene import add_segments, new_segmentation, volume_to_image
+from tumsam.scene import new_segmentation, volume_to_image
+from tumsam.scene.segmentations import add_structures
 from tumsam.scene.volumes import volume_grid
 from tumsam.wording import listed
 from TumSamSlicerLib.followup.new_visit import NewVisit, visit_added
 from TumSamSlicerLib.followup.views import Contours, FollowUpViews, window_on_brain
 from TumSamSlicerLib.logic import Scan, Segmentation
 from TumSamSlicerLib.parameters import Options
-from TumSamSlicerLib.review.lesions import Key, Review
-from TumSamSlicerLib.scene.results import is_result, make_result, reviewed_node
+from TumSamSlicerLib.review.lesions import Review
+from TumSamSlicerLib.scene.results import is_result, keep_notes, make_result, reviewed_node
 from TumSamSlicerLib.scene.scan_file import version_of
-from TumSamSlicerLib.scene.scan_identity import add_scan, identity_in
+from TumSamSlicerLib.scene.scan_identity import add_scan, identified_image, identity_in
 from TumSamSlicerLib.workspace import Workspace
 
 _VISIT = "TumSam.FollowUpScan"  # an attribute of a scan that was loaded for a visit
@@ -83,6 +89,10 @@ class FollowUpPresenter:
         else:
             assert self.output
             output, run = self.output, run_of(self.output)
+        if isinstance(new.contours, Path):
+            new = replace(new, segments=self._lesions_in(new.contours, new.scan))
+        elif new.contours:
+            self._workspace.settle_types(Review(new.contours), new.scan)
         detects = new.contours is None or (run.table.exists() and _lacks_masks(run.table))
         self._begin(self._adding(new, output, run), detects)
 
@@ -96,7 +106,7 @@ class FollowUpPresenter:
     def contours_of(self, scan: Scan) -> list[Segmentation]:
         """The segmentations of a scan that could be a visit's contours, the newest first."""
         nodes = self._workspace.logic.segmentations_of(scan)[::-1]
-        return [node for node in nodes if is_result(node) or (reviewed_node(node) is node and Review(node).kept())]
+        return [node for node in nodes if is_result(node) or (reviewed_node(node) is node and _may_hold_lesions(node))]
 
     def visits_of(self, scan: Scan, course: Course | None = None) -> list[TimePoint]:
         """The visits whose scan this is, however it was loaded."""
@@ -161,6 +171,9 @@ class FollowUpPresenter:
     def relink(self, to: str | None) -> None:
         self._decide(lambda reviewer, visit: reviewer.relink(visit, self.selected, to), then=to or "")
 
+    def answer(self, query: str, answer: Answer) -> None:
+        self._decide(lambda reviewer, visit: reviewer.answer(visit, query, answer))
+
     def toggle_target(self) -> None:
         targets = {name for name, lesion in self.baseline.lesions.items() if lesion.target} ^ {self.selected}
         self._decide(lambda reviewer, _: reviewer.choose_targets(sorted(targets), self.baseline.name))
@@ -170,8 +183,9 @@ class FollowUpPresenter:
         if not (self.output and self.course) or self._workspace.work.busy:
             return
         run, undone = run_of(self.output), Reviewer(self.output, self.course.patient).undo()
-        if undone.action == TARGETS:
-            self._follow(self.output, run, notice="The last change of targets was taken back.")
+        if undone.action in (TARGETS, ANSWER):
+            what = "change of targets" if undone.action == TARGETS else "answer"
+            self._follow(self.output, run, notice=f"The last {what} was taken back.")
             return
         place = next((at for at, each in enumerate(self.course.visits) if each.scan_id == undone.scan_id), None)
         if place is not None and place != self.current:
@@ -192,14 +206,17 @@ class FollowUpPresenter:
         if not (self.visit and self._scan):
             return
         self.leave()
-        visit, scan, (labels, segments) = self.visit, self._scan, self._contours(self.visit)
+        visit, scan = self.visit, self._scan
+        stored = choose(self._contours_file(visit), None, Selection(want=Want.EVERY_KIND, candidates=True))
         node = new_segmentation(scan.GetScene(), scan.GetScene().GenerateUniqueName(f"{scan.GetName()} lesions"), scan)
-        make_result(node, {"notes": list(map(str, visit.notes))}, scan)
-        review = Review(node, self._workspace.reviewer)
+        make_result(node, {}, scan)
+        keep_notes(node, visit.notes)
         # A follow-up asks whether a lesion is there. Whether its contour is fit to treat from is decided in Review.
-        for segment_id, segment in zip(add_segments(node, labels, segments), segments, strict=True):
-            if segment.name not in visit.lesions:
-                review.set_status(Key(False, segment_id), CANDIDATE)
+        drafts = [
+            each.described(status=DRAFT if each.segment.name in visit.lesions else CANDIDATE, decision=None)
+            for each in stored.structures()
+        ]
+        add_structures(node, drafts, Grid.of(stored.like))
         self._workspace.begin_review(node)
         treated = [f"{name} on {each.treated_on}" for name, each in visit.lesions.items() if visit.treated_before(each)]
         if treated:
@@ -233,6 +250,21 @@ class FollowUpPresenter:
         self._mark_treated()
         self._workspace.caution = self._caution()
 
+    def _lesions_in(self, path: Path, scan: Scan) -> tuple[str, ...]:
+        """Ask about the structures of a file whose type nothing tells. If there were any, name all its lesions."""
+        file, image = open_mask(path), identified_image(scan)
+        try:
+            choose(file, image, Selection(want=Want.LESIONS))
+        except UnclearStructures:
+            untyped = [place for place, each in enumerate(file.segments) if not each.type and each.status != REJECTED]
+            if not (file.named and untyped):
+                raise
+            asked = [each.segment for each in describe(file, untyped, image) if self._workspace.ask_type(each) == GTV]
+            if not (names := tuple(each.name for each in file.segments if each.type == GTV or each in asked)):
+                raise TumSamError(f"{path} holds no lesion. Choose the file with this visit's GTVs.") from None
+            return names
+        return ()
+
     def _caution(self) -> str:
         """Warn of a review that may be this patient's, and whose treated lesions are unmarked since it is no visit."""
         scan = self._workspace.review.scan if self._workspace.review else None
@@ -255,10 +287,10 @@ class FollowUpPresenter:
         for visit in self.visits_of(review.scan)[-1:]:
             for lesion in lesions:
                 known = lesion.shape and visit.lesion_at(lesion.shape.centre_lps_mm, lesion.shape.diameter_mm / 2)
-                if known and visit.treated_before(known):
-                    review.segment(lesion.key).SetTag(TREATED_TAG, known.treated_on)
-                else:  # a link may have been corrected
-                    review.segment(lesion.key).RemoveTag(TREATED_TAG)
+                # The mark may also go, since a link may have been corrected.
+                review.describe(
+                    lesion.key, {TREATED_TAG: known.treated_on if known and visit.treated_before(known) else ""}
+                )
 
     def _decide(self, record: Callable[[Reviewer, str], None], go_on: bool = False, then: str = "") -> None:
         if self.output and self.course and self.visit and not self._workspace.work.busy:
@@ -373,8 +405,11 @@ class FollowUpPresenter:
         return f"{self.course.patient} {visit.name}"
 
     def _contours(self, visit: TimePoint) -> Contours:
+        return _read_contours(self._contours_file(visit), visit.contours_id)
+
+    def _contours_file(self, visit: TimePoint) -> Path:
         assert self.course
-        return _read_contours(self.courses[self.course.folder_name].with_name(visit.contours_file), visit.contours_id)
+        return self.courses[self.course.folder_name].with_name(visit.contours_file)
 
 
 @lru_cache(maxsize=8)
@@ -384,6 +419,10 @@ def _read_contours(path: Path, contours_id: str) -> Contours:
     labels = sitk.GetArrayViewFromImage(image)
     box = bounding_box(labels) if labels.any() else (slice(0, 1),) * 3
     return Grid.of(image).part(box).image(labels[box]), segments
+
+
+def _may_hold_lesions(node: Segmentation) -> bool:
+    return any(each.is_present and each.type in (GTV, "") for each in Review(node).lesions())
 
 
 def _run_beside(table: Path) -> tuple[Path, Run]:

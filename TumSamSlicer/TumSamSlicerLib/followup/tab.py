@@ -9,8 +9,10 @@ from typing import Any
 import qt
 import slicer
 
+from tumsam.followup.findings import LOOK_BACK, SECOND_LOOK
 from tumsam.followup.record import NOT_FOUND, PRESENT, REJECTED, REPORT, Sighting, number_of
 from tumsam.imaging import lesion_colour
+from tumsam.panels.notes_view import NotesView
 from TumSamSlicerLib.followup.presenter import FollowUpPresenter
 from TumSamSlicerLib.followup.visit_dialog import VisitDialog
 from TumSamSlicerLib.workspace import Workspace
@@ -41,6 +43,7 @@ class FollowUpTab:
         self.presenter, self._workspace, self._do = FollowUpPresenter(workspace), workspace, do
         self._drawn: object = None
         follow = self.presenter
+        self._notes = NotesView(ui.notesFrame, partial(do, follow.answer))
         menu = qt.QMenu(ui.openButton)
         for title, action in (
             ("A table of visits…", self._choose_table),
@@ -107,6 +110,7 @@ class FollowUpTab:
         ui.targetButton.enabled = bool(state)
         ui.targetButton.checked, ui.hideButton.checked = bool(lesion and lesion.target), follow.contours_hidden
         ui.detailLabel.text = _details(follow.selected, lesion) if lesion else ""
+        self._notes.render([note for note in follow.visit.notes if note.code != "models"] if follow.visit else [])
         if self._drawn != (drawn := (course, follow.current, follow.earlier)):
             self._drawn = drawn
             self._fill()
@@ -226,6 +230,11 @@ def _details(name: str, lesion: Sighting) -> str:
         lesion.location,
         f"{lesion.volume_ml:.2f} mL" if lesion.volume_ml else "",
         f"treated on {lesion.treated_on}" if lesion.treated_on else "",
-        f"found by a {lesion.source}" if "look" in lesion.source else "",
+        f"found by a {lesion.source}" if lesion.source in (SECOND_LOOK, LOOK_BACK) else "",
     )
-    return " ".join([", ".join(filter(None, facts)) + ".", *map(str, lesion.notes)])
+    return " ".join(
+        [
+            ", ".join(filter(None, facts)) + ".",
+            *(str(note) for note in lesion.notes if not note.of_scan and note.code != "models"),
+        ]
+    )

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from tumsam.errors import TumSamError
-from tumsam.imaging.structure_types import CANDIDATE, DRAFT
+from tumsam.imaging.choosing import in_words
+from tumsam.imaging.structure_types import CANDIDATE, DRAFT, GTV
 from tumsam.wording import counted
 from TumSamSlicerLib.review.export import to_export
 from TumSamSlicerLib.workspace import Workspace
@@ -18,10 +18,11 @@ class ExportPresenter:
 
     def can_export(self, format: str) -> bool:
         """Say why not, before the user is asked for a file."""
-        with self._workspace.work.reporting():
-            review, drafts = self._workspace.review, self.drafts or format == "csv"
-            if review and review.kept() and not (drafts or review.accepted()):
-                raise TumSamError("No lesion is accepted yet. Accept some, or choose Export > Include drafts.")
+        workspace = self._workspace
+        with workspace.work.reporting():
+            if review := workspace.review:
+                workspace.settle_types(review, scan := review.scan or workspace.scan)
+                to_export(review, scan, self.drafts or format == "csv")
             return review is not None
         return False
 
@@ -30,13 +31,15 @@ class ExportPresenter:
         if not self.can_export(format) or (review := workspace.review) is None:
             return
         with workspace.work.reporting():
-            workspace.logic.export(review.node, path, format, dicom_folder, series, workspace.scan, drafts)
-            written = to_export(review, drafts)
-            lesions = sum(each.counts for each in written)
-            others = f" and {counted(len(written) - lesions, 'other structure')}" if len(written) > lesions else ""
-            lines = [f"Wrote {counted(lesions, 'lesion')}{others} to {path}."]
-            if names := ", ".join(each.name for each in review.kept() if each.status == DRAFT):
-                lines.append(f"{'Included, but' if drafts else 'Left out, because'} not reviewed yet: {names}.")
+            chosen = workspace.logic.export(review.node, path, format, dicom_folder, series, workspace.scan, drafts)
+            lesions = [each for each in chosen.segments if each.type == GTV]
+            others = len(chosen.segments) - len(lesions)
+            also = f" and {counted(others, 'other structure')}" if others else ""
+            lines = [f"Wrote {counted(len(lesions), 'lesion')}{also} to {path}."]
+            if names := ", ".join(each.name for each in lesions if each.status == DRAFT):
+                lines.append(f"Included, but not reviewed yet: {names}.")
+            if chosen.left_out:
+                lines.append(f"Left out: {in_words(chosen.left_out)}.")
             workspace.work.say("\n".join(lines))
 
     def can_save_for_training(self) -> bool:
@@ -44,7 +47,9 @@ class ExportPresenter:
         with self._workspace.work.reporting():
             if (review := self._workspace.review) is None:
                 return False
-            review.require_decided()
+            self._workspace.settle_types(review, scan := review.scan or self._workspace.scan)
+            if scan:
+                review.require_decided(scan)
             waiting = sum(each.status == CANDIDATE for each in review.lesions())
             return not waiting or self._workspace.ask(
                 f"You have neither promoted nor rejected {counted(waiting, 'set-aside finding')}. Training takes all "

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeVar
 import qt
 import slicer
 
-from tumsam.panels.work_view import WorkView, ask
+from tumsam.panels.work_view import WorkView, ask, pick
 from TumSamSlicerLib.followup.tab import FollowUpTab
 from TumSamSlicerLib.logic import TumSamSlicerLogic
 from TumSamSlicerLib.panel.review_tab import ReviewTab
@@ -46,6 +46,7 @@ class Panel:
 
         self.widget, self.ui = load("")
         self.workspace = workspace = Workspace(logic, ask)
+        workspace.pick = pick
         self.worklist = WorklistPresenter(workspace)
         self.review_tab = ReviewTab(*load("Review"), workspace, self.worklist, self.do)
         self._advanced_tab = AdvancedTab(*load("Advanced"), workspace, self.do)

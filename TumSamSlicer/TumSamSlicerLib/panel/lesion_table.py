@@ -6,7 +6,7 @@ from html import escape
 
 import qt
 
-from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, DRAFT, GTV, REJECTED, TYPES
+from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, DRAFT, GTV, REASON_TAG, REJECTED, TYPES
 from TumSamSlicerLib.panel.review_presenter import ReviewPresenter
 from TumSamSlicerLib.review.lesions import Key, Lesion
 
@@ -87,7 +87,7 @@ class LesionTable:
             f"{shape.diameter_mm:.1f}" if shape else "",
             f"{shape.volume_ml:.{2 if shape.volume_ml >= 0.1 else 3}f}" if shape else "empty",
             "" if lesion.probability is None else f"{min(max(lesion.probability, 0.01), 0.99):.0%}",
-            TYPES.get(lesion.type, lesion.type or "No type") if other else _STATUS_TEXT[lesion.status],
+            TYPES.get(lesion.type, lesion.type or "Type?") if other else _STATUS_TEXT[lesion.status],
         )
         for column, text in enumerate(texts):
             item = qt.QTableWidgetItem(text)
@@ -118,7 +118,7 @@ def details_of(lesion: Lesion) -> str:
     if lesion.reviewed_by:
         return f"{_STATUS_TEXT[lesion.status]} by {lesion.reviewed_by}, {lesion.reviewed_at[:16].replace('T', ' ')}"
     if lesion.type != GTV:
-        return "Not a lesion. Right-click to change its type."
-    if lesion.status == CANDIDATE and lesion.reason:
-        return f"Set aside as {lesion.reason}."
+        return "Not a lesion. Right-click to change its type." if lesion.type else "Right-click to give it a type."
+    if lesion.status == CANDIDATE and (reason := lesion.tags.get(REASON_TAG)):
+        return f"Set aside as {reason}."
     return "" if lesion.confidence is None else f"The model's confidence in this outline: {lesion.confidence:.2f}"

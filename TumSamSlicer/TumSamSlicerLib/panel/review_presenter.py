@@ -5,11 +5,11 @@ from collections import Counter
 
 from tumsam.errors import TumSamError
 from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, DRAFT, GTV, REJECTED
+from tumsam.notes import Answer, Note, distinct
 from tumsam.runtime.activity import Steps
-from tumsam.wording import counted
+from tumsam.wording import counted, listed
 from TumSamSlicerLib.logic import Scan, Segmentation
 from TumSamSlicerLib.review.lesions import Key, Lesion, Review
-from TumSamSlicerLib.scene.results import notes_of
 from TumSamSlicerLib.workspace import Workspace
 
 
@@ -35,6 +35,8 @@ class ReviewPresenter:
     def state(self) -> str:
         """How far the review is."""
         lesions = self.workspace.lesions
+        if names := [f'"{lesion.name}"' for lesion in lesions if lesion.is_present and not lesion.type]:
+            return f"Nothing tells the type of {listed(names)}."
         if any(lesion.counts and lesion.status == DRAFT for lesion in lesions):
             return "Drafts are ready for your review."
         if not any(lesion.reviewed_by for lesion in lesions):
@@ -44,8 +46,10 @@ class ReviewPresenter:
         return "Every lesion has been reviewed."
 
     @property
-    def notes(self) -> list[str]:
-        return notes_of(review.node) if (review := self.workspace.review) else []
+    def notes(self) -> list[Note]:
+        """Those on the scan, and the chosen lesion's own. The models are named under Advanced."""
+        notes = distinct([*self.workspace.notes, *(self.workspace.selected.notes if self.workspace.selected else ())])
+        return [note for note in notes if note.code != "models"]
 
     @property
     def contours_hidden(self) -> bool:
@@ -61,6 +65,7 @@ class ReviewPresenter:
     def refine(self) -> None:
         workspace, logic = self.workspace, self.workspace.logic
         if (scan := workspace.scan) and (review := workspace.review):
+            workspace.settle_types(review, scan)
             workspace.run_models(self._reviewing(logic.refining(scan, review.node, logic.parameters.options)), scan)
 
     def next(self) -> None:
@@ -77,10 +82,19 @@ class ReviewPresenter:
 
     def accept(self) -> None:
         """Accept the chosen lesion, and go to the next. A candidate or a rejected lesion can be accepted too."""
-        self._decide(ACCEPTED)
+        workspace = self.workspace
+        if (review := workspace.review) and (lesion := workspace.selected) and not lesion.type:
+            workspace.settle_types(review, review.scan or workspace.scan, [lesion])
+        if (lesion := workspace.selected) and (lesion.type == GTV or lesion.key.set_aside):
+            self._decide(ACCEPTED)
 
     def reject(self) -> None:
         self._decide(REJECTED)
+
+    def answer(self, query: str, answer: Answer) -> None:
+        if review := self.workspace.review:
+            review.answer(query, answer)
+        self.workspace.measure()
 
     def rename(self, key: Key, name: str) -> None:
         with self.workspace.work.reporting():

@@ -9,7 +9,7 @@ import qt
 import slicer
 
 from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, GTV, REJECTED
-from tumsam.panels.work_view import show_notice
+from tumsam.panels.notes_view import NotesView
 from TumSamSlicerLib.drawing.lasso import SliceView
 from TumSamSlicerLib.drawing.presenter import PromptPresenter, Tool
 from TumSamSlicerLib.panel.export_presenter import ExportPresenter
@@ -37,6 +37,7 @@ class ReviewTab:
         self.presenter = presenter = ReviewPresenter(workspace)
         self.prompts, self.exports = PromptPresenter(workspace, _slice_views), ExportPresenter(workspace)
         self._table = LesionTable(ui.lesionTable, presenter, do)
+        self._notes = NotesView(ui.notesFrame, partial(do, presenter.answer))
         # Two lines hold the longest reason, and a fixed height keeps the table's rows from moving under the pointer.
         ui.hintLabel.wordWrap = True
         ui.hintLabel.setFixedHeight(2 * ui.hintLabel.fontMetrics().lineSpacing() + 2)
@@ -86,7 +87,9 @@ class ReviewTab:
         if ui.lesionsSelector.currentNode() is not (node := review.node if review else None):
             ui.lesionsSelector.setCurrentNode(node)
         ui.acceptButton.text = "Promote" if lesion and lesion.status == CANDIDATE else "Accept"
-        can_accept = lesion is not None and lesion.status != ACCEPTED and (lesion.type == GTV or lesion.key.set_aside)
+        can_accept = (
+            lesion is not None and lesion.status != ACCEPTED and (lesion.type in (GTV, "") or lesion.key.set_aside)
+        )
         ui.acceptButton.enabled = can_accept
         ui.rejectButton.enabled = lesion is not None and lesion.status != REJECTED
         ui.hideButton.checked = presenter.contours_hidden
@@ -101,7 +104,7 @@ class ReviewTab:
         self._escape.enabled, self._drafts.checked = bool(prompts.hint), self.exports.drafts
         ui.summaryLabel.text = presenter.summary
         ui.hintLabel.text = prompts.hint or (details_of(lesion) if lesion else "")
-        show_notice(ui.notesLabel, "\n".join([presenter.state, *presenter.notes]) if review else "", failed=False)
+        self._notes.render(presenter.notes, presenter.state if review else "")
         self._table.render()
 
     def _edit(self) -> None:

@@ -5,19 +5,21 @@ A lesion is only ever replaced or removed while it has exactly the voxels that w
 
 import json
 import zlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import slicer
 
 from tumsam.errors import TumSamError
-from tumsam.imaging import Segment
-from tumsam.imaging.structure_types import CONFIDENCE_TAG, DRAFT, ORIGIN_TAG, PROMPT_TAG
+from tumsam.imaging import Segment, lesion_colour
+from tumsam.imaging.segments import next_lesion_number
+from tumsam.imaging.structure_types import CONFIDENCE_TAG, DRAFT, PROMPT_TAG, Origin
+from tumsam.notes import distinct
 from tumsam.prompting.request import LesionPrompt
 from tumsam.scene.segmentations import new_segment
 from tumsam.scene.volumes import volume_grid
-from TumSamSlicerLib.review.lesions import SEMIAUTOMATIC, Key, Review
-from TumSamSlicerLib.scene.segments import Voxels, copy_of, tags_of
+from TumSamSlicerLib.review.lesions import Key, Review
+from TumSamSlicerLib.scene.segments import Voxels, copy_of
 
 _FORMAT_VERSION = 1
 
@@ -27,10 +29,9 @@ class ModelContour:
     """A model's answer. `prompt` gives the same voxels again; it is None if they come in part from elsewhere."""
 
     voxels: Voxels  # in the scan's coordinates
-    like: Segment  # with the model's tags
+    like: Segment  # with the model's tags and notes
     prompt: LesionPrompt | None
     run: dict  # the record of its run
-    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Change:
 
 def stored_prompt(review: Review, key: Key, scan: slicer.vtkMRMLScalarVolumeNode) -> LesionPrompt | None:
     """The box and clicks that made a lesion, if it still has the voxels that they gave."""
-    stored = json.loads(tags_of(review.segment(key), PROMPT_TAG).get(PROMPT_TAG, "{}"))
+    stored = json.loads(review.lesion(key).tags.get(PROMPT_TAG, "{}"))
     if stored.get("version") != _FORMAT_VERSION or stored["checksum"] != _checksum(review, key, scan):
         return None
     return LesionPrompt(box=stored["box"], inside=stored["inside"], outside=stored["outside"])
@@ -84,9 +85,8 @@ def stored_prompt(review: Review, key: Key, scan: slicer.vtkMRMLScalarVolumeNode
 def add(review: Review, like: Segment, voxels: Voxels) -> Key:
     """Add a draft as the next lesion. It has a layer of its own, so it takes no voxel from another."""
     review.require_voxels()
-    segment = new_segment(like)
-    review.name_as_next(segment)
-    return _put(review, segment, voxels, "")
+    number = next_lesion_number(each.name for each in review.lesions())
+    return _put(review, new_segment(replace(like, name=f"Lesion {number}", colour=lesion_colour(number))), voxels, "")
 
 
 def apply(review: Review, outline: ModelContour, key: Key | None = None) -> Change:
@@ -96,13 +96,13 @@ def apply(review: Review, outline: ModelContour, key: Key | None = None) -> Chan
         _put(review, copy_of(review.segment(key)), outline.voxels, key.segment_id)
     else:
         key = add(review, outline.like, outline.voxels)
-    segment = review.segment(key)
-    segment.SetTag(ORIGIN_TAG, SEMIAUTOMATIC)
+    review.describe(key, origin=Origin.SEMIAUTOMATIC)
     if outline.prompt:
         checksum = _checksum(review, key, outline.voxels.node)
         stored = {"version": _FORMAT_VERSION, **asdict(outline.prompt), "checksum": checksum}
-        segment.SetTag(PROMPT_TAG, json.dumps(stored))
-        segment.SetTag(CONFIDENCE_TAG, outline.like.tags.get(CONFIDENCE_TAG, ""))
+        tags = {PROMPT_TAG: json.dumps(stored), CONFIDENCE_TAG: outline.like.tags.get(CONFIDENCE_TAG, "")}
+        # What was noted of the outline that this one replaces no longer holds.
+        review.describe(key, tags, notes=distinct([*review.notes(), *outline.like.notes]))
     review.set_status(key, DRAFT)
     return Change(review, key, before, Snapshot.of(review, key))
 
@@ -129,6 +129,6 @@ def _put(review: Review, segment: slicer.vtkSegment, voxels: Voxels, instead_of:
 
 def _checksum(review: Review, key: Key, scan: slicer.vtkMRMLScalarVolumeNode) -> int:
     """Of the places of a lesion's voxels in the whole scan."""
-    box, mask = review.voxels(key).within(scan, review.segment(key).GetName())
-    indices = np.argwhere(mask) + [side.start for side in box]
+    mask = review.voxels(key).within(scan, review.segment(key).GetName())
+    indices = np.argwhere(mask.voxels) + [side.start for side in mask.box]
     return zlib.crc32(np.ravel_multi_index(indices.T, volume_grid(scan).shape).astype("<i8").data)

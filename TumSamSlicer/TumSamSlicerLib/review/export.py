@@ -1,6 +1,5 @@
 """The structures of a review as a table, as a segmentation file, or as DICOM for a planning system."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,77 +8,73 @@ import slicer
 
 from tumsam.errors import TumSamError
 from tumsam.files.output import fresh_file, write_csv
-from tumsam.imaging import BRAIN_MASS, MASS, TISSUE, Segment, read_image
+from tumsam.imaging import BRAIN_MASS, MASS, TISSUE, read_image
+from tumsam.imaging.choosing import Chosen
 from tumsam.imaging.dicom.export import write_dicom
 from tumsam.imaging.files.seg_nrrd import write_layers
+from tumsam.imaging.selection import Selection, Want
 from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.structure_types import ACCEPTED, GTV, LOCATION_TAG
+from tumsam.imaging.structure_types import GTV
 from tumsam.imaging.structures import Structure
-from TumSamSlicerLib.review.lesions import Lesion, Review
-from TumSamSlicerLib.scene.scan_identity import identified_image, identity_in
-from TumSamSlicerLib.scene.segments import tags_of
+from tumsam.notes import codes
+from TumSamSlicerLib.review.lesions import Lesion, Review, lesions_in
+from TumSamSlicerLib.scene.scan_identity import identity_in
 
 FORMATS = ("rtstruct", "seg", "csv")
 _COLUMNS = (
     *("name", "status", "volume_ml", "diameter_mm", "axial_diameter_mm", "right_mm", "anterior_mm", "superior_mm"),
     *("confidence", "probability", "location", "type", "origin", "reviewed_by", "reviewed_at", "patient", "date"),
+    "notes",
 )
 _SAME_SCAN_CORRELATION = 0.999
 
 
-def to_export(review: Review, drafts: bool) -> list[Lesion]:
-    """The accepted lesions, the drafts if they are wanted, and the other structures. Never what is set aside."""
-    present = (each for each in review.lesions() if each.shape and not each.key.set_aside)
-    return [each for each in present if drafts or each.status == ACCEPTED or each.type != GTV]
+def to_export(review: Review, scan: slicer.vtkMRMLScalarVolumeNode | None, drafts: bool) -> Chosen:
+    """Choose the accepted lesions, the drafts if they are wanted, and the other structures."""
+    chosen = review.choose(Selection(want=Want.EVERY_KIND, drafts=drafts), scan)
+    # Or the file would say that there are no lesions.
+    if review.kept() and not any(each.type == GTV for each in chosen.segments):
+        raise TumSamError("No lesion is accepted yet.", "Accept some, or give drafts=True.", "not_accepted")
+    return chosen
 
 
-def export_table(review: Review, lesions: list[Lesion], path: Path) -> None:
+def export_table(review: Review, chosen: Chosen, path: Path) -> None:
     rows, identity = [], identity_in(review.scan) if review.scan else None
-    for lesion in lesions:
+    for lesion in lesions_in(chosen):
         shape, centre = lesion.shape, review.centre_world(lesion.key)
         assert shape
         assert centre
         lengths_mm = (round(length, 2) for length in (shape.diameter_mm, shape.axial_diameter_mm, *centre))
         measures = dict(zip(_COLUMNS[2:8], (round(shape.volume_ml, 4), *lengths_mm), strict=True))
         whose = {"patient": identity and identity.patient, "date": identity and identity.date}
-        rows.append(vars(lesion) | measures | whose)
+        own = {column: getattr(lesion, column, None) for column in _COLUMNS}
+        rows.append(own | measures | whose | {"notes": codes(lesion.notes)})
     with fresh_file(path, overwrite=True) as new:
         write_csv(new, _COLUMNS, rows)
 
 
 def write_lesions(review: Review, lesions: list[Lesion], scan: slicer.vtkMRMLScalarVolumeNode, path: Path) -> None:
-    """Write some of a review's structures as a .seg.nrrd on the scan's grid, with their names, types and tags."""
-    write_layers(_structures(review, lesions, scan), identified_image(scan), path)
+    """Write some of a review's structures as a .seg.nrrd on the scan's grid, for a job that chooses among them."""
+    chosen = review.choose(Selection(want=Want.AS_STORED), scan, lesions)
+    others = [place for place, each in enumerate(lesions_in(chosen)) if not each.counts]
+    write_layers(list(map(_coded, chosen.structures(may_crop=others))), chosen.like, path, chosen.notes)
 
 
 def export_dicom(
-    review: Review,
-    lesions: list[Lesion],
-    scan: slicer.vtkMRMLScalarVolumeNode,
-    path: Path,
-    format: str,
-    origin: tuple[Path, str | None],
+    chosen: Chosen, scan: slicer.vtkMRMLScalarVolumeNode, path: Path, format: str, folder: Path, series: str | None
 ) -> None:
-    image, (folder, series) = identified_image(scan), origin
-    series = series_holding(image, scan.GetName(), folder, series or identity_in(scan).series)
-    write_dicom(_structures(review, lesions, scan), image, folder, path, series, format)
+    series = series_holding(chosen.like, scan.GetName(), folder, series or identity_in(scan).series)
+    write_dicom(list(map(_coded, chosen.structures())), chosen.like, folder, path, series, format, notes=chosen.notes)
 
 
-def _structures(review: Review, lesions: list[Lesion], scan: slicer.vtkMRMLScalarVolumeNode) -> list[Structure]:
-    structures = []
-    for label, lesion in enumerate(lesions, start=1):
-        tags = tags_of(review.segment(lesion.key)) | {LOCATION_TAG: lesion.location}
-        segment = Segment.from_tags(lesion.name, label, lesion.colour, tags)
-        terminology = segment.terminology
-        if lesion.type == GTV and terminology == TISSUE:
-            terminology = MASS
-        elif lesion.type != GTV and terminology in (MASS, BRAIN_MASS):
-            terminology = TISSUE
-        segment = replace(
-            segment, terminology=terminology, origin=lesion.origin, roi_type=lesion.type, status=lesion.status
-        )
-        structures.append(Structure(segment, *review.voxels(lesion.key).within(scan, lesion.name)))
-    return structures
+def _coded(structure: Structure) -> Structure:
+    """State a structure's type, with a terminology that agrees."""
+    type, terminology = structure.segment.type, structure.segment.terminology
+    if type == GTV and terminology == TISSUE:
+        terminology = MASS
+    elif type != GTV and terminology in (MASS, BRAIN_MASS):
+        terminology = TISSUE
+    return structure.described(terminology=terminology, roi_type=type)
 
 
 def series_holding(image: sitk.Image, name: str, folder: Path, series: str | None) -> str:

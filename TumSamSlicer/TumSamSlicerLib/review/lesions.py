@@ -7,49 +7,59 @@ reads the segmentation, ours or Slicer's, can take them for lesions.
 import getpass
 import json
 import re
-from dataclasses import dataclass
-from datetime import datetime
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+import SimpleITK as sitk
 import slicer
 
+from tumsam.contouring.review import check_not_held
 from tumsam.errors import TumSamError
-from tumsam.imaging import LesionShape, Segment, lesion_colour, measure_lesions
+from tumsam.imaging import LesionShape, Segment, measure_lesions
+from tumsam.imaging.choosing import Chosen, Reason, choose
+from tumsam.imaging.files.mask_file import MaskFile
+from tumsam.imaging.selection import Selection, Want
+from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.structure_types import (
     ACCEPTED,
     CANDIDATE,
+    CHECKSUM_TAG,
     CONFIDENCE_TAG,
     DRAFT,
     GTV,
     LOCATION_TAG,
-    ORIGIN_TAG,
     PROBABILITY_TAG,
-    PROMPT_TAG,
-    REASON_TAG,
     REJECTED,
     REVIEW_TAG,
-    STATUS_TAG,
-    TYPE_TAG,
-    is_nameless,
+    RoiType,
+    Status,
+    type_in_name,
 )
+from tumsam.imaging.unclear import UnclearStructures
+from tumsam.notes import Answer, Note, Signature, answer_queries, distinct
 from tumsam.scene.segmentations import LABELMAP, new_segmentation
 from tumsam.scene.voxels import LPS_TO_RAS
-from TumSamSlicerLib.scene.results import OWNER, SET_ASIDE, scan_of
+from TumSamSlicerLib.scene.results import OWNER, SET_ASIDE, keep_notes, notes_of, scan_of
+from TumSamSlicerLib.scene.scan_identity import identified_image
 from TumSamSlicerLib.scene.scan_transforms import catch_up
-from TumSamSlicerLib.scene.segments import Voxels, copy_of, index_in, labelmap_of, tags_of, to_world
-
-MANUAL, SEMIAUTOMATIC, AUTOMATIC = "MANUAL", "SEMIAUTOMATIC", "AUTOMATIC"
-CHECKSUM_TAG = "TumSam.Checksum"  # of the voxels that the status and the origin speak of
-_LOCATED_TAG = "TumSam.LocatedAt"  # JSON: where on the scan it lay when it was given its location
-_SLICER_STATUS_TAG = "Segmentation.Status"
-_TAGS = (
-    *(STATUS_TAG, CONFIDENCE_TAG, PROMPT_TAG, LOCATION_TAG, PROBABILITY_TAG, REASON_TAG, CHECKSUM_TAG, REVIEW_TAG),
-    *(ORIGIN_TAG, TYPE_TAG, _LOCATED_TAG, _SLICER_STATUS_TAG, "TerminologyEntry"),
+from TumSamSlicerLib.scene.segments import (
+    Voxels,
+    copy_of,
+    description_of,
+    index_in,
+    labelmap_of,
+    redescribe,
+    tags_of,
+    to_world,
 )
-_SLICER_STATUS = {DRAFT: "inprogress", ACCEPTED: "completed", REJECTED: "flagged", CANDIDATE: "inprogress"}
-_CANDIDATE_NAME = re.compile(r"(small )?candidate \d+", re.IGNORECASE)
-_SAME_PLACE_VOXELS, _SAME_LOCATION_VOXELS = 0.25, 2
+
+# JSON: where on the scan a lesion lay when it was accepted, and when it was given its location.
+_ACCEPTED_AT, _LOCATED_AT = "TumSam.AcceptedAt", "TumSam.LocatedAt"
+_SAME_PLACE_VOXELS = {_ACCEPTED_AT: 0.25, _LOCATED_AT: 2}
+_SET_ASIDE = (REJECTED, CANDIDATE)
 
 
 class Key(NamedTuple):
@@ -57,28 +67,41 @@ class Key(NamedTuple):
     segment_id: str
 
 
-@dataclass(frozen=True)
-class Lesion:
+@dataclass(frozen=True, kw_only=True)
+class Lesion(Segment):
     """One segment, measured as it is now. `shape` is None if it is empty. Text that is not known is empty."""
 
     key: Key
-    name: str
-    colour: tuple[float, ...]
-    status: str
-    type: str  # GTV for a lesion; PTV, ORGAN and so on for the other structures
-    origin: str
     shape: LesionShape | None
     checksum: str
-    confidence: float | None
-    probability: float | None
-    location: str
-    reason: str  # why the run set it aside
-    reviewed_by: str
-    reviewed_at: str
+
+    @property
+    def is_present(self) -> bool:
+        return self.shape is not None and not self.key.set_aside
 
     @property
     def counts(self) -> bool:
-        return self.type == GTV and self.shape is not None and not self.key.set_aside
+        return self.type == GTV and self.is_present
+
+    @property
+    def confidence(self) -> float | None:
+        return _fraction(self.tags.get(CONFIDENCE_TAG, ""))
+
+    @property
+    def probability(self) -> float | None:
+        return _fraction(self.tags.get(PROBABILITY_TAG, ""))
+
+    @property
+    def location(self) -> str:
+        return self.tags.get(LOCATION_TAG, "")
+
+    @property
+    def reviewed_by(self) -> str:
+        return self.decision.by if self.decision else ""
+
+    @property
+    def reviewed_at(self) -> str:
+        return self.decision.at if self.decision else ""
 
 
 class _Measured(NamedTuple):
@@ -101,49 +124,63 @@ class Review:
 
     def lesions(self) -> list[Lesion]:
         """Every segment: the lesions by name, the candidates from the most probable, then the other structures."""
-        found = [
-            self.lesion(Key(node is not self.node, segment_id))
-            for node in filter(None, (self.node, self.node.GetNodeReference(SET_ASIDE)))
-            for segment_id in node.GetSegmentation().GetSegmentIDs()
-        ]
+        if not self.node.GetNodeReference(SET_ASIDE):  # so they are as their file had them, all in one node
+            for key in [key for key in self._keys() if self._stored(key).status in _SET_ASIDE]:
+                self._move(key)
+        found = list(map(self.lesion, self._keys()))
+        notes = self.notes(found)
+        for place, lesion in enumerate(found):
+            if not set(notes).issubset(lesion.notes):  # Slicer's files keep only the notes that segments hold
+                self.describe(lesion.key, notes=lesion.with_notes(notes).notes)
+                found[place] = self.lesion(lesion.key)
         return sorted(found, key=_place_in_list)
 
     def lesion(self, key: Key) -> Lesion:
-        node = self.node.GetNodeReference(SET_ASIDE) if key.set_aside else self.node
-        segment = node.GetSegmentation().GetSegment(key.segment_id)
+        node, stored = self._node(key), self._stored(key)
         _, _, shape, checksum = self._measure(node, key)
-        _notice_changes(segment, checksum)
-        tags, name = tags_of(segment, *_TAGS), segment.GetName()
+        now = stored.as_of(checksum) if stored.status else stored
         # Where a segment is decides whether it counts, also if it was dragged there in the Data module.
-        possible = (REJECTED, CANDIDATE) if key.set_aside else (DRAFT, ACCEPTED)
-        status = tags[STATUS_TAG] if tags.get(STATUS_TAG) in possible else possible[0]
-        decision = json.loads(tags.get(REVIEW_TAG, "{}")) if status in (ACCEPTED, REJECTED) else {}
-        centre, location = self._centre_on_scan(node, shape), tags.get(LOCATION_TAG, "")
-        if status == ACCEPTED and _has_moved(decision.get("centre"), centre, _SAME_PLACE_VOXELS):
-            status, decision = DRAFT, {}  # for as long as it lies elsewhere on the scan
-        if location and centre and _LOCATED_TAG not in tags:
-            segment.SetTag(_LOCATED_TAG, json.dumps(centre))
-        if _has_moved(json.loads(tags.get(_LOCATED_TAG, "null")), centre, _SAME_LOCATION_VOXELS):
-            location = ""
-        return Lesion(
-            key=key,
-            name=name,
-            colour=segment.GetColor(),
-            status=status,
-            type=Segment.from_tags(name, 1, (), tags).type or (GTV if is_nameless(name) else ""),
-            origin=tags.get(ORIGIN_TAG, _untagged_origin(node, tags)),
-            shape=shape,
-            checksum=checksum,
-            confidence=_fraction(tags.get(CONFIDENCE_TAG, "")),
-            probability=_fraction(tags.get(PROBABILITY_TAG, "")),
-            location=location,
-            reason=tags.get(REASON_TAG, ""),
-            reviewed_by=decision.get("by", ""),
-            reviewed_at=decision.get("at", ""),
+        if key.set_aside != (now.status in _SET_ASIDE):
+            now = now.decided(REJECTED if key.set_aside else DRAFT)
+        if now.status == ACCEPTED and not now.type:  # as earlier releases stored an accepted "Segment_1"
+            now = replace(now, roi_type=GTV)
+        centre = self._centre_on_scan(node, shape)
+        wanted = {_ACCEPTED_AT: now.status == ACCEPTED, _LOCATED_AT: now.tags.get(LOCATION_TAG)}
+        tags = {**{tag: json.dumps(centre) for tag in wanted if wanted[tag] and centre}, **now.tags}
+        if (now := replace(now, tags=tags)) != stored:
+            redescribe(self.segment(key), node, now)
+        # These hold only for as long as it lies elsewhere on the scan, and so are not stored.
+        if not now.status or (now.status == ACCEPTED and _has_moved(now, _ACCEPTED_AT, centre)):
+            now = now.decided(DRAFT)
+        hidden = (*wanted, LOCATION_TAG) if _has_moved(now, _LOCATED_AT, centre) else wanted
+        now = replace(now, tags={tag: text for tag, text in tags.items() if tag not in hidden})
+        return Lesion(**vars(now), key=key, shape=shape, checksum=checksum)
+
+    def notes(self, lesions: Sequence[Lesion] | None = None) -> tuple[Note, ...]:
+        """The notes on the scan, each with its latest answer. Whoever has the `lesions` saves measuring them again."""
+        held = (note for each in (self.lesions() if lesions is None else lesions) for note in each.notes)
+        return distinct([*notes_of(self.node), *(note for note in held if note.of_scan)])
+
+    def choose(
+        self, selection: Selection, scan: slicer.vtkMRMLScalarVolumeNode | None, among: Sequence[Lesion] | None = None
+    ) -> Chosen:
+        """Choose from the segments that have voxels, by the rule for a file."""
+        lesions = [each for each in (self.lesions() if among is None else among) if each.shape]
+
+        def draw(places: Sequence[int], _: sitk.Image) -> list[tuple[np.ndarray, Grid]]:
+            return [(each.mask, each.grid_for(scan)) for each in (self.voxels(lesions[at].key) for at in places)]
+
+        file = MaskFile(
+            Path("the review"), lesions, draw, lambda: identified_image(scan), ours=True, notes=self.notes()
         )
+        try:
+            return choose(file, None, replace(selection, aligned=True))
+        except UnclearStructures as error:
+            remedy = "Give each its type, or reject what does not count."
+            raise TumSamError(f"T{error.cause[1:]}\n{remedy}", code="unclear_review") from error
 
     def kept(self) -> list[Lesion]:
-        """The lesions that count: the GTVs that are neither empty nor set aside."""
+        """The GTVs that are neither empty nor set aside."""
         return [lesion for lesion in self.lesions() if lesion.counts]
 
     def accepted(self) -> list[Lesion]:
@@ -151,51 +188,53 @@ class Review:
 
     def set_status(self, key: Key, status: str) -> Key:
         """Record a decision, and return the lesion's key, which changes if the segment changes node."""
-        lesion = self.lesion(key)
-        if key.set_aside != (status in (REJECTED, CANDIDATE)):
+        lesions, status = self.lesions(), Status(status)
+        margins = [each for each in lesions if each.is_present and each.type in (RoiType.CTV, RoiType.PTV)]
+        if status == REJECTED and margins and self.scan and (lesion := self.lesion(key)).counts:
+            chosen = self.choose(Selection(want=Want.AS_STORED), self.scan, [lesion, *margins])
+            rejected, *others = chosen.structures(may_crop=chosen.places)
+            check_not_held([rejected], others)
+        new = self._stored(key).judged(status, Signature.now(self.reviewer), [each.name for each in lesions])
+        if key.set_aside != (status in _SET_ASIDE):
             key = self._move(key)
-        segment = self.segment(key)
-        if not key.set_aside and lesion.key.set_aside and _CANDIDATE_NAME.fullmatch(lesion.name):
-            self.name_as_next(segment)
-        _tag_status(segment, status)
-        segment.SetTag(ORIGIN_TAG, lesion.origin)
-        segment.SetTag(CHECKSUM_TAG, self._measure(self.holder(key), key).checksum)
-        if status in (ACCEPTED, REJECTED):
-            at = datetime.now().astimezone().isoformat(timespec="seconds")
-            centre = self._centre_on_scan(self.holder(key), self.lesion(key).shape)
-            decision = json.dumps({"by": self.reviewer, "at": at, "centre": centre})
-            segment.SetTag(REVIEW_TAG, decision.replace("|", r"\u007c"))  # Slicer's files put bars between tags
-        # Slicer offers to save a node only if this says that it has changed.
-        self.holder(key).StorableModified()
-        return key
+        tags = {tag: text for tag, text in new.tags.items() if tag not in (_ACCEPTED_AT, CHECKSUM_TAG)}
+        redescribe(self.segment(key), self.holder(key), replace(new, tags=tags))
+        return self.lesion(key).key  # which notes the voxels and the place that were decided on
+
+    def answer(self, query: str, answer: Answer) -> None:
+        """Settle a query, which is given by its code."""
+        lesions, notes = self.lesions(), self.notes()
+        every = distinct([*notes, *(note for each in lesions for note in each.notes)])
+        answered = answer_queries(every, {query: answer}, Signature.now(self.reviewer))
+        keep_notes(self.node, [answered.get(note, note) for note in notes])
+        for lesion in lesions:
+            self.describe(lesion.key, notes=tuple(answered.get(note, note) for note in lesion.notes))
 
     def rename(self, key: Key, name: str) -> None:
-        """Rename a segment. It keeps its type, unless the new name states another."""
+        """Rename a segment. It keeps its type, unless the new name rules that out."""
         if not (name := " ".join(name.split())):
             raise TumSamError("A structure needs a name.")
         if any(other.key != key and other.name.casefold() == name.casefold() for other in self.lesions()):
             raise TumSamError(f'Another structure is already named "{name}". Choose another name.')
-        earlier = self.lesion(key).type
-        self.segment(key).SetName(name)
-        self.set_type(key, self.lesion(key).type or earlier)
+        renamed = replace(lesion := self.lesion(key), name=name)
+        self.describe(key, name=name, roi_type=renamed.type or type_in_name(name) or lesion.type)
 
     def set_type(self, key: Key, type: str) -> None:
-        self.segment(key).SetTag(TYPE_TAG, type)
-        self.holder(key).StorableModified()
-        if (lesion := self.lesion(key)).type != type:
-            raise TumSamError(f'The name "{lesion.name}" makes it a {lesion.type}. Rename it first.')
+        lesion, type = self.lesion(key), RoiType(type)
+        if replace(lesion, roi_type=type).type != type:
+            raise TumSamError(f'The name "{lesion.name}" makes it a {type_in_name(lesion.name)}. Rename it first.')
+        self.describe(key, roi_type=type)
 
     def locate(self, key: Key, location: str) -> None:
         """Give a lesion a location, which holds for as long as the lesion stays where it is now."""
-        self.segment(key).SetTag(LOCATION_TAG, location)
-        self.segment(key).RemoveTag(_LOCATED_TAG)
+        self.describe(key, {LOCATION_TAG: location, _LOCATED_AT: ""})
         self.lesion(key)
 
-    def name_as_next(self, segment: slicer.vtkSegment) -> None:
-        numbers = (re.match(r"Lesion (\d+)", lesion.name) for lesion in self.lesions())
-        number = max((int(match[1]) for match in numbers if match), default=0) + 1
-        segment.SetName(f"Lesion {number}")
-        segment.SetColor(*lesion_colour(number))
+    def describe(self, key: Key, tags: dict[str, str] | None = None, **fields: Any) -> None:
+        """Change some of a segment's tags, and of its fields as a `Segment`. A tag that is empty is removed."""
+        stored = self._stored(key)
+        tags = {tag: text for tag, text in {**stored.tags, **(tags or {})}.items() if text}
+        redescribe(self.segment(key), self._node(key), replace(stored, tags=tags, **fields))
 
     def reveal(self, key: Key | None) -> None:
         """A set-aside segment is shown only while it is the chosen one."""
@@ -216,7 +255,7 @@ class Review:
         return self.set_aside() if key.set_aside else self.node
 
     def segment(self, key: Key) -> slicer.vtkSegment:
-        return self.holder(key).GetSegmentation().GetSegment(key.segment_id)
+        return self._node(key).GetSegmentation().GetSegment(key.segment_id)
 
     def voxels(self, key: Key) -> Voxels:
         """A segment's voxels as they are now. They must not be changed."""
@@ -236,9 +275,12 @@ class Review:
             catch_up(node, self.scan)  # nobody thinks of this node when they move a scan
         return node
 
-    def require_decided(self) -> None:
-        if drafts := [lesion.name for lesion in self.kept() if lesion.status == DRAFT]:
+    def require_decided(self, scan: slicer.vtkMRMLScalarVolumeNode | None) -> Chosen:
+        """Give the accepted lesions, and refuse while there are others that nobody has decided on."""
+        chosen = self.choose(Selection(want=Want.LESIONS, accepted_only=True), scan)
+        if drafts := [each.segment.name for each in chosen.left_out if each.reason == Reason.NOT_ACCEPTED]:
             raise TumSamError(f"Accept or reject every lesion first. Not reviewed: {', '.join(drafts)}.")
+        return chosen
 
     def require_voxels(self) -> None:
         """We add and move only voxels, and a surface or an imported RTSTRUCT's outlines cannot be had from them."""
@@ -247,6 +289,21 @@ class Review:
                 f'"{self.node.GetName()}" is stored as surfaces or outlines, which this would lose. '
                 "First make the binary labelmap its source, in the Segmentations module."
             )
+
+    def _keys(self) -> list[Key]:
+        nodes = filter(None, (self.node, self.node.GetNodeReference(SET_ASIDE)))
+        return [Key(node is not self.node, each) for node in nodes for each in node.GetSegmentation().GetSegmentIDs()]
+
+    def _node(self, key: Key) -> slicer.vtkMRMLSegmentationNode:
+        return self.node.GetNodeReference(SET_ASIDE) if key.set_aside else self.node
+
+    def _stored(self, key: Key) -> Segment:
+        segment = self.segment(key)
+        # Up to release 0.3.0 the place was part of the decision.
+        if found := re.search(r'"centre": (\[.*\])', (tags := tags_of(segment)).get(REVIEW_TAG, "")):
+            segment.SetTag(_ACCEPTED_AT, found[1])
+            segment.SetTag(REVIEW_TAG, tags[REVIEW_TAG].replace(f", {found[0]}", ""))
+        return description_of(segment, self._node(key))
 
     def _measure(self, node: slicer.vtkMRMLSegmentationNode, key: Key) -> _Measured:
         label = node.GetSegmentation().GetSegment(key.segment_id).GetLabelValue()
@@ -271,36 +328,14 @@ class Review:
         return Key(not key.set_aside, target.GetSegmentation().GetSegmentIdBySegment(moved))
 
 
-def _notice_changes(segment: slicer.vtkSegment, checksum: str) -> None:
-    """Whatever changed its voxels, a segment is then no longer accepted, nor a model's work alone."""
-    tags = tags_of(segment, CHECKSUM_TAG, STATUS_TAG, ORIGIN_TAG)
-    accepted, automatic = tags.get(STATUS_TAG) == ACCEPTED, tags.get(ORIGIN_TAG) == AUTOMATIC
-    if tags.get(CHECKSUM_TAG) == checksum or not (accepted or automatic):
-        return
-    segment.SetTag(CHECKSUM_TAG, checksum)
-    if CHECKSUM_TAG in tags:  # or else we see it for the first time
-        if accepted:
-            _tag_status(segment, DRAFT)
-        if automatic:
-            segment.SetTag(ORIGIN_TAG, SEMIAUTOMATIC)
+def lesions_in(chosen: Chosen) -> list[Lesion]:
+    """The segments that `Review.choose` has chosen."""
+    return cast(list[Lesion], chosen.segments)
 
 
-def _has_moved(then: list[float] | None, now: list[float] | None, voxels: float) -> bool:
-    return bool(then and now and not np.allclose(then, now, atol=voxels))
-
-
-def _tag_status(segment: slicer.vtkSegment, status: str) -> None:
-    segment.SetTag(STATUS_TAG, status)
-    segment.SetTag(_SLICER_STATUS_TAG, _SLICER_STATUS[status])
-    segment.RemoveTag(REVIEW_TAG)
-
-
-def _untagged_origin(node: slicer.vtkMRMLSegmentationNode, tags: dict[str, str]) -> str:
-    if CONFIDENCE_TAG in tags or PROMPT_TAG in tags:  # an earlier release, which did not note edits
-        return SEMIAUTOMATIC
-    # Segment Editor gives a status to what it draws. A file's other segments may come from any program.
-    from_a_file = node.GetStorageNode() and node.GetStorageNode().GetFileName()
-    return "" if from_a_file and _SLICER_STATUS_TAG not in tags else MANUAL
+def _has_moved(segment: Segment, tag: str, now: list[float] | None) -> bool:
+    then = json.loads(segment.tags.get(tag, "null"))
+    return bool(then and now and not np.allclose(then, now, atol=_SAME_PLACE_VOXELS[tag]))
 
 
 def _fraction(text: str) -> float | None:
@@ -309,7 +344,7 @@ def _fraction(text: str) -> float | None:
 
 def _place_in_list(lesion: Lesion) -> tuple[bool, bool, float, str]:
     """A candidate keeps its place when it is rejected, so that it does not push the lesions out of view."""
-    candidate = lesion.status == CANDIDATE or (lesion.key.set_aside and bool(_CANDIDATE_NAME.fullmatch(lesion.name)))
+    candidate = lesion.status == CANDIDATE or (lesion.key.set_aside and lesion.is_named_as_candidate)
     return lesion.type != GTV, candidate, -(lesion.probability or 0) if candidate else 0, _sortable(lesion.name)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from dataclasses import asdict
 from itertools import count
 from pathlib import Path
 
@@ -14,41 +15,38 @@ from tumsam.errors import TumSamError
 from tumsam.files.output import fresh_folder, write_json
 from tumsam.imaging import image_like, write_image
 from tumsam.imaging.structure_types import GTV, REJECTED
+from tumsam.notes import codes
 from TumSamSlicerLib.review.lesions import Review
 from TumSamSlicerLib.scene.results import checksum_of
-from TumSamSlicerLib.scene.scan_identity import identified_image, identity_in
+from TumSamSlicerLib.scene.scan_identity import identity_in
 
 _FORMAT_VERSION = 1
 _RECORD = "review.json"
+_FIELDS = ("name", "type", "status", "origin", "reviewed_by", "reviewed_at")
 _FILES = ("scan.nii.gz", "mask.nii.gz", "rejected.nii.gz", _RECORD)
 
 
 def save_case(review: Review, scan: slicer.vtkMRMLScalarVolumeNode, folder: Path, name: str = "") -> Path:
     """Write the scan, its accepted lesions and its rejected findings. An earlier copy of the scan is replaced."""
-    review.require_decided()  # or training would take a draft for healthy tissue
-    image, checksum = identified_image(scan), checksum_of(scan)
-    accepted, rejected = np.zeros((2, *image.GetSize()[::-1]), bool)
-    for lesion in review.accepted():
-        box, mask = review.voxels(lesion.key).within(scan, lesion.name)
-        accepted[box] |= mask
-    findings = [lesion for lesion in review.lesions() if lesion.type == GTV and lesion.shape]
-    for lesion in findings:
-        box, mask = review.voxels(lesion.key).within(scan, lesion.name)
+    chosen = review.require_decided(scan)  # or training would take a draft for healthy tissue
+    image, checksum, accepted = chosen.like, checksum_of(scan), chosen.union()
+    findings, rejected = [lesion for lesion in review.lesions() if lesion.shape], np.zeros_like(accepted)
+    for lesion in (each for each in findings if each.type == GTV and each.status == REJECTED):
+        mask = review.voxels(lesion.key).within(scan, lesion.name)
         # A rejected outline of a lesion that was then outlined again is no false positive.
-        if lesion.status == REJECTED and not accepted[box][mask].any():
-            rejected[box] |= mask
+        if not accepted[mask.box][mask.voxels].any():
+            rejected[mask.box] |= mask.voxels
     case = _earlier_copy(folder, checksum) or _new_case(folder, scan, name)
     with fresh_folder(case, overwrite=case.exists(), owned=_FILES) as new:
         for file, content in zip(
             _FILES, (image, image_like(accepted, image), image_like(rejected, image)), strict=False
         ):
             write_image(content, new / file)
-        decisions = [
-            {field: getattr(lesion, field) for field in ("name", "status", "origin", "reviewed_by", "reviewed_at")}
-            for lesion in findings
-        ]
+        decisions = [{key: getattr(each, key) for key in _FIELDS} | {"notes": codes(each.notes)} for each in findings]
+        # Without those that name a file, and so perhaps the patient.
+        notes = [asdict(note) for note in review.notes() if note.code not in ("left_out", "labels")]
         versions = {"format_version": _FORMAT_VERSION, "tumsam_version": __version__}
-        write_json(new / _RECORD, {**versions, "scan_checksum": checksum, "findings": decisions})
+        write_json(new / _RECORD, {**versions, "scan_checksum": checksum, "findings": decisions, "notes": notes})
     return case
 
 

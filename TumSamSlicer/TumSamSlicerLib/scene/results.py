@@ -2,10 +2,13 @@
 
 import json
 import zlib
+from collections.abc import Iterable
+from dataclasses import asdict
 from pathlib import Path
 
 import slicer
 
+from tumsam.notes import Note
 from tumsam.scene.volumes import scan_voxels
 from TumSamSlicerLib.scene.scan_identity import IDENTITY, identity_in
 
@@ -41,9 +44,15 @@ def reviewed_node(node: slicer.vtkMRMLSegmentationNode) -> slicer.vtkMRMLSegment
     return node.GetNodeReference(OWNER) or node
 
 
-def notes_of(node: slicer.vtkMRMLSegmentationNode) -> list[str]:
-    """What the run had to say, such as that it fell back to the CPU."""
-    return run_of(node).get("notes", [])
+def notes_of(node: slicer.vtkMRMLSegmentationNode) -> list[Note]:
+    """The notes on a result's scan, which it holds even if it has no segment."""
+    run = run_of(node)
+    return [note for note in map(Note.from_stored, run.get("coded_notes", run.get("notes", []))) if note.of_scan]
+
+
+def keep_notes(node: slicer.vtkMRMLSegmentationNode, notes: Iterable[Note]) -> None:
+    if is_result(node):
+        node.SetAttribute(_RUN, json.dumps(run_of(node) | {"coded_notes": list(map(asdict, notes))}))
 
 
 def scan_of(node: slicer.vtkMRMLSegmentationNode) -> slicer.vtkMRMLScalarVolumeNode | None:

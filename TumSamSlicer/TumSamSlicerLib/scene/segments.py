@@ -1,7 +1,6 @@
 """A segment's voxels as they are now, and where they lie when nodes have different transforms above them."""
 
 import re
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,9 +9,11 @@ import slicer
 import vtk
 
 from tumsam.errors import TumSamError
-from tumsam.imaging import bounding_box
-from tumsam.imaging.space.alignment import align, outside_the_scan
+from tumsam.imaging import Segment, bounding_box
+from tumsam.imaging.boxed import BoxedMask
+from tumsam.imaging.space.alignment import align, place
 from tumsam.imaging.space.geometry import Grid
+from tumsam.imaging.structure_types import CONFIDENCE_TAG, ORIGIN_TAG, PROMPT_TAG, Origin
 from tumsam.scene.segmentations import LABELMAP
 from tumsam.scene.volumes import volume_grid
 from tumsam.scene.voxels import LPS_TO_RAS, fill, grid_of, ijk_to_ras, labelmap_grid, voxels_of
@@ -41,7 +42,7 @@ class Voxels:
 
     def grid_for(self, other: slicer.vtkMRMLTransformableNode) -> Grid:
         """The same place on the screen, in the coordinates of another node."""
-        if self.node.GetTransformNodeID() == other.GetTransformNodeID():
+        if not self.mask.size or self.node.GetTransformNodeID() == other.GetTransformNodeID():
             return self.grid
         matrix = vtk.vtkMatrix4x4()
         parents = self.node.GetParentTransformNode(), other.GetParentTransformNode()
@@ -53,29 +54,14 @@ class Voxels:
         vtk.vtkMatrix4x4.Multiply4x4(matrix, ijk_to_ras(self.grid), matrix)
         return grid_of(_block(self.mask), matrix)
 
-    def on_scan(self, scan: slicer.vtkMRMLScalarVolumeNode, name: str) -> np.ndarray:
-        """The segment as a mask of the whole scan."""
-        whole, (box, mask) = np.zeros(volume_grid(scan).shape, bool), self.within(scan, name)
-        whole[box] = mask
-        return whole
-
-    def within(self, scan: slicer.vtkMRMLScalarVolumeNode, name: str) -> tuple[tuple[slice, ...], np.ndarray]:
-        """The segment's box among the scan's voxels, and its mask there. This takes no longer for a large scan."""
-        if not self.mask.size:
-            return (slice(0, 0),) * 3, self.mask
-        grid, own = volume_grid(scan), self.grid_for(scan)
-        reach = zip(grid.box_around(own.corners_mm(0.5)), grid.shape, strict=True)
-        box = tuple(slice(max(side.start, 0), min(side.stop, length)) for side, length in reach)
-        if any(side.start >= side.stop for side in box):
-            raise outside_the_scan(f'"{name}"')
-        mask = align(self.mask, own, grid.part(box), f'"{name}"')
-        inner = bounding_box(mask)
-        return tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(box, inner, strict=True)), mask[inner]
+    def within(self, scan: slicer.vtkMRMLScalarVolumeNode, name: str) -> BoxedMask:
+        """The segment among the scan's voxels. This takes no longer for a large scan."""
+        return place(self.mask, self.grid_for(scan), volume_grid(scan), f'"{name}"')
 
     @property
     def checksum(self) -> str:
         """Of the shape alone, which saving the scene or hardening a linear transform does not change."""
-        return f"{zlib.crc32(np.packbits(self.mask).data, zlib.crc32(str(self.mask.shape).encode())):08x}"
+        return BoxedMask((), self.mask).checksum
 
     def among_segments_of(self, node: slicer.vtkMRMLSegmentationNode, name: str) -> "Voxels":
         """On the grid of that node's segments. Slicer saves them all on one grid, and must not resample the others."""
@@ -92,8 +78,6 @@ class Voxels:
         return other.mask[tuple(there[within].T)].sum() / len(there)
 
     def labelmap_for(self, other: slicer.vtkMRMLSegmentationNode) -> slicer.vtkOrientedImageData:
-        if not self.mask.size:
-            return _block(self.mask)
         labelmap = _block(self.mask)
         labelmap.SetImageToWorldMatrix(ijk_to_ras(self.grid_for(other)))
         return labelmap
@@ -116,14 +100,41 @@ def copy_of(segment: slicer.vtkSegment, labelmap: slicer.vtkOrientedImageData | 
     return copy
 
 
-def tags_of(segment: slicer.vtkSegment, *names: str) -> dict[str, str]:
-    """The values of those of these tags that a segment has. With no names, of every tag that TumSam gives."""
+def tags_of(segment: slicer.vtkSegment) -> dict[str, str]:
+    """The tags that TumSam gives or reads."""
     found, value = {}, vtk.reference("")
     # Python cannot list a segment's tags, but VTK prints them.
-    for name in names or re.findall(r"^\s+(TumSam\.\w+|TerminologyEntry): ", str(segment), re.MULTILINE):
+    for name in re.findall(r"^\s+(TumSam\.\w+|TerminologyEntry|Segmentation\.Status): ", str(segment), re.MULTILINE):
         if segment.GetTag(name, value):
             found[name] = value.get()
     return found
+
+
+def description_of(segment: slicer.vtkSegment, node: slicer.vtkMRMLSegmentationNode) -> Segment:
+    """What the name and the tags of one of a node's segments say."""
+    tags = tags_of(segment)
+    # Segment Editor gives a status to what it draws. A file's other segments may come from any program.
+    from_a_file = node.GetStorageNode() and node.GetStorageNode().GetFileName()
+    origin = Origin.UNKNOWN if from_a_file and "Segmentation.Status" not in tags else Origin.MANUAL
+    if CONFIDENCE_TAG in tags or PROMPT_TAG in tags:  # an earlier release, which did not note edits
+        origin = Origin.SEMIAUTOMATIC
+    try:
+        return Segment.from_tags(segment.GetName(), 1, segment.GetColor(), {ORIGIN_TAG: origin, **tags})
+    except (ValueError, TypeError) as error:
+        raise TumSamError(f'The tags of "{segment.GetName()}" are damaged. Load its file again.') from error
+
+
+def redescribe(segment: slicer.vtkSegment, node: slicer.vtkMRMLSegmentationNode, new: Segment) -> None:
+    """Store a description. Only what differs is written, so a user's own terminology stays."""
+    old, tags = description_of(segment, node).slicer_tags(), new.slicer_tags()
+    for tag in old.keys() - tags.keys():
+        segment.RemoveTag(tag)
+    for tag, text in tags.items():
+        if text != old.get(tag) or tag == ORIGIN_TAG:
+            segment.SetTag(tag, text)
+    segment.SetName(new.name)
+    segment.SetColor(*new.colour)
+    node.StorableModified()  # or Slicer would not offer to save it
 
 
 def to_world(node: slicer.vtkMRMLTransformableNode, point_ras: np.ndarray) -> tuple[float, ...]:

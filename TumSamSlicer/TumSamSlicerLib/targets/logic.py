@@ -38,9 +38,8 @@ class TargetChoices:
 def target_job(review: Review, scan: Scan, choices: TargetChoices, folder: Path) -> TargetJob:
     """Write a job's input into `folder`, and give the job, whose output lies there too."""
     require_own_scan(review.node, scan, to_export=True)
-    lesions = [lesion for lesion in review.lesions() if lesion.shape]
     # All go into the file, so that the record can tell what was left out.
-    write_lesions(review, lesions, scan, mask := folder / "lesions.seg.nrrd")
+    write_lesions(review, review.lesions(), scan, mask := folder / "lesions.seg.nrrd")
     (folder / "run.json").write_text(json.dumps(run_of(review.node)), encoding="utf-8")
     path, series = source_of(scan, folder / "scan")
     options = TargetOptions(

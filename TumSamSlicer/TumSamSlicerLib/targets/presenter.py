@@ -10,16 +10,17 @@ from typing import Any
 import numpy as np
 
 from tumsam.errors import TumSamError
-from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, GTV, REJECTED, TREATED_TAG
+from tumsam.imaging.choosing import in_words
+from tumsam.imaging.selection import Selection, Want
+from tumsam.imaging.structure_types import TREATED_TAG
 from tumsam.runtime.activity import Steps
 from tumsam.scene.volumes import volume_grid
 from tumsam.treatment import TargetJob
 from tumsam.wording import listed
 from TumSamSlicerLib.logic import Scan
-from TumSamSlicerLib.review.lesions import Lesion
+from TumSamSlicerLib.review.lesions import Review
 from TumSamSlicerLib.scene.scan_file import version_of
 from TumSamSlicerLib.scene.scan_identity import identity_in
-from TumSamSlicerLib.scene.segments import tags_of
 from TumSamSlicerLib.targets.logic import TargetChoices, alignment, target_job
 from TumSamSlicerLib.targets.view import TargetsView
 from TumSamSlicerLib.workspace import Workspace
@@ -50,6 +51,7 @@ class TargetsPresenter:
         self._view: TargetsView | None = None
         self._scan: Scan | None = None
         self._loaded: list[Scan] = []
+        self._chosen: tuple[object, tuple[bool, str]] = (None, (False, ""))
 
     @property
     def scan(self) -> Scan | None:
@@ -57,26 +59,17 @@ class TargetsPresenter:
         return (review.scan or self.workspace.scan) if review else None
 
     @property
-    def wanted(self) -> list[Lesion]:
-        return [lesion for lesion in self.workspace.lesions if lesion.counts and not self._reason(lesion)]
+    def can_make(self) -> bool:
+        return self._choice()[0]
 
     @property
     def has_treated(self) -> bool:
-        return any(lesion.counts and self._treated(lesion) for lesion in self.workspace.lesions)
+        return any(lesion.counts and TREATED_TAG in lesion.tags for lesion in self.workspace.lesions)
 
     @property
     def summary(self) -> str:
         """Say which lesions become targets, and which do not."""
-        if not self.workspace.review:
-            return "Contour and review a scan first."
-        reasons: dict[str, list[str]] = {}
-        for lesion in self.workspace.lesions:
-            if reason := self._reason(lesion):
-                reasons.setdefault(reason, []).append(lesion.name)
-        sources = listed((each.name for each in self.wanted), _MOST_NAMES)
-        wanted = f"Targets from {sources}." if sources else "No lesion would become a target."
-        left_out = "; ".join(f"{listed(names, _MOST_NAMES)} ({reason})" for reason, names in reasons.items())
-        return f"{wanted} Left out: {left_out}." if left_out else wanted
+        return self._choice()[1]
 
     @property
     def can_export(self) -> bool:
@@ -104,7 +97,8 @@ class TargetsPresenter:
             self.discard()
             self.workspace.work.say("Something has changed, so make the targets again.")
         if self.preview and self.scan and not self._view and not self.workspace.work.busy:
-            self._view = TargetsView(self.scan, self.choices.ct, Path(self.preview.work.name) / "targets")
+            names = [row["name"] for row in self.preview.rows]
+            self._view = TargetsView(self.scan, self.choices.ct, Path(self.preview.work.name) / "targets", names)
             self._view.blend(self.scan_share)
             self._view.look_at(_centre(self.preview.rows[0]))
 
@@ -120,7 +114,9 @@ class TargetsPresenter:
         self.preview = self.record = None
 
     def make(self) -> None:
-        if self.scan and self.wanted and not self.workspace.work.busy:
+        if self.scan and (review := self.workspace.review) and not self.workspace.work.busy:
+            self.workspace.settle_types(review, self.scan)
+        if self.scan and self.can_make and not self.workspace.work.busy:
             self.discard()
             self.workspace.begin(self._making(self.scan), "reports")
 
@@ -188,21 +184,27 @@ class TargetsPresenter:
         self.record = output / "report.html"
         return " ".join([f"Wrote the targets to {output}. Nothing is approved.", *map(str, done.notes)])
 
-    def _reason(self, lesion: Lesion) -> str:
-        """Say why a segment will be left out, or give an empty text."""
-        if lesion.status in (REJECTED, CANDIDATE):
-            return "rejected" if lesion.status == REJECTED else "set aside"
-        if lesion.type != GTV:
-            return "no lesion"
-        if not lesion.shape:
-            return "empty"
-        if (treated := self._treated(lesion)) and not self.choices.retreat:
-            return f"treated on {treated}"
-        return "" if lesion.status == ACCEPTED or self.choices.drafts else "not accepted"
+    def _choice(self) -> tuple[bool, str]:
+        """Whether there may be a target, and the summary. Choosing reads voxels, so it is done once for each state."""
+        review, choices, lesions = self.workspace.review, self.choices, self.workspace.lesions
+        if not (review and self.scan):
+            return False, "Contour and review a scan first."
+        if self._chosen[0] != (state := (review, choices, lesions)):
+            self._chosen = (state, self._described(review))
+        return self._chosen[1]
 
-    def _treated(self, lesion: Lesion) -> str:
-        review = self.workspace.review
-        return tags_of(review.segment(lesion.key), TREATED_TAG).get(TREATED_TAG, "") if review else ""
+    def _described(self, review: Review) -> tuple[bool, str]:
+        if names := [f'"{each.name}"' for each in self.workspace.lesions if each.is_present and not each.type]:
+            return True, f"You will first be asked for the type of {listed(names, _MOST_NAMES)}."
+        drafts, retreat = self.choices.drafts, ("*",) if self.choices.retreat else ()
+        selection = Selection(want=Want.LESIONS, drafts=drafts, accepted_only=not drafts, retreat=retreat)
+        try:
+            chosen = review.choose(selection, self.scan)
+        except TumSamError as error:
+            return False, str(error)
+        sources = listed((each.name for each in chosen.segments), _MOST_NAMES)
+        summary = f"Targets from {sources}." if sources else "No lesion would become a target."
+        return bool(sources), f"{summary} Left out: {in_words(chosen.left_out)}." if chosen.left_out else summary
 
     def _state(self) -> object:
         scans = [each for each in (self.scan, self.choices.ct) if each and each.GetImageData()]
@@ -212,7 +214,7 @@ class TargetsPresenter:
         on_scan = alignment(review.node, self.scan) if review and self.scan else None
         return (
             self.choices,
-            [(each.name, each.status, each.checksum, each.shape, self._reason(each)) for each in lesions],
+            lesions,
             [(each.GetID(), version_of(each), volume_grid(each).affine.tobytes()) for each in scans],
             [np.asarray(each).tolist() for each in (aligned, on_scan)],
             [each.stat().st_mtime_ns for each in files],

@@ -80,7 +80,7 @@ class TargetsTab:
         for control in (self.ct, self.add_to, self.margin, self.drafts, self.retreat):
             control.enabled = idle and targets.scan is not None
         self.registration.enabled = idle and choices.ct is not None
-        self.make.enabled = idle and bool(targets.wanted)
+        self.make.enabled = idle and targets.can_make
         self.chosen.enabled = preview is not None
         self._fusion.enabled = self.confirm.enabled = idle and bool(preview and choices.ct)
         self.export.enabled = idle and targets.can_export

@@ -1,5 +1,6 @@
 """The fusion in the slice views: the registered scan over the CT, with the targets. The user's nodes are not moved."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +19,9 @@ _HEAD_MM = 110  # as the size of a lesion, at which the views show the whole hea
 
 
 class TargetsView:
-    """Temporary nodes that show a folder which `tumsam targets` wrote. `remove` puts the views back."""
+    """Temporary nodes that show the targets with these `names`, from their folder. `remove` puts the views back."""
 
-    def __init__(self, scan: Scan, ct: Scan | None, folder: Path) -> None:
+    def __init__(self, scan: Scan, ct: Scan | None, folder: Path, names: Collection[str]) -> None:
         self._scene, self._planning = scan.GetScene(), ct or scan
         self._nodes: list[slicer.vtkMRMLDisplayableNode] = []
         self._layers = {
@@ -35,7 +36,7 @@ class TargetsView:
         for display in self._hidden:
             display.SetVisibility(False)
         fused = self._add_registered(scan, folder / "registration.tfm") if ct else None
-        self._add_targets(folder / "targets.seg.nrrd")
+        self._add_targets(folder / "targets.seg.nrrd", names)
         for layers in self._layers:
             layers.SetBackgroundVolumeID(self._planning.GetID())
             layers.SetForegroundVolumeID(fused and fused.GetID())
@@ -84,13 +85,13 @@ class TargetsView:
         self._keep(node)
         return node
 
-    def _add_targets(self, path: Path) -> None:
+    def _add_targets(self, path: Path, names: Collection[str]) -> None:
         node = new_segmentation(self._scene, "Targets", self._planning)
         reader, segmentation = slicer.vtkMRMLSegmentationStorageNode(), node.GetSegmentation()
         reader.SetFileName(str(path))
         reader.ReadData(node)
         for each in segmentation.GetSegmentIDs():
-            if "total" in segmentation.GetSegment(each).GetName():
+            if segmentation.GetSegment(each).GetName() not in names:
                 segmentation.RemoveSegment(each)
         node.GetDisplayNode().SetOpacity2DFill(0)
         node.GetDisplayNode().SetSliceIntersectionThickness(2)

@@ -5,7 +5,7 @@ from pathlib import Path
 from tumsam.errors import TumSamError
 from TumSamSlicerLib.logic import Scan
 from TumSamSlicerLib.review.lesions import Review
-from TumSamSlicerLib.scene.results import is_result
+from TumSamSlicerLib.scene.results import is_result, notes_of
 from TumSamSlicerLib.worklist.cases import WorklistCase, cases_in, open_case, save_review
 from TumSamSlicerLib.workspace import Workspace
 
@@ -74,7 +74,7 @@ class WorklistPresenter:
             self._review = review
         if not (self.current and self._review and self._workspace.logic.scene.IsNodePresent(self._review.node)):
             return
-        earlier, self._seen = self._seen, (self._review.node, self._review.lesions())
+        earlier, self._seen = self._seen, (self._review.node, self._review.lesions(), notes_of(self._review.node))
         if isinstance(earlier, tuple) and earlier[0] is self._review.node and earlier != self._seen:
             save_review(self.current, self._review, finished=False)
 

@@ -2,7 +2,7 @@
 
 import time
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import qt
 import slicer
@@ -34,15 +34,21 @@ def show_notice(label: qt.QLabel, text: str, failed: bool) -> None:
 
 def ask(question: str) -> bool:
     """Ask for yes or no. Enter means no, and so does a test run, which must never start a download."""
+    return pick(question, ["&Yes"], "&No") is not None
+
+
+def pick(question: str, answers: Sequence[str], refusal: str = "Cancel") -> int | None:
+    """Ask for one of several answers, and give its place. Enter, Esc and a test run give none."""
     if slicer.app.testingEnabled():
-        return False
+        return None
     box = qt.QMessageBox(slicer.util.mainWindow())
     box.windowTitle, box.icon, box.textFormat, box.text = "TumSam", qt.QMessageBox.Question, qt.Qt.PlainText, question
-    box.standardButtons = qt.QMessageBox.Yes | qt.QMessageBox.No
-    box.setDefaultButton(qt.QMessageBox.No)
-    answer = box.exec_()
+    buttons = [box.addButton(answer, qt.QMessageBox.ActionRole) for answer in answers]
+    box.setDefaultButton(box.addButton(refusal, qt.QMessageBox.RejectRole))
+    box.exec_()
+    place = next((place for place, button in enumerate(buttons) if button == box.clickedButton()), None)
     box.deleteLater()
-    return answer == qt.QMessageBox.Yes
+    return place
 
 
 def tell_once(heading: str, paragraphs: Iterable[str]) -> None:

@@ -11,11 +11,10 @@ import slicer
 from tumsam.errors import TumSamError
 from tumsam.imaging import Segment
 from tumsam.imaging.choosing import choose
-from tumsam.imaging.files.label_images import as_labels
 from tumsam.imaging.files.seg_nrrd import reference_geometry
 from tumsam.imaging.selection import Selection, Want
 from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.structures import structures_of
+from tumsam.imaging.structures import Structure, structures_of
 from tumsam.scene.volumes import volume_grid
 from tumsam.scene.voxels import fill, ijk_to_ras
 
@@ -29,17 +28,16 @@ def load_result(
     reference_volume: slicer.vtkMRMLScalarVolumeNode | None = None,
     name: str | None = None,
 ) -> slicer.vtkMRMLSegmentationNode:
-    """Load a result folder as a new node, with one draft segment per lesion. On an error the scene stays as it was."""
+    """Load a result folder's lesions as a new node, with their decisions. On an error the scene stays as it was."""
     path = Path(folder) / "lesions.seg.nrrd"
     if not path.is_file():
         raise TumSamError(f"{folder} is not a TumSam result: it has no {path.name}. Choose the folder that a run made.")
     chosen = choose(path, None, Selection(want=Want.AS_STORED))
-    structures = chosen.structures()
-    label_image, segments = as_labels(structures, chosen.like, path), [each.segment for each in structures]
-    if reference_volume and not volume_grid(reference_volume).holds_same_voxels(Grid.of(label_image)):
+    structures, grid = chosen.structures(), Grid.of(chosen.like)
+    if reference_volume and not volume_grid(reference_volume).holds_same_voxels(grid):
         raise TumSamError(f'{folder} was not made from "{reference_volume.GetName()}". Choose the scan it is of.')
     node = new_segmentation(scene, name or scene.GenerateUniqueName("Lesions (draft)"), reference_volume)
-    add_segments(node, label_image, segments)
+    add_structures(node, structures, grid)
     return node
 
 
@@ -58,8 +56,11 @@ def new_segmentation(
 def add_segments(
     node: slicer.vtkMRMLSegmentationNode, label_image: sitk.Image, segments: Sequence[Segment]
 ) -> list[str]:
-    """Add each segment as a draft, in the node's own coordinates, and give their IDs. Earlier segments are kept."""
-    grid, structures = Grid.of(label_image), structures_of(label_image, segments)
+    return add_structures(node, structures_of(label_image, segments), Grid.of(label_image))
+
+
+def add_structures(node: slicer.vtkMRMLSegmentationNode, structures: Sequence[Structure], grid: Grid) -> list[str]:
+    """Add structures in the node's own coordinates, and give their IDs. Earlier segments are kept."""
     segmentation = node.GetSegmentation()
     if not segmentation.GetConversionParameter(_REFERENCE_GEOMETRY):
         segmentation.SetConversionParameter(_REFERENCE_GEOMETRY, reference_geometry(grid))
@@ -78,7 +79,7 @@ def add_segments(
 
 
 def new_segment(like: Segment) -> slicer.vtkSegment:
-    """A draft that has no voxels yet."""
+    """A segment that has no voxels yet."""
     segment = slicer.vtkSegment()
     segment.SetName(like.name)
     segment.SetColor(*like.colour)
