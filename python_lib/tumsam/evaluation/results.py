@@ -151,7 +151,7 @@ def evaluate(
         rates,
         _mean_rates(rates, summariser),
         {source.name: _selections(source.name, read) for source in cohort.sources},
-        {source.name: names for source in cohort.sources if (names := _left_out(source.name, read))},
+        {source.name: by_case for source in cohort.sources if (by_case := _left_out(source.name, read))},
         sum(read[case.name].in_pixels for case in cases),
     )
 

@@ -29,7 +29,7 @@ class Content(Enum):
 
 _WORD = re.compile(rf"(?<![^\W_])(?:{'|'.join(f'(?P<{each.name}>{each.value})' for each in Content)})(?![^\W_])", re.I)
 _NO_CONTRAST = re.compile(r"(?<![a-z])(pre(?![\W_]?(op|rt|srs))|non?|without|native)(contrast)?(?![a-z])", re.I)
-_SUFFIX = re.compile(rf"(?:(?:^|{_GAP}+)(?:{'|'.join(each.value for each in Content)}))+$", re.IGNORECASE)
+_SUFFIX = re.compile(rf"(?:(?:^|{_GAP}+)(?>{_WORD.pattern}))+$", re.IGNORECASE)
 
 
 def has_image_ending(path: Path) -> bool:
