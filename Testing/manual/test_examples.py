@@ -98,4 +98,4 @@ def test_the_request_to_serve_is_answered(command, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(request.encode())))
     events = [json.loads(line) for line in command("serve").out.splitlines()]
     assert (events[0], events[-1]) == ({"event": "ready"}, {"event": "finished", "status": 0})
-    assert Path("draft/lesions.csv").is_file()
+    assert Path("draft/lesions.csv").read_text() == Path("second/lesions.csv").read_text()

@@ -1,5 +1,5 @@
 """From a scan, a prompt or a cohort to a folder of results."""
 
-from tumsam.contouring.scan import contour
+from tumsam.contouring.scan import ContourJob, contour
 
-__all__ = ["contour"]
+__all__ = ["ContourJob", "contour"]
