@@ -60,7 +60,7 @@ def test_the_edge_of_a_drawn_lesion_lies_at_its_diameter():
 @given(seeds)
 def test_a_decoy_is_never_bright_and_never_labelled(seed):
     image, lesion, _ = with_lesions([5, 9, 14], seed, decoy_share=1)
-    assert image.max() < 1.001
+    assert image.max() < 1.08  # a sharpened edge overshoots a little
     assert image[..., :40].min() < 1
     assert not lesion.any()
 

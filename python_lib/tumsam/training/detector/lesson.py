@@ -96,11 +96,13 @@ def lesion_loss(logits: Tensor, lesion: Tensor, unsure: Tensor, weight: Tensor) 
     found = logits.sigmoid() * sure
     both, drawn, true = (_blocks(each, 32).sum((3, 5, 7)) for each in (found * truth, found**2, truth**2))
     overlap = (1 - (2 * both + 8) / (drawn + true + 8)).sum()
-    missed = (functional.softplus(-logits).clamp(max=12) * weight * truth).sum()
+    # A lesion is charged by its peaks, since a charge on its uncertain edge would enlarge it.
+    peaks = _blocks((logits + 12) * (truth > 0.5), 4).amax((3, 5, 7)) - 12
+    missed = (functional.softplus(-peaks) * _blocks(weight * (truth > 0.5), 4).sum((3, 5, 7))).sum()
     empty = functional.max_pool3d(_blocks(lesion + unsure, 4).amax((3, 5, 7)), 3, 1, 1) < 0.05
     costs = _blocks(functional.softplus(logits), 4).amax((3, 5, 7)) * empty
     false = _blocks(costs, 2).amax((3, 5, 7)).sum()
-    return 10 * voxels + (0.2 * overlap + 0.1 * missed + 0.05 * false) * 64**3 / logits.numel()
+    return 10 * voxels + (0.2 * overlap + 0.22 * missed + 0.05 * false) * 64**3 / logits.numel()
 
 
 def _blocks(values: Tensor, side: int) -> Tensor:

@@ -13,13 +13,13 @@ from tumsam.segmentation.prepared import ScanKind
 from tumsam.training.data.cases import Slices, TrainingCase
 from tumsam.training.generated.acquisition import acquire, loosen_mask, vary_mr_contrast, vary_vessels
 from tumsam.training.generated.lesions import add_lesions, donors_of
-from tumsam.training.generated.scene import Scene, cut_scene
+from tumsam.training.generated.scene import Scene, centre_of, cut_scene
 from tumsam.training.generated.space import Space, log_uniform
 
 Example = TypeVar("Example")
 
-_PLACE_WEIGHTS = {"anywhere": 4, "lesion": 3, "bright": 2.5, "rejected": 2}
-_ML_PER_LESION = 26  # of brain, where generated lesions lie closest
+_PLACE_WEIGHTS = {"anywhere": 4, "lesion": 3.5, "bright": 2.5, "rejected": 2}
+_ML_PER_LESION = 20  # of brain, where generated lesions lie closest
 _MOST_LESIONS = 16
 _GENERATED_SHARE = 0.6  # of single lesions
 _DECOY_SHARE = 0.17
@@ -64,9 +64,9 @@ class Generator:
                 scene.image = before if healthy else scene.image
             elif case.lesion_boxes:
                 number = int(case.labels[*rng.choice(case.places["lesion"])])
-                low, high = np.transpose([(side.start, side.stop) for side in case.lesion_boxes[number - 1]])
-                shape = _round(((high - low) * case.spacing_mm).max(), case)
-                scene = self._cut(case, (low + high - 1) / 2, shape, rng, only=number)
+                box = case.lesion_boxes[number - 1]
+                shape = _round(np.multiply(case.labels[box].shape, case.spacing_mm).max(), case)
+                scene = self._cut(case, centre_of(box), shape, rng, only=number)
             else:
                 continue
             if (scene.lesion > 0.5).any():

@@ -10,27 +10,32 @@ from torch import Tensor
 from torch.nn import functional
 
 from tumsam.training.data.cases import TrainingCase
-from tumsam.training.generated.scene import Scene
+from tumsam.training.generated.scene import Scene, centre_of, cut_scene
 from tumsam.training.generated.space import Space, log_uniform
 
 _MOST_DONORS = 100
-_DONOR_SIDE, _DONOR_REACH = 48, 1.25  # a donor's cube has so many voxels, and reaches so many radii from its middle
+_DONOR_SIDE, _DONOR_REACH = 48, 1.35  # a donor's cube has so many voxels, and reaches so many radii from its middle
 _FINE_BELOW_MM = 15  # a smaller lesion is drawn in voxels of half the size, and then averaged
 _SITES_TRIED = 300
 
 
 def donors_of(cases: Sequence[TrainingCase], device: torch.device) -> list[Tensor]:
-    """Cut out each compact, enhancing tumour over 8 mm, as a cube of its cover and of its signal times that cover."""
+    """Cut out each compact, enhancing tumour over 8 mm, as a cube of its cover and its signal above white matter's.
+
+    The dark tissue round it comes along, and fades out.
+    """
     donors: list[Tensor] = []
     for case in cases:
         for number, box in enumerate(case.lesion_boxes, 1):
-            own, image = case.labels[box] == number, case.image[box].astype(np.float32)
+            own = case.labels[box] == number
             compact = own.sum() * np.prod(case.spacing_mm) > 270 and own.mean() > 0.1
-            if compact and np.percentile(image[own], 85) > 1.15 and len(donors) < _MOST_DONORS:
-                side = _DONOR_REACH * np.multiply(own.shape, case.spacing_mm).max() / np.array(case.spacing_mm)
-                padding = [(0, 0), *((extra, extra) for extra in np.ceil((side - own.shape) / 2).astype(int))]
-                layers = torch.tensor(np.pad(np.stack([own, own * image]), padding), device=device)
-                donors.append(functional.interpolate(layers[None], (_DONOR_SIDE,) * 3, mode="trilinear"))
+            if compact and np.percentile(case.image[box][own], 85) > 1.15 and len(donors) < _MOST_DONORS:
+                side_mm = _DONOR_REACH * np.multiply(own.shape, case.spacing_mm).max()
+                cube = Space((_DONOR_SIDE,) * 3, (side_mm / _DONOR_SIDE,) * 3, device)
+                scene = cut_scene(case, centre_of(box), cube, only=number)
+                halo = (3 * cube.blurred(scene.lesion, side_mm / 14)).clamp(max=1) * scene.inside * (1 - scene.lesion)
+                signal = scene.lesion * (scene.image - 1) + halo * (scene.image - 1).clamp(max=0)
+                donors.append(torch.stack([scene.lesion, signal])[None])
     return donors
 
 
@@ -69,9 +74,9 @@ def add_lesions(
     oedema = torch.sigmoid((spread.clamp(min=1e-6).log() + 2.6) * rng.uniform(1.5, 5)) * (image < 1.2 * tissue)
     swollen_image = torch.minimum(image, tissue * rng.uniform(0.62, 0.88)) + 0.25 * (image - tissue).clamp(min=0)
     change = torch.lerp(image, swollen_image, oedema) * (1 - cover.clamp(max=1)) + signal / cover.clamp(min=1) - image
-    change = space.blurred(change, rng.uniform(0.2, 0.65))
+    change = change + (change - space.blurred(change, 0.75)) * rng.uniform(-0.8, 1)  # softer, or sharper
     # What is added is seldom sharper than its scan, and the scan's grain goes on through it, or it would stand out.
-    if scene.case.slices and rng.random() < 0.8:
+    if scene.case.slices and rng.random() < 0.65:
         change, spread_lesion = space.sliced(torch.stack([change, lesion]), scene.case.slices, rng)
         lesion = torch.maximum(lesion, spread_lesion)
     grain = (image - space.blurred(image, 0.7)).clamp(-0.05, 0.05) * rng.uniform(0, 1.3)
@@ -107,15 +112,14 @@ def _lesion(
     radii = (cube.places_mm() + offset_mm) @ to_radii * (2 / diameter_mm)
     # A small lesion, and above all one in thick slices, must be brighter to be seen.
     least = (0.11 + 0.5 / diameter_mm) * max(1, 1.3 * slice_mm / diameter_mm)
-    if donors and diameter_mm > 4.5 and rng.random() < 0.55:
-        side = min(_DONOR_SIDE, round(1.6 * fineness * diameter_mm))
+    if donors and diameter_mm > 4.5 and rng.random() < 0.65:
+        side = min(_DONOR_SIDE, round(1.9 * fineness * diameter_mm))
         donor = functional.adaptive_avg_pool3d(donors[int(rng.integers(len(donors)))], side)
         layers = functional.grid_sample(donor, radii[None] / _DONOR_REACH, align_corners=False)
-        cover, signal = functional.avg_pool3d(layers, fineness)[0]
+        cover, change = functional.avg_pool3d(layers, fineness)[0]
         # Shrinking averages a thin rim with its dark core. What is left must still be visible.
-        change = signal - cover
         change = change + (least - change.max()).clamp(min=0) * cover
-        return cover, torch.where(change > 0, change * log_uniform(rng, 0.9, 2.2), change * rng.uniform(0.3, 1.2))
+        return cover, torch.where(change > 0, change * log_uniform(rng, 0.85, 2), change * rng.uniform(0.3, 1.2))
     cover, bright = functional.avg_pool3d(_drawn(diameter_mm, radii.norm(dim=-1), cube, rng), fineness)
     peak, core = log_uniform(rng, 1.15 * least, 1.6), -rng.uniform(0, 0.65)
     return cover, core * cover + (peak - core) * bright / bright.max().clamp(0.2, 1)
@@ -129,7 +133,7 @@ def _drawn(diameter_mm: float, radii: Tensor, cube: Space, rng: np.random.Genera
     depth_mm = (1 - reach) * diameter_mm / 2 + rng.uniform(0, 0.7) ** 2 * size * grain
     cover = torch.sigmoid(depth_mm / (size**0.5 * log_uniform(rng, 0.15, 0.45)))
     bright = (1 + size * (rng.uniform(0, 0.55) ** 2 * grain + rng.uniform(0, 0.55) ** 2 * patches)).clamp(0.1, 1.4)
-    if rng.random() < np.interp(diameter_mm, (3.5, 12), (0, 0.7)):
+    if rng.random() < np.interp(diameter_mm, (3.5, 6, 12), (0, 0.45, 0.7)):
         rim_mm = log_uniform(rng, 0.7, 3) * (1 + diameter_mm / 60) * (rng.uniform(0.1, 0.5) * rim).exp()
         rim_mm = rim_mm + (rng.random() < 0.3) * diameter_mm / 2 * (nodule - 0.6).clamp(0, 1)
         bright = bright * (
