@@ -15,6 +15,8 @@ ctkMacroCompilePythonScript(
   NO_INSTALL_SUBDIR
   )
 
-# It names the packages to install for contouring and reports.
-configure_file(../pyproject.toml "${modules_folder}/tumsam/pyproject.toml" COPYONLY)
-install(FILES ../pyproject.toml DESTINATION "${Slicer_INSTALL_QTSCRIPTEDMODULES_LIB_DIR}/tumsam" COMPONENT RuntimeLibraries)
+# The first names the packages to install. The second is the licence of the code, and of SAM, which the refiner adapts.
+foreach(name pyproject.toml LICENSE)
+  configure_file("../${name}" "${modules_folder}/tumsam/${name}" COPYONLY)
+  install(FILES "../${name}" DESTINATION "${Slicer_INSTALL_QTSCRIPTEDMODULES_LIB_DIR}/tumsam" COMPONENT RuntimeLibraries)
+endforeach()

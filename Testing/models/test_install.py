@@ -20,6 +20,7 @@ from support.small_brain import STRIPPED, small_brain
 from support.tiny_models import edit_json, save_sam
 from tumsam.models import archives, catalogue, checks
 from tumsam.models.entry import sha256
+from tumsam.networks import install
 
 pytestmark = pytest.mark.usefixtures("publisher")
 YES = "--accept-terms"
@@ -211,3 +212,16 @@ def test_the_catalogue_needs_only_the_standard_library():
     )
     library = Path(catalogue.__file__).parents[2]
     assert subprocess.check_output([sys.executable, "-S", "-c", code, library], text=True).strip() == "8"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads which files the process has mapped from /proc")
+def test_no_weights_are_still_mapped_when_their_folder_is_moved_which_windows_refuses(command, publisher, monkeypatch):
+    def write_entry(entry):
+        mapped.append(str(entry.folder) in Path("/proc/self/maps").read_text())
+        write(entry)
+
+    file = publisher.publish("sam", lambda path: save_file(save_sam(path.with_suffix(".pth")).state_dict(), path))
+    mapped, write = [], install.write_entry
+    monkeypatch.setattr(install, "write_entry", write_entry)
+    assert command("models", "install", "sam", "--from", file, YES).status == 0
+    assert mapped == [False]

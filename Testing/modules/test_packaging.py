@@ -23,7 +23,7 @@ def files_in(folder, base):
 
 
 def test_cmake_installs_exactly_the_files_on_disk(installed):
-    expected = files_in(ROOT / "Resources" / "Scripts", ROOT) | {"tumsam/pyproject.toml"}
+    expected = files_in(ROOT / "Resources" / "Scripts", ROOT) | {"tumsam/pyproject.toml", "tumsam/LICENSE"}
     for part in (*MODULES, "python_lib"):
         expected |= files_in(ROOT / part, ROOT / part)
     assert files_in(installed, installed) == expected

@@ -1,5 +1,6 @@
 """Install a published model: fetch, verify, convert, try loading it, and only then move it into place."""
 
+import gc
 import hashlib
 import shutil
 from dataclasses import replace
@@ -14,8 +15,9 @@ from tumsam.models import catalogue
 from tumsam.models.archives import find_published_file
 from tumsam.models.download import download, weights_file
 from tumsam.models.entry import ENTRY_FILE, Entry, RefinerEntry, sha256, write_entry
+from tumsam.networks.device import choose_hardware
 from tumsam.networks.registry import network_of
-from tumsam.networks.store import open_store
+from tumsam.networks.store import ModelStore
 from tumsam.progress import Progress, silent
 
 _UNPACKED = ("plans.json", "dataset.json", "fold_all")
@@ -37,7 +39,8 @@ def install(name: str, source: Path | None = None, overwrite: bool = False, prog
                 shutil.copyfile(file, folder / entry.published_file)
             files = {path.relative_to(folder).as_posix(): sha256(path) for path in folder.rglob("*") if path.is_file()}
             entry = replace(entry, folder=folder, files=files, published_sha256=sha256(file))
-        open_store("cpu").load(entry)
+        ModelStore(choose_hardware("cpu")).load(entry)
+        gc.collect()  # the trial's weights may be mapped from their file, and Windows then refuses to move its folder
         write_entry(entry)
         if (by_hand := target / entry.published_file).is_file() and not (folder / by_hand.name).exists():
             shutil.copyfile(by_hand, folder / by_hand.name)  # it may be the user's only copy
