@@ -15,7 +15,7 @@ _EARLIER_SIZES = (1.3, 1.2, 0.0)  # two lesions have shrunk since, and the third
 
 def demo_targets(lesions: Path, scan: Path, folder: Path, progress: Progress) -> Path:
     """Make GTVs and PTVs on the scan itself, and give the path of their record."""
-    make_targets(lesions, scan, folder, TargetOptions(margin_mm=1), progress=progress)
+    make_targets(lesions, scan, folder, TargetOptions(margin_mm=1, drafts=True), progress=progress)
     return folder / "report.html"
 
 
