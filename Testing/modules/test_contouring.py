@@ -239,7 +239,7 @@ def test_a_second_run_keeps_the_edited_segments_and_the_process(presenter, works
 def test_refining_takes_the_visible_segments_and_keeps_small_ones(presenter, workspace, scene):
     drawn = new_segmentation(scene, "By hand")
     rough = TRUTH.copy()
-    rough[2] = 0
+    rough[2, :8] = 0
     ids = add_segments(drawn, image_like(rough, SCAN), [Segment(f"GTV {label}", label) for label in (1, 2, 3)])
     drawn.GetDisplayNode().SetSegmentVisibility(ids[1], False)
     workspace.choose_lesions(drawn)

@@ -1,8 +1,12 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
+from tumsam import dice
+from tumsam.anatomy import to_sri24
 from tumsam.anatomy.template import load_template
 from tumsam.imaging import image_like
 from tumsam.models import catalogue
@@ -50,3 +54,17 @@ def test_aurora_is_shown_the_brain_as_in_a_brats_file_and_its_answer_is_moved_ba
     found_mm = brain.grid_of(probability.shape).to_mm(np.argwhere(probability > 0.5).mean(0))
     true_mm = head[0].TransformContinuousIndexToPhysicalPoint(np.argwhere(voxels(head[1])).mean(0)[::-1].tolist())
     assert found_mm == pytest.approx(true_mm, abs=0.5)
+
+
+def test_only_a_brain_that_lies_as_in_a_brats_file_reaches_aurora_unmoved(head):
+    def shown_of(scan):
+        shown, brain = [], prepare_brain(scan, None, "never")
+        detector = SimpleNamespace(probability=lambda volume, _: shown.append(volume.inside) or volume.values)
+        lesion_probability(brain, detector, catalogue.find("detector", "aurora"), silent)
+        return shown[0]
+
+    in_atlas = to_sri24(head[0], prepare_brain(head[0], None, "never").placement)
+    pose = sitk.Euler3DTransform((120, -120, 77), np.radians(25), 0, np.radians(15))
+    tilted = sitk.Resample(in_atlas, pose)
+    assert np.array_equal(shown_of(in_atlas), voxels(in_atlas) > 0)
+    assert dice(shown_of(tilted), voxels(in_atlas) > 0) > 0.94 > 0.9 > dice(voxels(tilted) > 0, voxels(in_atlas) > 0)

@@ -1,7 +1,6 @@
 """Each quicker layer against the plain one that it stands in for."""
 
 from copy import deepcopy
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,20 +11,15 @@ from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
 from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager
 from PIL import Image
 
-from support.tiny_models import configuration, save_sam
-from tumsam.models import catalogue
-from tumsam.networks.arrays import Patch, Volume, resize
+from support.tiny_models import configuration
+from tumsam.networks.arrays import resize
 from tumsam.networks.device import Hardware, choose_hardware
-from tumsam.networks.kernels import eight_bit
 from tumsam.networks.kernels.unet_layers import streamline
 from tumsam.networks.kernels.winograd import WinogradConv3d
 from tumsam.networks.nnunet.resampling import resample
-from tumsam.networks.sam.refine import SamRefiner
-from tumsam.progress import silent
 
 CPU = choose_hardware("cpu", full_precision=True)
 shapes = st.tuples(*[st.integers(2, 24)] * 3)
-needs_eight_bits = pytest.mark.skipif(not eight_bit.has_eight_bit_kernels(), reason="needs an x86 CPU with AVX2")
 
 
 @given(st.integers(1, 2), st.integers(8, 27), st.integers(1, 60), st.integers(1, 60), st.booleans())
@@ -93,45 +87,3 @@ def test_resizing_equals_pillows(old, new, kernel):
     volume = np.random.default_rng(0).random(old, np.float32)
     expected = planes(planes(volume, *new[1:]).swapaxes(0, 1), new[0], new[2]).swapaxes(0, 1)
     assert np.allclose(resize(volume, new, kernel), expected, atol=1e-5)
-
-
-@needs_eight_bits
-@torch.inference_mode()
-def test_eight_bits_follow_each_tokens_own_range():
-    torch.manual_seed(0)
-    plain, tokens = torch.nn.Linear(256, 96), torch.randn(9, 256) * torch.logspace(-3, 3, 9)[:, None] + 1
-    tokens[0] = 7
-    layer, expected = eight_bit.EightBitLinear(plain), plain(tokens)
-    assert ((layer(tokens) - expected).norm(dim=1) < 0.02 * expected.norm(dim=1)).all()
-    assert torch.allclose(layer(tokens[3:4]), layer(tokens)[3:4], atol=1e-6)
-
-
-@needs_eight_bits
-def test_only_a_large_lesions_crops_are_drawn_in_eight_bits(tmp_path, monkeypatch):
-    asked = []
-    save_sam(tmp_path / "sam.pth")
-    entry, shape = catalogue.find("refiner", tmp_path / "sam.pth"), (6, 64, 64)
-    volume = Volume(np.random.default_rng(0).random(shape, np.float32), np.ones(shape, bool), (1.5, 1, 1))
-    lesions = [Patch(np.ones((2, side, side)), (slice(2, 4), *[slice(9, 9 + side)] * 2), shape) for side in (38, 39)]
-    exact, quick = (
-        SamRefiner(entry, Hardware(CPU.device, torch.float32, on)).refine(volume, lesions, entry, silent)
-        for on in (False, True)
-    )
-    small, large = (np.abs(quick[place].probability.values - exact[place].probability.values).max() for place in (0, 1))
-    assert small < 1e-6 < large < 0.02
-    assert not CPU.eight_bit
-    whole = SamRefiner(entry, Hardware(CPU.device, torch.float32, True))
-    monkeypatch.setattr(whole, "logits", lambda scaled, views, entry, eight_bit: asked.append(eight_bit) or [])
-    whole.refine(volume, lesions[1:], replace(entry, mode="whole-slice"), silent)
-    assert asked == [False]
-
-
-@pytest.mark.parametrize("fault", [AttributeError, RuntimeError, None])
-def test_eight_bit_kernels_that_are_missing_or_wrong_are_not_used(monkeypatch, fault):
-    def forward(self, inputs):
-        if fault:
-            raise fault
-        return inputs
-
-    monkeypatch.setattr(eight_bit.EightBitLinear, "forward", forward)
-    assert not eight_bit.has_eight_bit_kernels.__wrapped__()

@@ -140,9 +140,9 @@ def test_a_doubtful_finding_is_set_aside_with_its_reason(tmp_path):
     probability = (LARGE | SMALL | ball(48, 3, x=14))[result.prepared.region] * 0.9
     judged = {0: (0.97, ""), 1: (0.12, "like choroid plexus"), 2: (0.6, "")}
     candidates = sorted(find_candidates(probability, "detector"), key=lambda each: -each.probability.values.sum())
-    candidates = [replace(each, calibrated=judged[n][0], doubt=judged[n][1]) for n, each in enumerate(candidates)]
+    candidates = [replace(each, score=judged[n][0], doubt=judged[n][1]) for n, each in enumerate(candidates)]
     found, small = assemble(result.prepared, candidates, 5)
-    result = replace(result, found=found, small=small)
+    result = replace(result, found=found, small=small, options=replace(ALONE, min_diameter_mm=5))
     assert result.summary().endswith("1 candidate under 5 mm set aside. 1 doubtful finding set aside.")
     write_results(
         tmp_path, RunRecord(result, Scan(result.scan, tmp_path / "scan.nii")), ResultFiles(overview=False), silent

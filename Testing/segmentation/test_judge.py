@@ -72,7 +72,7 @@ def test_a_stored_judge_gives_a_doubtful_finding_its_probability_and_its_reason(
     image = Volume((5.0 * spots - 2 * ball((20, 30, 55), 7)).astype(np.float32), np.ones(SHAPE, bool), (1.5, 1, 1))
     context = Context(image, spots * 0.9, PLACEMENT)
     clear, in_fluid = load_judge(entry).judged(find_candidates(context.probability, "detector"), context)
-    assert (clear.calibrated, in_fluid.calibrated) == pytest.approx(expit([2, 2 - 6 * np.tanh(1)]))
+    assert (clear.score, in_fluid.score) == pytest.approx(expit([2, 2 - 6 * np.tanh(1)]))
     assert not clear.doubt
     assert "cerebrospinal fluid" in in_fluid.doubt
     assert load_judge(replace(entry, files={})) is None

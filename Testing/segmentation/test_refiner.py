@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 import torch
-from scipy import ndimage
 
 from support.small_brain import small_brain
 from support.tiny_models import save_sam
@@ -118,12 +117,11 @@ def test_smaller_batches_and_reduced_precision_give_the_same_probabilities(tiny,
 
 
 @pytest.mark.usefixtures("sam_weights")
-@pytest.mark.parametrize(("refiner", "least_dice"), [("starter", 0.85), ("sam", 0.6)])
+@pytest.mark.parametrize(("refiner", "least_dice"), [("starter", 0.9), ("sam", 0.75)])
 def test_real_weights_tighten_a_loose_contour(refiner, least_dice):
     scan, truth = small_brain()
     lesion = sitk.GetArrayFromImage(truth) == 2
-    loose = ndimage.binary_dilation(lesion, np.ones((1, 3, 3)))
-    loose = np.roll(loose, (1, 1), (1, 2)) | loose
+    loose = np.roll(lesion, 1, 2) | lesion
     result = Segmenter(SegmentOptions(refiner=refiner, strip="never")).segment(scan, image_like(loose, scan))
     assert [each.contoured_by for each in result.found.lesions] == ["refiner"]
     assert dice(sitk.GetArrayFromImage(result.found.labels) > 0, lesion) > least_dice

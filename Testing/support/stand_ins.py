@@ -35,7 +35,7 @@ class Threshold:
         return np.float32(0.75) * bright(volume.values)
 
     def judged(self, candidates, context):
-        return [replace(candidate, calibrated=0.9) for candidate in candidates]
+        return [replace(candidate, score=0.9) for candidate in candidates]
 
     def refine(self, z_scores, lesions, entry, progress):
         labels, redrawn = label_lesions(bright(z_scores.values))[0], {}
@@ -74,7 +74,8 @@ def misbehaving(job, engine, progress, perform=ContourJob.perform):
             os._exit(9)
         case "fail":
             raise TumSamError("The model is damaged.", "Run `tumsam doctor`.")
-    return perform(job, engine, progress)
+    options = replace(job.settings.options, min_diameter_mm=5)  # so that the blocks' speck is a candidate
+    return perform(replace(job, settings=replace(job.settings, options=options)), engine, progress)
 
 
 @contextmanager

@@ -60,9 +60,9 @@ def register(commands: Commands) -> None:
         "--min-diameter",
         dest="min_diameter_mm",
         type=_millimetres,
-        default=5.0,
+        default=2.0,
         metavar="MM",
-        help="smaller findings are set aside as small candidates (default: 5)",
+        help="smaller findings are set aside as small candidates (default: 2; the paper's is 5)",
     )
     add_batch_arguments(parser)
 

@@ -22,7 +22,8 @@ EXPORTS = {"rtstruct": f"{LESIONS}.rtstruct.dcm", "seg": f"{LESIONS}.seg.dcm"}
 _COLUMNS = (
     *("lesion", "name", "volume_ml", "diameter_mm", "axial_diameter_mm"),
     *("right_mm", "anterior_mm", "superior_mm", "i", "j", "k", "confidence", "contoured_by"),
-    *("location", "probability", "reason", "patient", "date", "status", "reviewed_by", "reviewed_at", "notes"),
+    *("location", "probability", "reason", "patient", "date", "set_aside", "volume_change", "dice_with_given"),
+    *("status", "reviewed_by", "reviewed_at", "notes"),
 )
 
 
@@ -91,9 +92,10 @@ def _measures(lesion: Lesion, identity: Identity) -> dict[str, Any]:
         *map(round, shape.centre_index),
         *(_rounded(lesion.confidence), lesion.contoured_by),
         *(lesion.location, _rounded(lesion.probability), lesion.reason, identity.patient, identity.date),
+        *(lesion.set_aside, *map(_rounded, lesion.change or (None, None))),
     )
     return dict(zip(_COLUMNS[2:-4], values, strict=True))
 
 
-def _rounded(probability: float | None) -> float | None:
-    return None if probability is None else round(probability, 3)
+def _rounded(share: float | None) -> float | None:
+    return None if share is None else round(share, 3)

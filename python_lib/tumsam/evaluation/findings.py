@@ -36,7 +36,9 @@ def read_small_candidates(mask: Path, like: sitk.Image, aligned: bool) -> Mask |
     if path not in result_files(mask):
         return None
     rows = _rows(path) if _table_of(path).is_file() else {}
-    small = tuple(label for label, row in rows.items() if not row["reason"].casefold().startswith("doubtful"))
+    # Up to 0.3.0 there was no column for this code, and it stood at the start of the reason.
+    codes = {label: row.value("set aside") or row["reason"].partition(":")[0] for label, row in rows.items()}
+    small = tuple(label for label, code in codes.items() if code.casefold() != "doubtful")
     selection = Selection(small, candidates=True, aligned=aligned, every_label=True, labels_checked=True)
     return choose(path, like, selection).union() if small or not rows else None
 

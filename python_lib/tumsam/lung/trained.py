@@ -62,7 +62,8 @@ def run_trained(
         entries.append(_trained(train_refiner, job, f"{stem}-refiner", [data, weights], progress))
     detector, refiner, *_ = [*(str(entry.folder) for entry in entries), "none"]
     segmenting = _SegmentingJob(
-        SegmentOptions(detector=detector, refiner=refiner, device=options.device), [entry.files for entry in entries]
+        SegmentOptions(detector=detector, refiner=refiner, device=options.device, min_diameter_mm=5),
+        [entry.files for entry in entries],
     )
     folder = output / "predictions" / "+".join(entry.folder.name for entry in entries)
     tasks = [Task(case.name, {"scan": case.scan}) for case in test]

@@ -10,7 +10,6 @@ from scipy import ndimage
 
 from tumsam.boxes import enclosing, widen
 from tumsam.imaging import bounding_box, image_like
-from tumsam.imaging.hounsfield import CT_RANGE_HU as CT_RANGE_HU
 
 if TYPE_CHECKING:
     import torch

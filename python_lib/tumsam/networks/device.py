@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 import torch
 
 from tumsam.errors import TumSamError, setting
-from tumsam.networks.kernels.eight_bit import has_eight_bit_kernels
 from tumsam.networks.kernels.memory import reusing_memory
 from tumsam.notes import Note
 
@@ -20,7 +19,6 @@ Answer = TypeVar("Answer")
 class Hardware:
     device: torch.device
     dtype: torch.dtype
-    eight_bit: bool = False  # whether the refiner may draw large lesions with integer arithmetic
     full_precision: bool = False  # whether the user asked for it
     notes: list[Note] = field(default_factory=list, compare=False)  # what had to give way when memory ran out
 
@@ -83,10 +81,7 @@ def choose_hardware(device: str = "auto", full_precision: bool = False) -> Hardw
         )
     else:
         chosen = torch.device(device)
-    if full_precision:
-        return Hardware(chosen, torch.float32, full_precision=True)
-    dtype = _reduced_precision(chosen)
-    return Hardware(chosen, dtype, chosen.type == "cpu" and dtype == torch.float32 and has_eight_bit_kernels())
+    return Hardware(chosen, torch.float32 if full_precision else _reduced_precision(chosen), full_precision)
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:

@@ -44,8 +44,8 @@ def redrawn_outline(
     else:
         volume = _as_brain(marked.sample(lattice), probability > 0.5, marked.window is None)
     volume = replace(volume, spacing_mm=tuple(lattice.step_mm))
-    (both,) = refine(volume, [Candidate(patch, first.confidence, "guide")], refiner, entry, True, progress)
-    if both.contoured_by == "guide":  # too small to redraw
+    (both,) = refine(volume, [given := Candidate(patch, first.confidence, "guide")], refiner, entry, True, progress)
+    if both is given:  # too small to redraw
         return first
     final = both.probability
     return Outline(final.values, lattice.part(final.region), both.contoured_by, first.confidence)

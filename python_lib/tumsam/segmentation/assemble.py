@@ -22,11 +22,12 @@ from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.structure_types import GTV, Origin
 from tumsam.imaging.structures import Structure
 from tumsam.networks.arrays import Patch, Region, as_stored
-from tumsam.segmentation.candidates import Candidate, without_crumbs
+from tumsam.segmentation.candidates import Candidate, Change, without_crumbs
 from tumsam.segmentation.prepared import PreparedScan, ScanKind
-from tumsam.segmentation.result import DOUBTFUL, Lesion, LesionGroup
+from tumsam.segmentation.result import Lesion, LesionGroup
 
 _SET_ASIDE_COLOUR = (0.65, 0.85, 1.0)
+_NOUNS = {"": "Lesion", "small": "Small candidate", "doubtful": "Candidate"}
 
 
 def assemble(
@@ -35,25 +36,25 @@ def assemble(
     """Give the lesions, and the findings that are set aside. A user's named structure is never set aside."""
     found, set_aside, pieces = list[Lesion](), list[Lesion](), Counter[str]()
     measured = [
-        (*measure(mask, nested(region, prepared.region), prepared.scan), sources)
-        for mask, region, sources in _separate_lesions(prepared, candidates)
+        (*measure(mask.values, nested(mask.region, prepared.region), prepared.scan), sources, _change(mask, sources))
+        for mask, sources in _separate_lesions(prepared, candidates)
     ]
-    for shape, structure, sources in sorted(measured, key=lambda each: _rank(each[0], each[2])):
-        largest, reason, noun = sources[0], "", "Lesion"
+    for shape, structure, sources, change in sorted(measured, key=lambda each: _rank(each[0], each[2])):
+        largest, score = sources[0], max((each.score for each in sources if each.score is not None), default=None)
+        location = location_of(structure, prepared.scan, prepared.kind, prepared.placement)
+        lesion = Lesion(shape, structure, largest.confidence, largest.contoured_by, score, location, change=change)
         if largest.doubt:
-            reason, noun = f"{DOUBTFUL}: {largest.doubt}", "Candidate"
+            lesion = replace(lesion, set_aside="doubtful", reason=f"doubtful: {largest.doubt}")
         # Spacings are stored with single precision, which must not tip a lesion of exactly the least diameter.
         elif round(shape.diameter_mm, 3) < min_diameter_mm and not largest.given:
-            reason, noun = f"under {min_diameter_mm:g} mm", "Small candidate"
-        group = set_aside if reason else found
-        segment = _segment_for(largest, noun, len(group) + 1, prepared.kind)
+            lesion = replace(lesion, set_aside="small", reason=f"under {min_diameter_mm:g} mm")
+        group = set_aside if lesion.set_aside else found
+        segment = _segment_for(largest, _NOUNS[lesion.set_aside], len(group) + 1, prepared.kind)
         pieces[segment.name] += 1
         if (piece := pieces[segment.name]) > 1:
             segment = replace(segment, name=f"{segment.name} ({piece})")
-        probability = max((source.calibrated for source in sources if source.calibrated is not None), default=None)
         shape, structure = replace(shape, label=segment.label), replace(structure, segment=segment)
-        location = location_of(structure, prepared.scan, prepared.kind, prepared.placement)
-        group.append(Lesion(shape, structure, largest.confidence, largest.contoured_by, probability, location, reason))
+        group.append(replace(lesion, shape=shape, structure=structure))
     return LesionGroup(prepared.scan, found), LesionGroup(prepared.scan, set_aside)
 
 
@@ -65,16 +66,22 @@ def measure(mask: np.ndarray, region: Region, scan: sitk.Image) -> tuple[LesionS
     return replace(shape, centre_index=centre_index), Structure(Segment("Lesion 1", 1), box, voxels.copy())
 
 
+def _change(mask: Patch, sources: Sequence[Candidate]) -> Change | None:
+    """Compare a lesion with the user's contours that it came from. None if there are none, or it equals them."""
+    drawn = [source.drawn for source in sources if source.drawn]
+    return change if drawn and (change := Change.between(Patch.total(drawn), mask)).dice < 1 else None
+
+
 def _rank(shape: LesionShape, sources: Sequence[Candidate]) -> tuple[float, int]:
-    """Order findings by size, and after them the doubtful ones by their probability."""
-    doubt = 1 - max(source.calibrated or 0 for source in sources) if sources[0].doubt else 0
+    """Order findings by size, and after them the doubtful ones by their score."""
+    doubt = 1 - max(source.score or 0 for source in sources) if sources[0].doubt else 0
     return doubt, -shape.voxels
 
 
 def _separate_lesions(
     prepared: PreparedScan, candidates: Sequence[Candidate]
-) -> Iterator[tuple[np.ndarray, Region, list[Candidate]]]:
-    """Yield each lesion's mask, its region and its candidates, the largest first.
+) -> Iterator[tuple[Patch, list[Candidate]]]:
+    """Yield each lesion's mask and its candidates, the largest first.
 
     Candidates that touch are one lesion, unless they come from different structures of the user's or only one of them
     is in doubt. A doubtful one keeps what no other covers.
@@ -100,7 +107,7 @@ def _separate_lesions(
             for label in np.unique(labels[patch.region][patch.values]).tolist():
                 sources[label].append(candidate)
         for label, box in label_boxes(labels).items():
-            yield labels[box] == label, box, sources[label]
+            yield Patch(labels[box] == label, box, labels.shape), sources[label]
 
 
 def _nearest_voxel(finding: Patch, resampled: Patch) -> tuple[int, ...]:
@@ -111,10 +118,10 @@ def _nearest_voxel(finding: Patch, resampled: Patch) -> tuple[int, ...]:
 
 def _segment_for(candidate: Candidate, noun: str, label: int, kind: ScanKind) -> Segment:
     if given := candidate.given:
-        redrawn = candidate.contoured_by == "refiner" and given.origin != Origin.AUTOMATIC
+        redrawn = candidate.redrawn and given.origin != Origin.AUTOMATIC
         return replace(given, label=label, origin=Origin.SEMIAUTOMATIC if redrawn else given.origin)
     # Who drew a plain mask is not known.
-    given_by = Origin.SEMIAUTOMATIC if candidate.contoured_by == "refiner" else Origin.UNKNOWN
+    given_by = Origin.SEMIAUTOMATIC if candidate.redrawn else Origin.UNKNOWN
     origin = Origin.AUTOMATIC if candidate.confidence else given_by
     colour = lesion_colour(label) if noun == "Lesion" else _SET_ASIDE_COLOUR
     return Segment(f"{noun} {label}", label, colour, terminology=kind.terminology, origin=origin, roi_type=GTV)

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 from scipy.special import expit, logit
 
-from tumsam.boxes import widen
+from tumsam.boxes import enclosing, widen
 from tumsam.errors import TumSamError
 from tumsam.imaging import Segment, label_boxes, label_lesions
+from tumsam.metrics import dice
 from tumsam.networks.arrays import Patch
 
 MAX_CANDIDATES = 500
@@ -30,9 +32,24 @@ class Candidate:
     probability: Patch
     confidence: float | None  # the detector's mean probability in it; None for the user's own contour
     contoured_by: str
-    calibrated: float | None = None  # the probability that it is a lesion, where a judge gave one
-    doubt: str = ""  # why the judge sets it aside
+    score: float | None = None  # how likely it is to be a lesion, from 0 to 1, if its detector lists hesitant findings
+    doubt: str = ""  # why it is set aside
+    drawn: Patch | None = None  # the user's own contour, as it was given
+    redrawn: bool = False  # whether the refiner has changed it
     given: Segment | None = None  # the user's named structure that it is, or is a piece of
+
+
+class Change(NamedTuple):
+    """How a contour differs from the one that the user gave."""
+
+    volume: float  # as a share of the given volume
+    dice: float
+
+    @classmethod
+    def between(cls, given: Patch, new: Patch) -> "Change":
+        region = enclosing([given.region, new.region])
+        before, after = (each.within(region).values > 0.5 for each in (given, new))
+        return cls(float(after.sum() / before.sum() - 1), dice(before, after))
 
 
 def find_candidates(probability: np.ndarray, source: str, least_peak: float = 0.5) -> list[Candidate]:
@@ -54,8 +71,11 @@ def find_candidates(probability: np.ndarray, source: str, least_peak: float = 0.
         own, others = labels[region] == label, (labels[region] != label) & (labels[region] > 0)
         near = ndimage.maximum_filter(own, 2 * _FRINGE_VOXELS + 1) & ~others
         patch = Patch((scaled[region] * near).astype(np.float32), region, labels.shape)
-        confidence = float(probability[region][own].mean()) if source == "detector" else None
-        candidates.append(Candidate(patch, confidence, source))
+        if source == "detector":
+            score = float(probability[region][own].max()) if least_peak < 0.5 else None
+            candidates.append(Candidate(patch, float(probability[region][own].mean()), source, score))
+        else:
+            candidates.append(Candidate(patch, None, source, drawn=patch))
     return candidates
 
 

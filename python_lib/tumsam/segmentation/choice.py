@@ -29,7 +29,7 @@ class SegmentOptions:
     full_precision: bool = False
     strip: str = "auto"
     fill_cores: bool = True
-    min_diameter_mm: float = 5.0
+    min_diameter_mm: float = 2.0  # the paper's is 5
     detector_labels: tuple[int, ...] = ()
     plain_trainer: bool = False
     insist: bool = False  # contour a series though its header shows another sequence, or missing slices

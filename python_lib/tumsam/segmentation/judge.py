@@ -16,8 +16,9 @@ JUDGE_FILE = "judge.safetensors"
 LEAST_PROBABILITY = 0.4  # a finding below it is set aside; a miss costs more than a false finding does
 _FORMAT_VERSION = 1
 _PLACE_MM = 5.0  # how far a false finding makes its surroundings suspect
+WEAK_RESPONSE = "the detector responds to it only weakly"
 _DOUBTS = {
-    "detector": "the detector responds to it only weakly",
+    "detector": WEAK_RESPONSE,
     "scan": "this scan has many faint spots like it, as noise or motion causes",
     "enhancement": "it does not enhance as lesions usually do",
     "shape": "it is shaped like a vessel, or joins one",
@@ -54,7 +55,7 @@ class Judge:
             inputs = self.standardised(np.append(measures, density))
             probability = float(self.probability(inputs))
             doubt = self._doubt(inputs) if probability < LEAST_PROBABILITY else ""
-            results.append(replace(candidate, calibrated=probability, doubt=doubt))
+            results.append(replace(candidate, score=probability, doubt=doubt))
         return results
 
     def standardised(self, inputs: np.ndarray) -> np.ndarray:

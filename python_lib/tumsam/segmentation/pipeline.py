@@ -88,7 +88,6 @@ class Segmenter:
             stripper=entries.get("stripper"),
             device=hardware.name,
             precision=hardware.precision,
-            eight_bit_refiner=bool(choice.refiner and choice.refiner.mode == "crops" and hardware.eight_bit),
             skull_removed=prepared.skull_removed,
             seconds=seconds,
         )

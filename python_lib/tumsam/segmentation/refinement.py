@@ -1,4 +1,4 @@
-"""Have a refiner redraw first contours, and keep its work unless it erased a lesion or ran over."""
+"""Have a refiner redraw first contours, and keep its work unless it changed one too much."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,10 +11,11 @@ from tumsam.models.entry import RefinerEntry
 from tumsam.networks.arrays import Patch, Volume
 from tumsam.networks.protocols import Redrawn, Refiner
 from tumsam.progress import Progress
-from tumsam.segmentation.candidates import Candidate, with_filled_core, without_crumbs
+from tumsam.segmentation.candidates import Candidate, Change, with_filled_core, without_crumbs
 
 _FLOODED_SHARE = 0.97  # an ellipse covers 0.79 of its box
 _LOBE_RADIUS_MM = 2.0
+_LEAST_DICE_WITH_GIVEN, _MOST_VOLUME_CHANGE = 0.8, 0.2
 
 
 def refine(
@@ -33,6 +34,8 @@ def refine(
         # A drawn mask has no probabilities to blend with.
         weight = 1 if candidates[place].confidence is None else entry.weight
         refined[place] = combine(candidates[place], firsts[place], redrawn, weight, z_scores.spacing_mm)
+        if _far_from_given(refined[place]):
+            refined[place] = replace(candidates[place], contoured_by="mask (the refiner's contour differed too much)")
     return refined
 
 
@@ -56,7 +59,15 @@ def combine(
         return replace(candidate, contoured_by=f"{candidate.contoured_by} (the refiner's contour was too large)")
     values = blend.values * (ndimage.maximum_filter(kept, 3) & (kept | (parts == 0)))
     contoured_by = "refiner" if weight == 1 else f"{candidate.contoured_by} and refiner"
-    return replace(candidate, probability=replace(blend, values=values), contoured_by=contoured_by)
+    return replace(candidate, probability=replace(blend, values=values), contoured_by=contoured_by, redrawn=True)
+
+
+def _far_from_given(candidate: Candidate) -> bool:
+    """Tell whether the refiner changed a user's own contour by more than a small correction of its edge."""
+    if not (candidate.drawn and candidate.redrawn):
+        return False
+    change = Change.between(with_filled_core(candidate.drawn), candidate.probability.on_grid(candidate.drawn.grid))
+    return change.dice < _LEAST_DICE_WITH_GIVEN or abs(change.volume) > _MOST_VOLUME_CHANGE
 
 
 def _loses_a_lobe(before: np.ndarray, after: np.ndarray, spacing_mm: Sequence[float]) -> bool:

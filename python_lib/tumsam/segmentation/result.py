@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import SimpleITK as sitk
@@ -11,10 +12,10 @@ from tumsam.imaging import LesionShape, image_like
 from tumsam.imaging.structures import Structure
 from tumsam.models.entry import Entry
 from tumsam.notes import Note
+from tumsam.segmentation.candidates import Change
 from tumsam.segmentation.choice import SegmentOptions
 from tumsam.segmentation.prepared import PreparedScan, ScanKind
 
-DOUBTFUL = "doubtful"  # how the reason begins when a judge set a finding aside
 _NO_WARNINGS = ("models", "set_aside")
 
 
@@ -24,9 +25,11 @@ class Lesion:
     structure: Structure  # its name, type and origin, and its voxels on the scan's grid
     confidence: float | None  # the network's mean probability in its voxels
     contoured_by: str
-    probability: float | None = None  # that it is a lesion, where a judge gave one
+    probability: float | None = None  # how likely it is to be a lesion; a score, not calibrated on metastases
     location: str = ""  # such as "left parietal"
-    reason: str = ""  # why it is set aside
+    set_aside: Literal["", "small", "doubtful"] = ""
+    reason: str = ""  # why, in words
+    change: Change | None = None  # from the user's own contour, if it was changed
 
     @property
     def name(self) -> str:
@@ -35,9 +38,13 @@ class Lesion:
     def caption(self) -> str:
         facts = [self.location, _millilitres(self.shape.volume_ml), f"{self.shape.diameter_mm:.1f} mm"]
         if self.probability is not None:
-            facts.append(f"probability {self.probability:.2f}")
+            facts.append(f"score {self.probability:.2f}")
         elif self.confidence is not None:
             facts.append(f"confidence {self.confidence:.2f}")
+        if self.change:
+            facts.append(
+                f"{self.change.volume:+.0%} in volume and Dice {self.change.dice:.2f} against the given contour"
+            )
         return f"{self.name}: {', '.join(fact for fact in facts if fact and fact != UNKNOWN_LOCATION)}"
 
 
@@ -64,7 +71,6 @@ class Provenance:
     stripper: Entry | None = None
     device: str
     precision: str
-    eight_bit_refiner: bool = False
     skull_removed: bool = False
     window: tuple[float, float] | None = None  # that a prompted lesion was seen in
     seconds: dict[str, float] = field(default_factory=dict)
@@ -102,7 +108,7 @@ class Segmentation:
     def summary(self) -> str:
         count, volume_ml = len(self.found.lesions), sum(lesion.shape.volume_ml for lesion in self.found.lesions)
         text = f"{count} lesion{'s' * (count > 1)}, {_millilitres(volume_ml)}." if count else "No lesion was found."
-        doubtful = sum(lesion.reason.startswith(DOUBTFUL) for lesion in self.small.lesions)
+        doubtful = sum(lesion.set_aside == "doubtful" for lesion in self.small.lesions)
         if small := len(self.small.lesions) - doubtful:
             text += f" {small} candidate{'s' * (small > 1)} under {self.options.min_diameter_mm:g} mm set aside."
         if doubtful:

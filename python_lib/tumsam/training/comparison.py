@@ -14,8 +14,9 @@ from tumsam.metrics import dice, match_lesions
 from tumsam.progress import Progress
 from tumsam.segmentation.choice import SegmentOptions
 from tumsam.segmentation.pipeline import Segmenter
-from tumsam.segmentation.result import DOUBTFUL
 from tumsam.training.data.labelled import LesionChoice, read_labelled
+
+_LEAST_DIAMETER_MM = 5  # the paper's, since references seldom hold smaller lesions
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,14 @@ def score_detector(options: SegmentOptions, cases: Sequence[Case], contours: Les
         reference, spacing_mm = sitk.GetArrayFromImage(mask) > 0, scan.GetSpacing()[::-1]
         drawn = np.zeros_like(reference)
         for finding in (*result.found.lesions, *result.small.lesions):
-            if not finding.reason.startswith(DOUBTFUL):  # a lesion of 5.2 mm that is drawn as 4.8 mm has been found
+            if finding.set_aside != "doubtful":
                 drawn[finding.structure.box] |= finding.structure.voxels
         matching = match_lesions(reference, drawn, spacing_mm)
         for lesion in matching.lesions:
-            if longest_diameter_mm(lesion.reference, spacing_mm) >= options.min_diameter_mm:
+            if longest_diameter_mm(lesion.reference, spacing_mm) >= _LEAST_DIAMETER_MM:
                 detected.append(lesion.detected)
         for false in matching.false_positives:
-            false_positives += longest_diameter_mm(false.candidate, spacing_mm) >= options.min_diameter_mm
+            false_positives += longest_diameter_mm(false.candidate, spacing_mm) >= _LEAST_DIAMETER_MM
         if reference.any():
             dices.append(dice(reference, drawn))
     return Score(sum(detected), len(detected), false_positives / len(cases), float(np.mean(dices or np.nan)))

@@ -9,8 +9,9 @@ import torch
 from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
 
 from tumsam.imaging import bounding_box
+from tumsam.imaging.hounsfield import CT_RANGE_HU
 from tumsam.models.entry import MaskingEntry
-from tumsam.networks.arrays import CT_RANGE_HU, ORIENTATION, Volume, axes_between, reorient, shape_at, without_holes
+from tumsam.networks.arrays import ORIENTATION, Volume, axes_between, reorient, shape_at, without_holes
 from tumsam.networks.device import Hardware
 from tumsam.networks.kernels.unet_layers import streamline
 from tumsam.networks.nnunet.lesion_labels import lesion_channels

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import groupby
-from typing import TYPE_CHECKING
+from operator import attrgetter
 
 import numpy as np
 import torch
@@ -14,21 +14,15 @@ from tumsam.boxes import widen
 from tumsam.models.entry import RefinerEntry
 from tumsam.networks.arrays import Patch, Volume
 from tumsam.networks.device import Hardware
-from tumsam.networks.kernels.eight_bit import in_eight_bits
 from tumsam.networks.protocols import Redrawn
 from tumsam.networks.sam.forward import PATCH_PX, decode, encode
 from tumsam.networks.sam.load import load_sam
 from tumsam.networks.sam.views import Prompt, View, brightness, picture, slice_prompts, views_for
 from tumsam.progress import Progress, silent
 
-if TYPE_CHECKING:
-    from segment_anything.modeling import Sam
-
 _TOKENS_PER_BATCH = {"cpu": 1200, "mps": 8192, "cuda": 16384}
 _BOXES_PER_BATCH = 16  # on a whole slice, each needs its own copy of a large embedding
 _FEWEST_VOXELS = 5  # a smaller speck has no outline to redraw
-# In 8 bits a voxel here and there on the surface changes sides, which only a large lesion's Dice does not feel.
-_FEWEST_VOXELS_IN_EIGHT_BITS = 3000
 _STEADY_PX, _STEADY_DICE = 250, 0.85  # a slice this large, and this like both neighbours, need not be redrawn
 _THIN_SLICE_MM = 2
 _REACH_PX = 3  # how far beyond its box a contour may go
@@ -52,19 +46,13 @@ class SamRefiner:
         may_skip = entry.mode == "crops" and z_scores.spacing_mm[0] <= _THIN_SLICE_MM
         between = {place: _steady_slices(lesions[place]) if may_skip else [] for place in places}
         prompts = [prompt for prompt in prompts if prompt.slice not in between[prompt.lesion]]
-
-        def kind(view: View) -> tuple[int, bool]:
-            # A whole slice at 1024 is the paper's exact mode, and in 8 bits its Dice with 32 falls to 0.99.
-            large = entry.mode == "crops" and voxels[view.prompts[0].lesion] >= _FEWEST_VOXELS_IN_EIGHT_BITS
-            return view.input_px, large and self._hardware.eight_bit
-
-        views = sorted(views_for(prompts, z_scores.shape, entry), key=kind)
+        views = sorted(views_for(prompts, z_scores.shape, entry), key=attrgetter("input_px"))
         scaled = brightness(z_scores.values, z_scores.inside, entry)
         drawn: dict[int, list[tuple[Prompt, Patch]]] = defaultdict(list)
         done = 0
         progress("Refining contours", done, len(views))
-        for (_, eight_bit), alike in groupby(views, kind):
-            for view, logits in self.logits(scaled, list(alike), entry, eight_bit):
+        for _, alike in groupby(views, attrgetter("input_px")):
+            for view, logits in self.logits(scaled, list(alike), entry):
                 planes = functional.interpolate(logits[:, None], view.side, mode="bilinear")[:, 0].sigmoid().numpy()
                 for prompt, plane in zip(view.prompts, planes, strict=True):
                     reach = widen(prompt.box, (_REACH_PX,) * 2, z_scores.shape[1:])
@@ -75,22 +63,15 @@ class SamRefiner:
         return {place: _stacked(slices, lesions[place], between[place]) for place, slices in drawn.items()}
 
     def logits(
-        self, scaled: np.ndarray, views: Sequence[View], entry: RefinerEntry, eight_bit: bool = False
+        self, scaled: np.ndarray, views: Sequence[View], entry: RefinerEntry
     ) -> Iterator[tuple[View, torch.Tensor]]:
         """Yield a plane for each prompt of each view. The views have one size, and `scaled` is from `brightness`."""
         size = _TOKENS_PER_BATCH[self._hardware.device.type] // (views[0].input_px // PATCH_PX) ** 2
-        run = partial(self._run, self._eight_bit_sam if eight_bit else self._sam, scaled, entry)
-        yield from self._hardware.in_batches(run, views, size)
-
-    @cached_property
-    def _eight_bit_sam(self) -> "Sam":
-        return in_eight_bits(self._sam, self._sam.image_encoder)
+        yield from self._hardware.in_batches(partial(self._run, scaled, entry), views, size)
 
     @torch.inference_mode()
-    def _run(
-        self, sam: "Sam", scaled: np.ndarray, entry: RefinerEntry, views: Sequence[View]
-    ) -> Sequence[torch.Tensor]:
-        device = self._hardware.device
+    def _run(self, scaled: np.ndarray, entry: RefinerEntry, views: Sequence[View]) -> Sequence[torch.Tensor]:
+        sam, device = self._sam, self._hardware.device
         images = torch.stack([picture(scaled, view, entry, device) for view in views])
         with self._hardware.autocast():
             embeddings = encode(sam, images)

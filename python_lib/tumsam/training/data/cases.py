@@ -17,9 +17,10 @@ from tumsam.errors import TumSamError, errors_about, setting
 from tumsam.files.output import fresh_file
 from tumsam.files.spelling import folded
 from tumsam.imaging import image_like, label_boxes, label_lesions, read_mask
+from tumsam.imaging.hounsfield import CT_RANGE_HU
 from tumsam.imaging.masks import read_contoured_image
 from tumsam.models.entry import Entry
-from tumsam.networks.arrays import CT_RANGE_HU, Region, Volume, resize, shape_at
+from tumsam.networks.arrays import Region, Volume, resize, shape_at
 from tumsam.progress import Progress
 from tumsam.segmentation.brain import BRAIN_MR
 from tumsam.segmentation.chest import CT_DEVIATION_HU, CT_MEAN_HU

@@ -13,7 +13,7 @@ from nnunetv2.experiment_planning.experiment_planners.network_topology import ge
 from nnunetv2.imageio.simpleitk_reader_writer import SimpleITKIO
 
 from tumsam.files.output import write_json
-from tumsam.networks.arrays import CT_RANGE_HU
+from tumsam.imaging.hounsfield import CT_RANGE_HU
 from tumsam.segmentation.chest import CT_DEVIATION_HU, CT_MEAN_HU
 from tumsam.segmentation.prepared import ScanKind
 from tumsam.training.data.cases import Split

@@ -79,7 +79,9 @@ class Examples:
         entry, detector = self.detector
         volume = Volume(scene.image.cpu().numpy(), scene.inside.cpu().numpy() > 0, tuple(scene.space.spacing_mm))
         probability = resize(detector.probability(volume, silent), volume.shape) * volume.inside
-        found = (with_filled_core(each.probability) for each in find_candidates(probability, "", entry.least_peak))
+        found = (
+            with_filled_core(each.probability) for each in find_candidates(probability, "detector", entry.least_peak)
+        )
         true = (each for each in found if lesion[each.region][each.values > 0.5].any())
         return [prompt for each in true for prompt in slice_prompts(0, each, self.entry)]
 
