@@ -9,6 +9,7 @@ from tumsam.anatomy.coarse import CoarseScan
 
 Skull: TypeAlias = Literal["absent", "possible", "present"]
 CLEARLY_DARK, SOME_DARK = 0.2, 0.04  # shares of the voxels under the surface; a stripped brain has about 0.01
+_DARKEST_BRAIN = 0.065  # nine in ten of the stripped training scans have less
 _WIDEST_BRAIN_MM, _LONGEST_BRAIN_MM = 155, 200
 _SKULL_MM = 8
 
@@ -17,11 +18,10 @@ def skull_in(coarse: CoarseScan) -> Skull:
     """Tell a head from a stripped brain, even if its air was set to zero."""
     dark = dark_under_surface(coarse)
     large = coarse.thickness_mm[2] > _WIDEST_BRAIN_MM or coarse.thickness_mm.max() > _LONGEST_BRAIN_MM
-    some_sign = coarse.exceeds_a_brain or dark > SOME_DARK
     # Size alone is not enough, since a speck that stripping left behind makes a brain look large.
-    if dark > CLEARLY_DARK or (large and some_sign):
+    if dark > CLEARLY_DARK or (large and (coarse.exceeds_a_brain or dark > SOME_DARK)):
         return "present"
-    return "possible" if large or some_sign else "absent"
+    return "possible" if large or coarse.exceeds_a_brain or dark > _DARKEST_BRAIN else "absent"
 
 
 def dark_under_surface(coarse: CoarseScan) -> float:
