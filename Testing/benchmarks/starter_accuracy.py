@@ -7,6 +7,7 @@ heads:          the 10 validation heads. What is abnormal on FLAIR counts neithe
 shrunk:         each patient with six tumours of the others, shrunk to 6-13 mm.
 thick:          those of `shrunk` that were acquired in thin slices, averaged into 4 mm slices.
 spots:          those that were acquired in thin slices, each with nine drawn spots of 3 to 5 mm, and two cysts.
+given:          the references of `shrunk`, refined as by --from-mask.
 """
 
 import argparse
@@ -29,7 +30,7 @@ from tumsam.segmentation.pipeline import Segmenter
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from support.small_tumours import largest_tumour, with_small_tumours, with_spots
 
-SETS = ("brats", "africa", "heads", "shrunk", "thick", "spots")
+SETS = ("brats", "africa", "heads", "shrunk", "thick", "spots", "given")
 LESION, UNSURE, CYST = 1, 2, 3
 EDGES_MM = (3, 5, 7, 10, 14, np.inf)
 
@@ -96,6 +97,20 @@ def score(folder, segmenter):
     return scores
 
 
+def score_given(folder, segmenter):
+    """Give lists of how each exact contour changed, for lesions from 5 mm."""
+    scores = defaultdict(list)
+    for path in sorted((folder / "scans").iterdir()):
+        result = segmenter.segment(tumsam.read_image(path), sitk.ReadImage(folder / "reference" / path.name) > 0)
+        for lesion in (each for each in result.found.lesions if each.shape.diameter_mm >= 5):
+            size = "under 14 mm" if lesion.shape.diameter_mm < 14 else "from 14 mm"
+            scores[f"{size}, share changed"].append(bool(lesion.change))
+            if lesion.change:
+                scores[f"{size}, change in volume"].append(lesion.change.volume)
+                scores[f"{size}, Dice"].append(lesion.change.dice)
+    return scores
+
+
 def describe(scores):
     size_mm, contoured, listed = np.reshape(scores.pop("lesions", []), (-1, 3)).T
     for low, high in pairwise(EDGES_MM):
@@ -117,4 +132,5 @@ if __name__ == "__main__":
         write_sets(options.data, options.output)
     segmenter = Segmenter(SegmentOptions(detector=options.detector, refiner=options.refiner, strip="never"))
     for name in options.sets:
-        print(name, *describe(score(options.output / name, segmenter)), sep="\n    ", flush=True)
+        measure, folder = (score_given, "shrunk") if name == "given" else (score, name)
+        print(name, *describe(measure(options.output / folder, segmenter)), sep="\n    ", flush=True)

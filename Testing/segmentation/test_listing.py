@@ -44,13 +44,18 @@ def test_a_patient_with_many_lesions_gets_more_candidates_and_none_is_dropped_th
 
 @pytest.mark.parametrize(
     ("columns", "volume_change", "dice"),
-    [((20, 31), 0.1, 20 / 21), ((21, 31), 0, 0.9), ((20, 33), None, None), ((23, 33), None, None)],
-    ids=["a little wider", "a little moved", "much wider", "moved far"],
+    [
+        (np.r_[20:31], 0.1, 20 / 21),
+        (np.r_[21:31], 0, 0.9),
+        *((each, None, None) for each in (np.r_[20:33], np.r_[23:33], np.r_[20:25, 26:30])),
+    ],
+    ids=["a little wider", "a little moved", "much wider", "moved far", "split"],
 )
 def test_a_change_to_a_given_contour_is_reported_and_a_large_one_is_not_made(columns, volume_change, dice):
     given, shape = np.zeros(BRAIN.native.shape, bool), BRAIN.z_scores.shape
     given[12:20, 20:32, 20:30] = True
-    drawn = Patch(np.ones((8, 12, np.ptp(columns)), np.float32), np.s_[12:20, 20:32, slice(*columns)], shape)
+    drawn = Patch(np.zeros((8, 12, 40), np.float32), np.s_[12:20, 20:32, 0:40], shape)
+    drawn.values[..., columns] = 1
     refiner = SimpleNamespace(refine=lambda *_: {0: Redrawn(drawn, 0.7)})
     refined = refine(BRAIN.z_scores, find_candidates(given, "mask"), refiner, RefinerEntry(name="r"), True, silent)
     found, _ = assemble(BRAIN, refined, 2)

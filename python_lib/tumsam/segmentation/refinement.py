@@ -34,7 +34,7 @@ def refine(
         # A drawn mask has no probabilities to blend with.
         weight = 1 if candidates[place].confidence is None else entry.weight
         refined[place] = combine(candidates[place], firsts[place], redrawn, weight, z_scores.spacing_mm)
-        if _far_from_given(refined[place]):
+        if _far_from_given(refined[place], np.multiply(z_scores.shape, z_scores.spacing_mm)):
             refined[place] = replace(candidates[place], contoured_by="mask (the refiner's contour differed too much)")
     return refined
 
@@ -62,12 +62,14 @@ def combine(
     return replace(candidate, probability=replace(blend, values=values), contoured_by=contoured_by, redrawn=True)
 
 
-def _far_from_given(candidate: Candidate) -> bool:
-    """Tell whether the refiner changed a user's own contour by more than a small correction of its edge."""
+def _far_from_given(candidate: Candidate, extent_mm: np.ndarray) -> bool:
+    """Tell whether the refiner split a user's own contour, or changed it by more than a correction of its edge."""
     if not (candidate.drawn and candidate.redrawn):
         return False
-    change = Change.between(with_filled_core(candidate.drawn), candidate.probability.on_grid(candidate.drawn.grid))
-    return change.dice < _LEAST_DICE_WITH_GIVEN or abs(change.volume) > _MOST_VOLUME_CHANGE
+    new = candidate.probability.on_grid(candidate.drawn.grid)
+    _, pieces = label_lesions(without_crumbs(new.values > 0.5, extent_mm / new.grid))
+    change = Change.between(with_filled_core(candidate.drawn), new)
+    return pieces > 1 or change.dice < _LEAST_DICE_WITH_GIVEN or abs(change.volume) > _MOST_VOLUME_CHANGE
 
 
 def _loses_a_lobe(before: np.ndarray, after: np.ndarray, spacing_mm: Sequence[float]) -> bool:

@@ -22,7 +22,7 @@ _PLACE_WEIGHTS = {"anywhere": 4, "lesion": 3.5, "bright": 2.5, "rejected": 2}
 _ML_PER_LESION = 20  # of brain, where generated lesions lie closest
 _MOST_LESIONS = 16
 _GENERATED_SHARE = 0.6  # of single lesions
-_DECOY_SHARE = 0.17
+_DECOY_SHARE = 0.15  # of the small ones; large ones are decoys more often
 _WAITING_EXAMPLES = 40
 _PLANES = (0.74, 0.13, 0.13)  # how often new thick slices are axial, coronal and sagittal
 
@@ -82,7 +82,7 @@ class Generator:
             sizes_mm = [log_uniform(rng, 2.4, 14) for _ in range(rng.poisson(most * rng.uniform(0.2, 1.3)))]
             if slices:
                 sizes_mm = [max(size_mm, slices.step_mm * rng.uniform(0.9, 2.3)) for size_mm in sizes_mm]
-            if rng.random() < 0.25:
+            if rng.random() < 0.36:
                 sizes_mm.append(log_uniform(rng, 13, 42))
             self.add(scene, sizes_mm, _clear_of(scene, 8), rng, _DECOY_SHARE)
 

@@ -60,8 +60,8 @@ def add_lesions(
     for centre, diameter_mm in _sites(room, diameters_mm, space, rng):
         cover, enhancement = _lesion(diameter_mm, slices.step_mm if slices else 1, space, donors, rng)
         lesion, volume = cover, cover.sum().clamp(min=12)
-        if rng.random() < decoy_share:
-            lesion, enhancement = 0 * cover, torch.minimum(enhancement, cover * -rng.uniform(0, 0.8))
+        if rng.random() < decoy_share * np.interp(diameter_mm, (6, 16), (1, 2.6)):
+            lesion, enhancement = 0 * cover, torch.minimum(enhancement, cover * -0.8 * rng.random() ** 0.6)
         swollen = rng.random() < np.clip(diameter_mm / 20, 0.1, 0.8)
         swelling = cover * swollen * log_uniform(rng, 1, 8) * (1 + 300 / volume)
         own = torch.stack([cover, (cover + enhancement) * tissue[*centre], lesion, lesion / volume, swelling])
@@ -110,8 +110,8 @@ def _lesion(
     axes = Rotation.from_quat(rng.normal(size=4)).as_matrix() / np.exp(rng.normal(0, 0.13, 3).clip(-0.3, 0.3))
     offset_mm, to_radii = (torch.from_numpy(each).float().to(space.device) for each in (rng.random(3) - 0.5, axes))
     radii = (cube.places_mm() + offset_mm) @ to_radii * (2 / diameter_mm)
-    # A small lesion, and above all one in thick slices, must be brighter to be seen.
-    least = (0.11 + 0.5 / diameter_mm) * max(1, 1.3 * slice_mm / diameter_mm)
+    # A small lesion must be brighter to be seen, above all in thick slices, and a large one to be told from a cyst.
+    least = (0.09 + 0.5 / diameter_mm + diameter_mm / 250) * max(1, 1.3 * slice_mm / diameter_mm)
     if donors and diameter_mm > 4.5 and rng.random() < 0.65:
         side = min(_DONOR_SIDE, round(1.9 * fineness * diameter_mm))
         donor = functional.adaptive_avg_pool3d(donors[int(rng.integers(len(donors)))], side)
