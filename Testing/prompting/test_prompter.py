@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 from support.small_brain import small_brain
 from support.tiny_models import save_sam
 from tumsam import TumSamError, dice
+from tumsam.engine import Engine
 from tumsam.imaging import image_like
 from tumsam.networks.arrays import on_scan_grid
 from tumsam.networks.guide import CubeGuide
@@ -45,10 +46,12 @@ def test_a_ring_is_found_whole_from_its_core_its_rim_or_a_loose_box(guide, brain
     assert not mask[solid].any()
 
 
-def test_the_full_outline_does_not_repeat_the_search_of_the_quick_one(guide, brain, monkeypatch):
+def test_the_full_outline_does_not_repeat_the_search_of_the_quick_one(brain, monkeypatch):
     asked, answer = [], CubeGuide.probability
     monkeypatch.setattr(CubeGuide, "probability", lambda *given: asked.append(1) or answer(*given))
-    found(Prompter(PromptOptions(refiner="none", device="cpu", quick=True)), brain[0], inside=[SOLID])
+    engine = Engine()
+    quick, guide = (Prompter(PromptOptions(refiner="none", device="cpu", quick=on), engine) for on in (True, False))
+    found(quick, brain[0], inside=[SOLID])
     after_quick, asked_for_both = found(guide, brain[0], inside=[SOLID]), len(asked)
     assert np.array_equal(found(guide, brain[0], inside=[SOLID]), after_quick)
     asked_alone = len(asked) - asked_for_both
