@@ -65,5 +65,6 @@ def test_files_commands_and_options_in_the_text_exist(page):
 
 
 def test_the_citation_and_the_changelog_are_of_this_release():
+    newest = "Unreleased" if ".dev" in tumsam.__version__ else tumsam.__version__
     assert f"\nversion: {tumsam.__version__}\n" in (ROOT / "CITATION.cff").read_text(encoding="utf-8")
-    assert headings_of(ROOT / "CHANGELOG.md")[1][0].content.split()[0] == tumsam.__version__
+    assert headings_of(ROOT / "CHANGELOG.md")[1][0].content.split()[0] == newest

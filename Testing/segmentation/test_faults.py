@@ -184,3 +184,15 @@ def test_a_prepared_array_knows_where_it_lies_in_the_patient(orientation):
     assert brain.grid_of(brain.native.shape).to_mm(centre) == pytest.approx(expected)
     middle = brain.grid_of(brain.native.shape).corners_mm(0.5)
     assert brain.grid_of(brain.working.shape).corners_mm(0.5) == pytest.approx(middle)
+
+
+def test_a_result_is_not_put_on_another_scan_with_the_same_grid(command, tmp_path):
+    for name, scan in (("p1", SCAN), ("p2", SCAN + 1), ("p1-turned", sitk.DICOMOrient(SCAN, "IRA"))):
+        sitk.WriteImage(scan, tmp_path / f"{name}.nii.gz")
+    sitk.WriteImage(image_like(LARGE, SCAN), mask := tmp_path / "mask.mha")
+    command("segment", tmp_path / "p1.nii.gz", "-o", tmp_path / "out", "--from-mask", mask, "--no-overview", *QUICK)
+    for name, status in (("p2", 1), ("p1-turned", 0)):
+        done = command(
+            "targets", tmp_path / "out", "--scan", tmp_path / f"{name}.nii.gz", "--drafts", "-o", tmp_path / name
+        )
+        assert (done.status, "made on a scan with other values" in done.err) == (status, status)

@@ -53,7 +53,7 @@ class Chain:
         self.path, self.has_margins = out, self.has_margins and "--split" not in options
 
     def review(self, name):
-        if not self.path.name.endswith(".seg.nrrd"):
+        if not self.path.name.endswith(".seg.nrrd") or self.path.name.startswith("targets"):
             self.convert(name, "seg.nrrd")
         if not (held := [each for each in self.stored()[1] if each[0].type == "GTV"]):
             return

@@ -44,12 +44,11 @@ def test_only_a_whole_name_gives_a_type(kind, names):
         ("Brainstem", "GTV", "GTV"),
         ("PTV 1", "GTV", "PTV"),
         ("GTV1", "PTV", "PTV"),
-        ("GTV1", "ORGAN", ""),
         ("Lesion 1", "ORGAN", "ORGAN"),
         ("Wax", "BOLUS", "BOLUS"),
     ],
 )
-def test_a_stated_type_holds_unless_the_name_contradicts_it(name, stated, kind):
+def test_a_stated_type_holds_unless_the_name_is_that_of_a_margin(name, stated, kind):
     assert Segment(name, 1, roi_type=stated).type == kind
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pydicom
 import pytest
+import SimpleITK as sitk
 
 from support.clinic_files import PLACES, SHAPE, foreign, lesion, places_in, write_mask
 from support.scans import voxels
@@ -15,7 +16,7 @@ from tumsam.contouring.lesion_files import EXPORTS, write_group
 from tumsam.imaging import Segment, named_segments
 from tumsam.imaging.dicom.export import write_dicom
 from tumsam.imaging.structures import Structure
-from tumsam.notes import Note
+from tumsam.notes import Note, Signature
 
 QUERY = Note("other_sequence", "It may be a T2.", "Is it a T1?")
 ANN = ("--reviewer", "Ann Lee")
@@ -90,9 +91,7 @@ def test_an_export_that_cannot_be_written_again_stops_the_review(result, command
 
 def test_accepting_a_structure_by_name_makes_it_a_lesion(scan, tmp_path, command):
     path = write_mask(tmp_path, scan, [foreign("new L frontal", 1), foreign("Tumor edema", 2)], "seg.nrrd")
-    assert (
-        "Tumor edema: type unknown, 0.29 mL, no review recorded" in command("review", path, *ANN, "--accept", "*").out
-    )
+    assert '"Tumor edema": 0.29 mL' in command("review", path, *ANN, "--accept", "*").err
     command("review", path, *ANN, "--accept", "new L frontal", "--reject", "Tumor edema")
     assert "GTV1: 0.5" in command("targets", path, "--scan", "scan", "-o", "targets").out
 
@@ -140,3 +139,61 @@ def test_lesions_of_a_follow_up_are_decided_together_or_not_at_all(scan, tmp_pat
     assert command(*review, "--reject", "9").status == 1
     assert "SD (draft)" in command("follow", "visits.csv", "-o", "out").out
     assert "2024-03-10  PD: Lesion 2 is a new lesion" in command(*review).out
+
+
+def test_a_pattern_takes_nameless_lesions_and_keeps_earlier_signatures(scan, tmp_path, command):
+    path = write_mask(tmp_path, scan, [lesion(1, "accepted"), foreign("Segment_2", 2)], "seg.nrrd")
+    command("review", path, "--reviewer", "Bo", "--accept", "*")
+    assert [(each.type, each.decision.by[:3]) for each in named_segments(path)] == [("GTV", "Ann"), ("GTV", "Bo")]
+
+
+def test_a_duplicate_within_a_lesion_can_be_rejected_but_not_a_target(scan, tmp_path, command):
+    path = write_mask(
+        tmp_path, scan, [lesion(1, "draft"), lesion(2, "draft")], "seg.nrrd", [PLACES[0], np.s_[3:5, 5:8, 5:8]]
+    )
+    assert command("review", path, *ANN, "--reject", 2, "--accept", "*").status == 0
+    assert command("targets", path, "--scan", "scan", "-o", "t").out.startswith("GTV1: 0.5")
+    assert "make the targets again" in command("review", "t/targets.seg.nrrd", *ANN, "--reject", "GTV1").err
+
+
+@pytest.mark.parametrize("name", ["lesions.nii.gz", "lesions.seg.nrrd"])
+def test_an_edit_of_a_results_file_is_neither_lost_nor_passed_over(result, command, name):
+    image = sitk.ReadImage(result / name)
+    image[3:11, 3:11, 6:8] = 1
+    sitk.WriteImage(image, result / name)
+    for arguments in (("review", result, *ANN, "--accept", 1), ("targets", result, "--scan", "scan", "-o", "t")):
+        assert "one of them has been edited" in command(*arguments).err
+    if name == "lesions.nii.gz":
+        command("convert", result / name, result / "lesions.seg.nrrd", "--overwrite")
+    else:
+        (result / "lesions.nii.gz").unlink()
+    assert command("review", result, *ANN, "--accept", "*").status == 0
+    assert [row["volume_ml"] for row in read_rows(result / "lesions.csv")] == ["0.768", "0.294", "0.216"]
+
+
+def test_an_evaluation_says_that_a_candidate_was_reviewed(result, command):
+    Path("truth.nii.gz").write_bytes((result / "lesions.nii.gz").read_bytes())
+    command("review", result, *ANN, "--reject", 2)
+    done = command("evaluate", "--reference", "truth.nii.gz", "--candidate", f"AI={result}", "-o", "scores")
+    assert "Left out of AI: what a reviewer rejected" in done.out
+
+
+@pytest.mark.parametrize(("answer", "last"), [("", "pending"), ("no", "NE"), ("yes", "CR")])
+def test_no_later_visit_takes_a_lesion_for_gone_from_a_scan_in_doubt(scan, tmp_path, command, answer, last):
+    rows = ["patient,date,scan,mask,reviewed"]
+    for month, count, notes, reviewed in ((1, 1, [], "yes"), (2, 0, [QUERY], "yes"), (3, 0, [], "")):
+        notes = [note.answered(answer, Signature("Bo")) if answer else note for note in notes]
+        path = write_mask(tmp_path, scan, [foreign("Met 1", 1)][:count], "seg.nrrd", notes=notes)
+        rows.append(f"P,2024-0{month}-10,scan,{path.rename(f'{month}.seg.nrrd')},{reviewed}")
+    Path("visits.csv").write_text("\n".join(rows))
+    assert f"2024-03-10  {last}" in command("follow", "visits.csv", "-o", "out").out
+
+
+def test_a_baseline_that_is_unfit_passes_to_the_next_visit(scan, tmp_path, command):
+    rows = ["patient,date,scan,mask,baseline"]
+    for month, notes in ((1, []), (2, [QUERY.answered("no", Signature("Bo"))]), (3, [])):
+        path = write_mask(tmp_path, scan, [foreign("Met 1", 1)], "seg.nrrd", notes=notes)
+        rows.append(f"P,2024-0{month}-10,scan,{path.rename(f'{month}.seg.nrrd')},{'yes' if notes else ''}")
+    Path("visits.csv").write_text("\n".join(rows))
+    command("follow", "visits.csv", "-o", "out")
+    assert [row["response"] for row in read_rows(Path("out/visits.csv"))] == ["baseline", "NE", "baseline"]

@@ -22,6 +22,7 @@ from support.clinic_files import (
 from support.scans import voxels, write_series
 from tumsam import TumSamError, read_mask
 from tumsam.cohorts import Case
+from tumsam.cohorts.columns import Parts
 from tumsam.cohorts.consensus import consensus_of_files
 from tumsam.cohorts.visits import Visit
 from tumsam.contouring.given import GivenMask
@@ -56,7 +57,7 @@ def targets(path, scan, **options):
 def followed(path, scan, reviewed=(True, False)):
     findings = read_findings(Visit(patient="P", date=None, scan=SCAN, mask=path), scan).findings
     return whole(
-        each for each in findings if each.segment.status in ("accepted", "draft") and each.reviewed in reviewed
+        each for each in findings if each.segment.status not in ("rejected", "candidate") and each.reviewed in reviewed
     )
 
 
@@ -66,7 +67,7 @@ def refined(path, scan):
 
 
 def evaluated(path, scan):
-    case = read_case({"scan": SCAN, "A": path}, [Source("A", path)], [], EvaluationOptions())
+    case = read_case({"scan": SCAN, "A": path}, Parts(), [Source("A", path)], [], EvaluationOptions())
     return case.masks["A"].array()
 
 
@@ -112,13 +113,7 @@ TABLE = {
     "a plain name": ([foreign("Met 1", 1), foreign("new L frontal", 2)], ASKS, ASKS, ASKS, {1, 2}),
     "oedema": ([foreign("Peritumoral edema", 1), foreign("Tumor", 2)], ASKS, ASKS, ASKS, {1, 2}),
     "oedema alone": ([foreign("Tumorödem", 1)], ASKS, ASKS, {1}, {1}),
-    "a lesion typed as an organ": (
-        [foreign("GTV1", 1), foreign("GTV2", 2, roi_type="ORGAN")],
-        ASKS,
-        ASKS,
-        ASKS,
-        {1, 2},
-    ),
+    "organs alone": ([foreign("Hirnstamm", 1), foreign("L frontal", 2, roi_type="ORGAN")], ASKS, ASKS, ASKS, {1, 2}),
     "one added in Slicer": ([lesion(1, "accepted"), foreign("Segment_2", 2)], {1, 2}, {1, 2}, {1, 2}, {1, 2}),
     "another kind beside a rejected one": ([lesion(1, "rejected"), foreign("Ventricle", 2)], ASKS, ASKS, ASKS, {2}),
 }
@@ -191,7 +186,10 @@ def test_an_approval_of_the_set_promotes_only_a_candidate_that_was_made_a_gtv(sc
     path = write_mask(tmp_path, scan, [lesion(1, "draft"), Segment("Candidate 1", 2, status="candidate")], "rtstruct")
     dataset = pydicom.dcmread(path)
     assert [each.RTROIInterpretedType for each in dataset.RTROIObservationsSequence] == ["GTV", ""]
-    assert [each.ROIDescription for each in dataset.StructureSetROISequence] == ["Not accepted.", "Set aside."]
+    assert [each.ROIDescription for each in dataset.StructureSetROISequence] == [
+        "[TumSam draft] not accepted.",
+        "[TumSam candidate] set aside.",
+    ]
     dataset.ApprovalStatus = "APPROVED"
     for stated, places in (("ORGAN", {1}), ("GTV", {1, 2})):
         dataset.RTROIObservationsSequence[1].RTROIInterpretedType = stated
@@ -280,3 +278,66 @@ def test_one_patients_contours_do_not_reach_anothers_ct_through_a_scan_without_i
     for aligned in (False, True):
         with pytest.raises(TumSamError, match='different patients, "P1" and "P2"'):
             prepare_targets(path, Path("mr.nii.gz"), TargetOptions(ct=Path("ct"), aligned=aligned), silent)
+
+
+@pytest.mark.parametrize("name", ["GTV2", "Lesion 2", "L frontal met"])
+@pytest.mark.parametrize("format", ["rtstruct", "seg"])
+def test_a_lesion_with_a_planning_systems_default_type_is_asked_about(scan, tmp_path, name, format):
+    path = write_mask(tmp_path, scan, [foreign("GTV1", 1), foreign(name, 2, roi_type="ORGAN")], format)
+    assert outcome(followed, path, scan) == {1}  # a person's choice in TumSam
+    assert outcome(followed, as_another_program_saves(path), scan) == ASKS
+    converted(path, scan, "again.dcm", format="rtstruct")
+    assert outcome(followed, Path("again.dcm"), scan) == ASKS
+    assert pydicom.dcmread("again.dcm").RTROIObservationsSequence[1].RTROIInterpretedType == "ORGAN"
+
+
+@pytest.mark.parametrize("format", ["rtstruct", "seg"])
+def test_a_draft_and_a_query_outlast_the_private_fields(scan, tmp_path, format):
+    query = Note("sides_unknown", "Sides?", "Checked?").answered("no", ANN)
+    path = write_mask(tmp_path, scan, [lesion(1, "draft", origin="SEMIAUTOMATIC")], format, notes=[query])
+    (segment,) = named_segments(as_another_program_saves(path))
+    assert (segment.status, [note.code for note in segment.notes if note.holds_back]) == ("draft", ["sides_unknown"])
+    assert "Sides? Checked? No, said Ann" in segment.notes[0].text
+
+
+def test_an_accepted_structure_that_a_planning_system_changes_is_in_doubt_again(scan, tmp_path):
+    path = write_mask(tmp_path, scan, [lesion(number, "accepted") for number in (1, 2, 3)], "rtstruct")
+    dataset = pydicom.dcmread(path)
+    dataset.ROIContourSequence[0].ContourSequence.pop()
+    dataset.RTROIObservationsSequence[1].RTROIInterpretedType = "NONE"
+    dataset.save_as(path)
+    found = [(each.status, each.type) for each in named_segments(path)]
+    assert found == [("draft", "GTV"), ("accepted", ""), ("accepted", "GTV")]
+
+
+@pytest.mark.parametrize("first", ["rejected", "draft"])
+def test_a_lesion_that_is_drawn_again_over_its_halves_counts(scan, tmp_path, first):
+    places = (np.s_[2:6, 3:11, 3:7], np.s_[2:6, 3:11, 7:11], PLACES[0])
+    path = write_mask(
+        tmp_path, scan, [lesion(1, first), lesion(2, "rejected"), lesion(3, "accepted")], "seg.nrrd", places
+    )
+    assert targets(path, scan)[PLACES[0]].mean() > 0.9
+    assert converted(path, scan)[PLACES[0]].all()
+
+
+def test_the_ptv_of_a_rejected_lesion_is_not_exported(scan, tmp_path):
+    segments = [lesion(1, "rejected"), lesion(2, "accepted"), foreign("PTV1", 3), foreign("PTV2", 4)]
+    path = write_mask(tmp_path, scan, segments, "seg.nrrd", [*PLACES[:2], *PLACES[:2]])
+    assert places_in(converted(path, scan)) == {2}
+    assert [each.name for each in named_segments("out.seg.nrrd")] == ["Lesion 2", "PTV2"]
+
+
+def test_a_mask_of_0_and_1_is_no_mask_whose_tumour_has_gone(scan, command):
+    for name, labels in (("first", (1, 2, 3)), ("second", (1,))):
+        write_mask(Path(), scan, [foreign(f"Label {each}", each) for each in labels], ".nrrd").rename(f"{name}.nrrd")
+    Path("visits.csv").write_text("patient,scan,mask\nP,scan,first.nrrd\nQ,scan,second.nrrd\n")
+    assert "second.nrrd has no label 3, only 1" in command("follow", "visits.csv", "-o", "out", "--labels", 3).err
+
+
+def test_follow_up_records_no_acceptance_that_nobody_gave(scan, tmp_path, command):
+    path = write_mask(tmp_path, scan, [foreign("Met 1", 1), lesion(2, "draft")], "seg.nrrd")
+    Path("visits.csv").write_text(f"patient,scan,mask\nP,scan,{path.name}\n")
+    command("follow", "visits.csv", "-o", "out")
+    command("review", "out", "--visit", "2024-01-10", "--reviewer", "Bo", "--accept", "*")
+    found = [each.review()[:14] for each in named_segments("out/P/2024-01-10.seg.nrrd")]
+    assert found == ["no review reco", "accepted by Bo"]

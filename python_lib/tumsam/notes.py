@@ -114,12 +114,16 @@ def lesion_note(code: NoteCode, text: str) -> Note:
     return Note(code, text, of_scan=False)
 
 
+def _answered_at(note: Note) -> float:
+    return datetime.fromisoformat(note.signature.at).timestamp() if note.signature and note.signature.at else 0
+
+
 def distinct(notes: Iterable[Note]) -> tuple[Note, ...]:
     """Give each note once, with its latest answer."""
     found: dict[tuple[str, str], Note] = {}
     for note in notes:
         earlier = found.get((note.code, note.text), note)
-        found[note.code, note.text] = max(note, earlier, key=lambda each: each.signature.at if each.signature else "")
+        found[note.code, note.text] = max(note, earlier, key=_answered_at)
     return tuple(found.values())
 
 

@@ -37,6 +37,7 @@ def _answer(text: str) -> tuple[str, str]:
 
 
 def _run(arguments: argparse.Namespace, console: Console) -> None:
+    from tumsam.anatomy import UNKNOWN_LOCATION
     from tumsam.contouring.review import Verdicts, review
     from tumsam.followup.record import MEMORY
     from tumsam.imaging.space.geometry import Grid
@@ -53,7 +54,8 @@ def _run(arguments: argparse.Namespace, console: Console) -> None:
     voxel_ml = Grid.of(state.grid).spacing_mm.prod() / 1000
     for each in state.structures:
         segment, volume = each.segment, millilitres(each.count * voxel_ml)
-        facts = (segment.tags.get(LOCATION_TAG), segment.type or "type unknown", volume, segment.review())
+        place = segment.tags.get(LOCATION_TAG, "").removeprefix(UNKNOWN_LOCATION)
+        facts = (place, segment.type or "type unknown", volume, segment.review())
         console.say(f"{segment.name}: {', '.join(filter(None, facts))}")
         for note in segment.without_scan_notes().notes:
             console.say(f"  {note.labelled()}")

@@ -10,10 +10,19 @@ import SimpleITK as sitk
 from tumsam.files.output import write_csv
 from tumsam.imaging import Identity, identity_of
 from tumsam.imaging.boxed import BoxedMask
+from tumsam.imaging.drawn_on import mark_of
 from tumsam.imaging.files.label_images import write_labels
 from tumsam.imaging.files.seg_nrrd import write_layers
 from tumsam.imaging.masks import CANDIDATES, LESIONS
-from tumsam.imaging.structure_types import CANDIDATE, CONFIDENCE_TAG, LOCATION_TAG, PROBABILITY_TAG, REASON_TAG
+from tumsam.imaging.space.geometry import Grid
+from tumsam.imaging.structure_types import (
+    CANDIDATE,
+    CONFIDENCE_TAG,
+    LOCATION_TAG,
+    PROBABILITY_TAG,
+    REASON_TAG,
+    SCAN_TAG,
+)
 from tumsam.imaging.structures import Structure
 from tumsam.notes import Note, codes
 from tumsam.segmentation.result import Lesion, LesionGroup, Segmentation
@@ -31,7 +40,7 @@ def write_lesion_files(result: Segmentation, folder: Path) -> None:
     identity = identity_of(result.scan)
     for stem, group in ((LESIONS, result.found), (CANDIDATES, result.small)):
         if group is result.found or group.lesions:
-            rows = [_measures(lesion, identity) for lesion in group.lesions]
+            rows = [_facts(lesion, identity) for lesion in group.lesions]
             write_group(tagged_structures(result, group), rows, result.scan, scan_notes(result), folder / stem)
 
 
@@ -42,11 +51,12 @@ def write_group(
     notes: Sequence[Note],
     stem: Path,
 ) -> None:
-    """Write the three files of the lesions, or of what is set aside. `rows` hold each structure's measures."""
+    """Write the three files of the lesions, or of what is set aside. `rows` hold what the run found of each."""
     write_labels(_without_overlaps(structures), scan, stem.with_suffix(".nii.gz"), notes, numbered=True)
     write_layers(structures, scan, stem.with_suffix(".seg.nrrd"), notes)
     table = []
-    for segment, row in zip((each.segment.with_notes(notes) for each in structures), rows, strict=True):
+    for each, facts in zip(structures, rows, strict=True):
+        segment, row = each.segment.with_notes(notes), {**facts, **_measures(each, Grid.of(scan))}
         by, at = segment.decision or ("", "")
         review = {"status": str(segment.status), "reviewed_by": by, "reviewed_at": at, "notes": codes(segment.notes)}
         table.append({**dict.fromkeys(_COLUMNS), **row, "lesion": segment.label, "name": segment.name, **review})
@@ -59,13 +69,14 @@ def scan_notes(result: Segmentation) -> list[Note]:
 
 def tagged_structures(result: Segmentation, group: LesionGroup) -> list[Structure]:
     """Give each lesion's structure, with its notes, and with what is known of it among its segment's tags."""
-    structures = []
+    structures, mark = [], "" if identity_of(result.scan).series or not group.lesions else mark_of(result.scan)
     for lesion in group.lesions:
         facts = {
             CONFIDENCE_TAG: _rounded(lesion.confidence),
             PROBABILITY_TAG: _rounded(lesion.probability),
             LOCATION_TAG: lesion.location or None,
             REASON_TAG: lesion.reason or None,
+            SCAN_TAG: mark,
         }
         segment = lesion.structure.segment.with_notes(result.notes)
         tags = {**segment.tags, **{tag: str(fact) for tag, fact in facts.items() if fact is not None}}
@@ -83,18 +94,22 @@ def _without_overlaps(structures: Sequence[Structure]) -> list[Structure]:
     return trimmed
 
 
-def _measures(lesion: Lesion, identity: Identity) -> dict[str, Any]:
-    shape = lesion.shape
-    left, posterior, superior = shape.centre_lps_mm
+def _facts(lesion: Lesion, identity: Identity) -> dict[str, Any]:
     values = (
-        round(shape.volume_ml, 4),
-        *(round(mm, 2) for mm in (shape.diameter_mm, shape.axial_diameter_mm, -left, -posterior, superior)),
-        *map(round, shape.centre_index),
         *(_rounded(lesion.confidence), lesion.contoured_by),
         *(lesion.location, _rounded(lesion.probability), lesion.reason, identity.patient, identity.date),
         *(lesion.set_aside, *map(_rounded, lesion.change or (None, None))),
     )
-    return dict(zip(_COLUMNS[2:-4], values, strict=True))
+    return dict(zip(_COLUMNS[11:-4], values, strict=True))
+
+
+def _measures(structure: Structure, grid: Grid) -> dict[str, Any]:
+    if not (shape := structure.measured(grid)):
+        return {}
+    left, posterior, superior = shape.centre_lps_mm
+    lengths_mm = (round(mm, 2) for mm in (shape.diameter_mm, shape.axial_diameter_mm, -left, -posterior, superior))
+    values = (round(shape.volume_ml, 4), *lengths_mm, *map(round, shape.centre_index))
+    return dict(zip(_COLUMNS[2:11], values, strict=True))
 
 
 def _rounded(share: float | None) -> float | None:

@@ -4,7 +4,7 @@ import glob
 import json
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import SimpleITK as sitk
@@ -13,14 +13,16 @@ from tumsam.contouring.lesion_files import EXPORTS, write_group
 from tumsam.errors import TumSamError, errors_about, setting
 from tumsam.files.output import fresh_folder, write_json
 from tumsam.files.tables import read_table
-from tumsam.imaging.choosing import Chosen, choose
+from tumsam.imaging.choosing import choose
 from tumsam.imaging.dicom.export import write_dicom
+from tumsam.imaging.files.mask_file import MaskFile
 from tumsam.imaging.files.seg_nrrd import write_layers
 from tumsam.imaging.masks import CANDIDATES, LESIONS, RUN, is_in_result
 from tumsam.imaging.scans import existing_path
 from tumsam.imaging.selection import Selection, Want, matching
-from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, GTV, REJECTED, TARGET_TYPES, Status
+from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, GTV, REJECTED, RoiType, Status, is_total
 from tumsam.imaging.structures import Structure, with_distinct_labels
+from tumsam.imaging.unclear import UnclearStructures
 from tumsam.notes import Answer, Note, Signature, answer_queries, distinct
 from tumsam.wording import listed
 
@@ -58,40 +60,46 @@ def review(path: Path, verdicts: Verdicts) -> Reviewed:
 
     In a result, what is rejected joins the findings that are set aside, so that no program takes it for a lesion.
     """
-    path = existing_path(path / f"{LESIONS}{_ENDING}" if path.is_dir() else path)
-    in_result = is_in_result(path)
+    folder = path if existing_path(path).is_dir() else path.parent
+    in_result = is_in_result(folder / f"{LESIONS}{_ENDING}" if path.is_dir() else path)
+    if (folder / "targets.csv").is_file() and (path.is_dir() or path.name == f"targets{_ENDING}"):
+        raise TumSamError("Targets follow their lesions' review.", "Review the lesions, and make the targets again.")
     if not (in_result or path.name.lower().endswith(_ENDING)):
         raise TumSamError(
-            f"{path} is neither a result nor a {_ENDING}, in which decisions are kept.",
-            "Make one with `tumsam convert`, and review that.",
+            f"{path} is neither one scan's result nor a {_ENDING}, in which decisions are kept.",
+            "Give one case's folder, or make such a file with `tumsam convert`.",
         )
-    paths = [path.with_name(stem + _ENDING) for stem in (LESIONS, CANDIDATES)] if in_result else [path]
-    read = [choose(each, None, Selection(want=Want.AS_STORED)) for each in paths if each == paths[0] or each.exists()]
+    paths = [folder, *folder.glob(f"{CANDIDATES}{_ENDING}")] if in_result else [path]
+    read = [choose(each, None, Selection(want=Want.AS_STORED)) for each in paths]
     state = Reviewed([one for each in read for one in each.structures()], read[0].file.scan_notes, read[0].like)
     if not verdicts:
         return state
-    decided = _decided(state, verdicts, read[0])
+    decided = _decided(state, verdicts, path)
     if in_result:
-        _rewrite_result(path.parent, state, decided, verdicts)
+        _rewrite_result(folder, state, decided, verdicts)
     else:
         write_layers(with_distinct_labels(decided.structures), decided.grid, path, decided.notes)
     return decided
 
 
-def _decided(state: Reviewed, verdicts: Verdicts, read: Chosen) -> Reviewed:
-    signature, structures = verdicts.signature(), list(state.structures)
-    accepted, rejected = (_places(structures, names, read.file.path) for names in (verdicts.accept, verdicts.reject))
-    for place in set(accepted) & set(rejected):
-        if accepted[place] == rejected[place]:
-            raise TumSamError(f'"{structures[place].segment.name}" is both accepted and rejected. Say which is meant.')
-    # A name overrules a pattern, so that one lesion can be rejected and "*" accepted.
-    statuses: dict[int, Status] = {
-        place: REJECTED for place, named in rejected.items() if named or place not in accepted
-    }
-    for place, status in (dict.fromkeys(accepted, ACCEPTED) | statuses).items():
-        segment = structures[place].segment.judged(status, signature, [each.segment.name for each in structures])
-        structures[place] = Structure.of(segment, structures[place])
-    check_not_held([structures[place] for place in statuses], structures)
+def _decided(state: Reviewed, verdicts: Verdicts, source: Path) -> Reviewed:
+    signature, structures, decided = verdicts.signature(), list(state.structures), dict[int, Status]()
+    asked = [(name, ACCEPTED) for name in verdicts.accept] + [(name, REJECTED) for name in verdicts.reject]
+    asked = [(f"Lesion {name.strip()}" if name.strip().isdecimal() else name, status) for name, status in asked]
+
+    def decide(places: Sequence[tuple[int, Status]]) -> None:
+        for place, status in places:
+            if decided.setdefault(place, status) != status:
+                raise TumSamError(f'"{structures[place].segment.name}" is both accepted and rejected.', "Say which.")
+            segment = structures[place].segment.judged(status, signature, [each.segment.name for each in structures])
+            structures[place] = Structure.of(segment, structures[place])
+
+    decide([(place, status) for name, status in asked for place in _named(structures, name, source)])
+    # A pattern takes the lesions that are still undecided, so that one can be rejected by name and "*" accepted.
+    if patterns := [(name, status) for name, status in asked if not _named(state.structures, name, source)]:
+        segments, undecided = [each.segment for each in structures], _undecided(structures, state.grid, source)
+        decide([(at, status) for name, status in patterns for at in matching(segments, name) if at in undecided])
+    check_not_held([structures[place] for place, status in decided.items() if status == REJECTED], structures)
     notes = distinct([*state.notes, *(note for each in structures for note in each.segment.notes)])
     answered = answer_queries(notes, verdicts.answers, signature)
     structures = [
@@ -100,29 +108,37 @@ def _decided(state: Reviewed, verdicts: Verdicts, read: Chosen) -> Reviewed:
     return Reviewed(structures, tuple(answered.get(note, note) for note in state.notes), state.grid)
 
 
-def _places(structures: Sequence[Structure], names: Sequence[str], source: Path) -> dict[int, bool]:
-    """Find the structures that are meant, and tell for each whether it was named and not only matched by a pattern."""
-    segments, places = [each.segment for each in structures], dict[int, bool]()
-    for name in (f"Lesion {name}" if name.strip().isdecimal() else name for name in names):
-        if not (found := matching(segments, name)) and name != "*":
-            listing = ", ".join(f'"{each.name}"' for each in segments) or "none"
-            raise TumSamError(f'{source} has no lesion named "{name}".', f"Choose from: {listing}.", "no_such_segment")
-        for place, each in ((place, segments[place]) for place in found):
-            named = each.name.strip().casefold() == name.strip().casefold()
-            if named and len(found) > 1:
-                raise TumSamError(f'{source} has {len(found)} structures named "{name}". Rename one in Slicer.')
-            if named or (each.type == GTV and each.status not in (CANDIDATE, REJECTED)):
-                places[place] = named or places.get(place, False)
-    return places
+def _named(structures: Sequence[Structure], name: str, source: Path) -> list[int]:
+    """Give the place of the one structure that has a name, or none if the name is a pattern that matches others."""
+    segments = [each.segment for each in structures]
+    if not (found := matching(segments, name)) and name != "*":
+        listing = ", ".join(f'"{each.name}"' for each in segments) or "none"
+        raise TumSamError(f'{source} has no lesion named "{name}".', f"Choose from: {listing}.", "no_such_segment")
+    if len(exact := [place for place in found if Selection(segments=(name,)).names(segments[place], exactly=True)]) > 1:
+        raise TumSamError(f'{source} has {len(exact)} structures named "{name}".', "Rename one in Slicer.")
+    return exact
+
+
+def _undecided(structures: Sequence[Structure], grid: sitk.Image, source: Path) -> list[int]:
+    try:
+        chosen = choose(
+            MaskFile.holding(structures, grid, str(source)), None, Selection(want=Want.LESIONS, aligned=True)
+        )
+    except UnclearStructures as error:
+        raise TumSamError(
+            f"{error.cause}\nAccept or reject those that are in doubt by name.", code=error.code
+        ) from error
+    return [place for place in chosen.places if structures[place].segment.status != ACCEPTED]
 
 
 def check_not_held(rejected: Sequence[Structure], structures: Sequence[Structure]) -> None:
-    """Refuse to reject a lesion that would live on in its PTV, or in a sum of targets."""
-    targets = [each for each in structures if each.segment.type in TARGET_TYPES and each.segment.status != REJECTED]
+    """Refuse to reject a lesion that would live on in a PTV or CTV, or in a sum of targets."""
+    made = (
+        each for each in structures if each.segment.type in (RoiType.PTV, RoiType.CTV) or is_total(each.segment.name)
+    )
+    targets = [each for each in made if each.segment.status != REJECTED]
     for lesion in (each for each in rejected if each.segment.type == GTV):
-        if names := [
-            f'"{each.segment.name}"' for each in targets if each.count > lesion.count and lesion.share_in(each) > 0.9
-        ]:
+        if names := [f'"{each.segment.name}"' for each in targets if lesion.share_in(each) > 0.9]:
             raise TumSamError(
                 f'"{lesion.segment.name}" is also part of {listed(names)}.',
                 "Reject those too, or review the lesions and make the targets again.",
@@ -152,6 +168,8 @@ def _rewrite_result(folder: Path, before: Reviewed, after: Reviewed, verdicts: V
                 write_group(labelled, [rows[id(each)] for each in group], after.grid, notes, new / stem)
             exported += [each for each in labelled if each.segment.status != REJECTED]
         run = json.loads((folder / RUN).read_bytes())
+        counts = {LESIONS: len(kept), CANDIDATES: len(aside)}
+        write_json(new / RUN, run | counts | {"coded_notes": list(map(asdict, notes))})
         for format in (format for format, name in EXPORTS.items() if (folder / name).exists()):
             with errors_about(f"{EXPORTS[format]} must be written again, unless you delete it"):
                 structures, path = with_distinct_labels(exported), new / EXPORTS[format]

@@ -147,5 +147,7 @@ def _add(case: CaseMasks, source: str, chosen: Chosen, mask: Mask, is_rater: boo
         str(applied),
         file.labels if tissues else [],
     )
-    if left_out := [each for each in chosen.left_out if each.reason != Reason.NOT_CHOSEN]:
-        case.left_out[source] = in_words(left_out)
+    names = in_words([each for each in chosen.left_out if each.reason != Reason.NOT_CHOSEN])
+    in_review = "what a reviewer rejected" if any(note.code == "rejected" for note in file.scan_notes) else ""
+    if left_out := ", ".join(filter(None, [names, in_review])):
+        case.left_out[source] = left_out

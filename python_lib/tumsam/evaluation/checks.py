@@ -101,6 +101,8 @@ def _check_numbering(cohort: Cohort, scores: dict[str, CaseScores]) -> None:
     cases = (case for case in cohort.cases if case.name in scores)
     for labels, masks in by_labels(cases, {source.name: source.selection for source in cohort.sources}).items():
         held = {case.files[name]: values for case, name in masks if (values := scores[case.name].values.get(name))}
+        if any(source.selection.synonyms for source in cohort.sources):  # which give label 1 a structure of its own
+            held = {path: values for path, values in held.items() if values != [1]}
         scans = {case.files[name]: case.scan for case, name in masks if SCAN in case.files}
         try:
             check_numbering(held, labels, scans)

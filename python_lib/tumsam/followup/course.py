@@ -1,6 +1,7 @@
 """Turn the histories of a patient's lesions into named, measured and assessed visits."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -25,12 +26,18 @@ from tumsam.notes import Note, Signature, distinct, lesion_note
 
 
 def course_of(patient: str, history: History, names: Sequence[str], decisions: Decisions) -> Course:
+    return Course(patient, assess_with_queries(partial(_points, history, names, decisions)))
+
+
+def _points(history: History, names: Sequence[str], decisions: Decisions, unfit: Collection[str]) -> list[TimePoint]:
+    """Describe each visit. No later one takes the state of a lesion from those that are named as `unfit`."""
     points: list[TimePoint] = []
     for placed, seen in zip(history.visits, history.seen, strict=True):
         lesions = {}
         for lesion in sorted(seen, key=lambda each: number_of(names[each])):
             name, host = names[lesion], seen[lesion].merged_into
-            earlier = [point.lesions[name] for point in points if name in point.lesions]
+            before = [point for point in points if name in point.lesions]
+            earlier = [point.lesions[name] for point in before if point.name not in unfit]
             if host is not None and seen[host].pieces:
                 lesions[name] = Sighting(state=MERGED, merged_into=names[host], reviewed=True)
             elif seen[lesion].pieces:
@@ -38,7 +45,7 @@ def course_of(patient: str, history: History, names: Sequence[str], decisions: D
             else:
                 confirmed = any(name in each.lesions for each in decisions.at(placed.scan_id, CONFIRM_GONE))
                 lesions[name] = _absent(placed, seen[lesion], earlier, confirmed)
-            _complete(lesions[name], placed, seen[lesion], earlier)
+            _complete(lesions[name], placed, seen[lesion], [point.lesions[name] for point in before])
         for guest in lesions.values():
             if host_lesion := lesions.get(guest.merged_into):
                 host_lesion.treated_on = max(host_lesion.treated_on, guest.treated_on)
@@ -46,8 +53,7 @@ def course_of(patient: str, history: History, names: Sequence[str], decisions: D
         if aside := placed.candidates(seen.values()):
             text = f"Candidates that were set aside, which are in the segmentation but not followed: {len(aside)}."
             points[-1].notes.append(Note("set_aside", text))
-    assess_with_queries(points)
-    return Course(patient, points)
+    return points
 
 
 def _present(placed: PlacedVisit, seen: Seen, earlier: Sequence[Sighting]) -> Sighting:
@@ -62,7 +68,7 @@ def _present(placed: PlacedVisit, seen: Seen, earlier: Sequence[Sighting]) -> Si
         perpendicular_mm=round(max(piece.perpendicular_mm for piece in pieces), 1),
         slices=whole.slices,
         volume_ml=round(whole.volume_ml, 4),
-        reviewed=checked or seen.confirmed,
+        reviewed=checked or bool(seen.confirmed),
         checked_in_mask=checked,
         cut=any(map(placed.examination.coverage.cuts, pieces)),
         unseen_before=(seen.unseen_before or was_unseen) and not seen.confirmed,

@@ -14,7 +14,7 @@ from scipy.spatial.distance import cdist
 from tumsam.imaging import Segment, axial_axis, measure_lesions
 from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE
+from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, Status
 from tumsam.imaging.structures import Structure
 
 MASK, DETECTOR, SECOND_LOOK, LOOK_BACK = "mask", "detector", "second look", "look back"
@@ -60,7 +60,8 @@ class Finding(BoxedMask):
 
     @property
     def reviewed(self) -> bool:
-        return self.segment.status == ACCEPTED
+        """A contour of which no status is recorded is taken for a physician's."""
+        return self.segment.status in (ACCEPTED, Status.UNKNOWN)
 
     @property
     def set_aside(self) -> bool:

@@ -14,7 +14,7 @@ from tumsam.imaging.choosing import MAX_LESIONS, Reason, choose, in_words
 from tumsam.imaging.masks import on_grid
 from tumsam.imaging.selection import Selection, Want
 from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, DRAFT, REJECTED, TARGET_TYPES
+from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, DRAFT, REJECTED, RoiType
 from tumsam.imaging.structures import Structure
 from tumsam.notes import Note
 
@@ -34,17 +34,15 @@ def read_findings(visit: Visit, scan: sitk.Image) -> GivenMask:
     """
     assert visit.mask
     selection = Selection(visit.labels, visit.segments, Want.LESIONS, candidates=True, aligned=visit.aligned)
-    chosen = choose(visit.mask, scan, replace(selection, shared=visit.shares_choice, labels_checked=True))
+    selection = replace(
+        selection, shared=visit.shares_choice, labels_checked=True, may_lack_lesions=bool(visit.reviewed)
+    )
+    chosen = choose(visit.mask, scan, selection)
+    others = [each.segment.type for each in chosen.left_out if each.reason == Reason.OTHER_TYPE]
+    if not chosen.places and {RoiType.PTV, RoiType.CTV}.intersection(others):  # no sign that all lesions are gone
+        cause = f"{visit.mask} holds no GTV, only {in_words(chosen.left_out)}."
+        raise TumSamError(cause, f"Name the lesions with {setting('segment')}.")
     file, grid = chosen.file, Grid.of(scan)
-    others = [each for each in chosen.left_out if each.reason == Reason.OTHER_TYPE]
-    if (
-        not chosen.places
-        and others
-        and (len(file.segments) == 1 or any(e.segment.type in TARGET_TYPES for e in others))
-    ):
-        raise TumSamError(
-            f"{file.path} holds no GTV, only {in_words(others)}.", f"Name the lesions with {setting('segment')}."
-        )
     rejected = [
         Structure.of(segment, on_grid(file, [place], scan, crop=True))
         for place, segment in enumerate(file.segments)
@@ -66,8 +64,7 @@ def read_findings(visit: Visit, scan: sitk.Image) -> GivenMask:
 
 
 def _as_checked(segment: Segment, reviewed: bool | None) -> Segment:
-    """Apply the table's word on whether a mask was checked. Without it, all but a draft is a physician's."""
-    if segment.status in (CANDIDATE, REJECTED):
+    """Apply the table's word on whether a mask was checked."""
+    if reviewed is None or segment.status in (CANDIDATE, REJECTED):
         return segment
-    checked = segment.status != DRAFT if reviewed is None else reviewed
-    return segment.decided(ACCEPTED if checked else DRAFT, segment.decision)
+    return segment.decided(ACCEPTED if reviewed else DRAFT, segment.decision)

@@ -13,7 +13,7 @@ from tumsam.followup.matching import LastSeen, link
 from tumsam.followup.record import Place
 from tumsam.imaging.space.registration import Registration
 from tumsam.imaging.structure_types import REJECTED
-from tumsam.notes import Note, lesion_note
+from tumsam.notes import Note, Signature, lesion_note
 
 # A rejected finding that has grown this many times in volume is shown again.
 _REGROWTH = 2.0
@@ -57,7 +57,7 @@ class Seen:
     merged_into: int | None = None
     covered: bool = True
     candidate_there: bool = False
-    confirmed: bool = False
+    confirmed: Signature | None = None
     unseen_before: bool = False
     centre_mm: np.ndarray | None = None
     notes: list[Note] = field(default_factory=list)
@@ -211,12 +211,12 @@ class History:
         visit, seen = self.visits[index], self.seen[index][lesion]
         earlier = (each[lesion] for each in self.seen[:index][::-1] if lesion in each)
         last = next((each for each in earlier if each.pieces or each.rejected), Seen())
-        confirmed = []
+        confirmed: dict[Finding, Signature] = {}
         for finding in list(seen.pieces):
             decision = self._decisions.about(visit.place_of(finding), CONFIRM, REJECT)
             if decision and _still_holds(decision, finding):
                 rejected = decision.action == REJECT
-                confirmed += [] if rejected else [finding]
+                confirmed |= {} if rejected else {finding: Signature(decision.by, decision.at)}
                 seen.notes.append(
                     lesion_note("decision", f"{'Rejected' if rejected else 'Confirmed'} by {decision.by}.")
                 )
@@ -225,7 +225,8 @@ class History:
             if rejected:
                 seen.pieces.remove(finding)
                 seen.rejected.append(finding)
-        seen.confirmed = bool(confirmed) and all(each.reviewed or each in confirmed for each in seen.pieces)
+        whole = all(each.reviewed or each in confirmed for each in seen.pieces)
+        seen.confirmed = next(iter(confirmed.values()), None) if whole else None
 
     def _is_as_rejected(self, lesion: int, finding: Finding, last: Seen, index: int) -> bool:
         if last.pieces or not last.rejected:

@@ -16,14 +16,14 @@ from tumsam.followup.decisions import Decisions
 from tumsam.followup.examination import Examination
 from tumsam.followup.examiner import Examiner
 from tumsam.followup.findings import Finding, pack
-from tumsam.followup.history import History, PlacedVisit
+from tumsam.followup.history import History, PlacedVisit, Seen
 from tumsam.followup.names import lasting_names
 from tumsam.followup.record import COURSE, REJECTED, REPORT, Course, TimePoint, number_of
 from tumsam.imaging import BRAIN_MASS, lesion_colour, with_identity
 from tumsam.imaging.files.seg_nrrd import write_layers
 from tumsam.imaging.identity import check_same_patient
 from tumsam.imaging.segments import merged
-from tumsam.imaging.structure_types import ACCEPTED, ALGORITHM_TAG, DRAFT, GTV, LOCATION_TAG, TREATED_TAG
+from tumsam.imaging.structure_types import ACCEPTED, ALGORITHM_TAG, GTV, LOCATION_TAG, TREATED_TAG
 from tumsam.imaging.structures import Structure
 from tumsam.progress import Progress
 from tumsam.report.overlay import close_up
@@ -60,12 +60,12 @@ def follow_patient(
     _locate(course, history, names, examiner)
     progress("Writing the results")
     for index, (point, key) in enumerate(zip(course.visits, inputs_ids, strict=True)):
-        pieces = {names[lesion]: seen.pieces for lesion, seen in history.seen[index].items() if seen.pieces}
+        drawn = {names[lesion]: seen for lesion, seen in history.seen[index].items() if seen.pieces}
         examination, aside = (
             history.visits[index].examination,
             history.visits[index].candidates(history.seen[index].values()),
         )
-        _write_contours(folder / point.contours_file, point, pieces, aside, examination, cache)
+        _write_contours(folder / point.contours_file, point, drawn, aside, examination, cache)
         point.inputs_id, point.contours_id = key, digest_of(folder / point.contours_file)
     course.write(folder / COURSE)
     write_patient_report(course, _pictures(course, history, names, cache, examiner), folder / REPORT)
@@ -105,26 +105,28 @@ def _locate(course: Course, history: History, names: Sequence[str], examiner: Ex
 def _write_contours(
     path: Path,
     point: TimePoint,
-    pieces: dict[str, list[Finding]],
+    seen: dict[str, Seen],
     aside: Sequence[Finding],
     examination: Examination,
     cache: Cache,
 ) -> None:
     structures = []
-    for name in sorted(pieces, key=number_of):
-        lesion, whole = point.lesions[name], Finding.joined(pieces[name], examination.grid)
-        drawn = merged([piece.segment for piece in pieces[name]], name)
+    for name in sorted(seen, key=number_of):
+        lesion, whole = point.lesions[name], Finding.joined(seen[name].pieces, examination.grid)
+        drawn = merged([piece.segment for piece in seen[name].pieces], name)
         tags = {
             LOCATION_TAG: lesion.location,
             **{tag: text for tag, text in drawn.tags.items() if tag == ALGORITHM_TAG},
         }
         if point.treated_before(lesion):
             tags[TREATED_TAG] = lesion.treated_on
-        number, status = number_of(name), ACCEPTED if lesion.reviewed else DRAFT
+        number = number_of(name)
         segment = replace(
             drawn, label=number, colour=lesion_colour(number), tags=tags, terminology=BRAIN_MASS, roi_type=GTV
         )
-        structures.append(Structure.of(segment.decided(status, drawn.decision), whole))
+        segment = segment.with_notes([note for note in lesion.notes if note.code != "decision"])
+        signature = seen[name].confirmed
+        structures.append(Structure.of(segment.decided(ACCEPTED, signature) if signature else segment, whole))
     first_free = max(map(number_of, point.lesions), default=0) + 1
     for index, finding in enumerate(aside):
         segment = replace(

@@ -113,6 +113,11 @@ class TimePoint:
     agreement: float | None = None
     residual_mm: float | None = None
 
+    @property
+    def is_unfit(self) -> bool:
+        """Whether a person has answered no to a query on its scan."""
+        return any(note.answer == "no" for note in self.notes)
+
     def headline(self) -> str:
         """Give its date and response in one line."""
         assert self.assessment

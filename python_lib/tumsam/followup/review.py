@@ -16,6 +16,8 @@ def review_visit(
     output: Path, patient: str | None, visit: str | None, verdicts: Verdicts, progress: Progress
 ) -> Course:
     """Record decisions on one visit, follow the visits again, and give the patient's course as it then stands."""
+    if verdicts:
+        _follow_again(output, progress)  # so that no decision is made on a course that is out of date
     courses = {path: Course.read(path) for path in courses_in(output).values()}
     meant = [path for path, each in courses.items() if not patient or case_key(each.patient) == case_key(patient)]
     if len(meant) != 1:
@@ -34,7 +36,11 @@ def review_visit(
     if "*" in rejected or set(accepted) & set(rejected):
         raise TumSamError("Name each lesion to reject, and none that is also accepted.")
     if "*" in accepted:  # which does not confirm that a lesion is gone
-        drawn = [name for name, each in points[visit].lesions.items() if each.state == PRESENT and name not in rejected]
+        drawn = [
+            name
+            for name, each in points[visit].lesions.items()
+            if each.state == PRESENT and not each.reviewed and name not in rejected
+        ]
         accepted = [*drawn, *(name for name in accepted if name != "*")]
     reviewer = Reviewer(output, course.patient, verdicts.signature().by)
     with reviewer.together():
@@ -43,5 +49,14 @@ def review_visit(
             reviewer.reject(visit, name)
         for query, answer in verdicts.answers.items():
             reviewer.answer(visit, query, answer)
-    Engine().run(FollowJob.again(run_of(output), output), progress)
+    _follow_again(output, progress)
     return Course.read(meant[0])
+
+
+def _follow_again(output: Path, progress: Progress) -> None:
+    try:
+        Engine().run(FollowJob.again(run_of(output), output), progress)
+    except TumSamError as error:
+        if error.code != "outdated":
+            raise
+        raise TumSamError(error.cause, "First run `tumsam follow` on it with --overwrite.", error.code) from error

@@ -34,13 +34,19 @@ def lesion_rows(course: Course) -> Iterator[dict[str, Any]]:
             left, back, up = lesion.centre_mm
             values = (
                 *(course.patient, visit.date, name, lesion.status, lesion.volume_ml, lesion.axial_diameter_mm),
-                *(lesion.perpendicular_mm, lesion.location, *_changes(lesion, measured.get(name))),
+                *(
+                    lesion.perpendicular_mm,
+                    lesion.location,
+                    *_changes(lesion, None if visit.is_unfit else measured.get(name)),
+                ),
                 *(_yes_no(rano.is_measurable(lesion)), _yes_no(lesion.target), lesion.treated_on, lesion.merged_into),
                 *(_yes_no(lesion.reviewed), lesion.source, lesion.contour_name, -left, -back, up),
                 " ".join(map(str, lesion.notes)),
             )
             yield dict(zip(_LESION_COLUMNS, values, strict=True))
-            if lesion.volume_ml is not None and not lesion.cut and not (visit.is_ct and name in measured):
+            if lesion.volume_ml is not None and not (
+                lesion.cut or visit.is_unfit or (visit.is_ct and name in measured)
+            ):
                 measured[name] = lesion
 
 

@@ -1,6 +1,5 @@
 """The one rule for which structures of a mask count. Every command and the panel choose through `choose`."""
 
-import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -9,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from tumsam.errors import TumSamError
+from tumsam.errors import TumSamError, setting
 from tumsam.imaging.boxed import BoxedMask
+from tumsam.imaging.drawn_on import mark_of
 from tumsam.imaging.files.label_images import as_labels
 from tumsam.imaging.files.mask_file import MaskFile
 from tumsam.imaging.masks import CANDIDATES, check_belongs, on_grid, open_mask
@@ -24,9 +24,12 @@ from tumsam.imaging.structure_types import (
     DRAFT,
     GTV,
     REJECTED,
+    SCAN_TAG,
+    TARGET_TYPES,
     TREATED_TAG,
     RoiType,
     is_nameless,
+    is_total,
 )
 from tumsam.imaging.structures import Structure, with_distinct_labels
 from tumsam.imaging.unclear import UnclearStructures, misnumbered
@@ -46,6 +49,7 @@ class Reason(StrEnum):
     TREATED = "treated"
     OTHER_TYPE = "other_type"
     COMBINED = "combined"
+    OF_REJECTED = "of_rejected"
     EMPTY = "empty"
 
 
@@ -60,6 +64,7 @@ class LeftOut:
             Reason.TREATED: f"treated on {self.segment.tags.get(TREATED_TAG)}",
             Reason.OTHER_TYPE: f"type {self.segment.type}",
             Reason.COMBINED: "a combined structure",
+            Reason.OF_REJECTED: "it holds only a rejected lesion",
             Reason.EMPTY: "empty",
         }
         return f"{self.segment.name} ({words.get(self.reason) or self.segment.review()})"
@@ -81,6 +86,7 @@ class Chosen:
 
     def __init__(self, file: MaskFile, like: sitk.Image | None, selection: Selection) -> None:
         self.file, self.selection, self._like = file, selection.for_file(file), like
+        self._has_scan = like is not None
         self._masks: dict[int, BoxedMask] = {}
         self._reasons: dict[int, Reason] = {}
 
@@ -96,7 +102,8 @@ class Chosen:
 
     @property
     def segments(self) -> list[Segment]:
-        return [self.file.segments[place].with_notes(self.file.scan_notes) for place in self.places]
+        notes = self.file.scan_notes
+        return [self.file.segments[place].with_notes(notes) for place in self.places]
 
     @property
     def left_out(self) -> list[LeftOut]:
@@ -152,12 +159,23 @@ class Chosen:
         if selection.want == Want.ONE_KIND and not (selection.labels or selection.segments):
             self._check_one_kind(asked)
         if selection.want == Want.LESIONS:
-            check_belongs(file, self.places, self.like, selection.aligned)
+            self._check_scan()
             self._reasons |= {place: Reason.EMPTY for place in self.places if not self._mask(place).count}
             if not (selection.labels or selection.segments):
                 self._check_lesions(asked)
         if selection.want == Want.LESIONS or Reason.REJECTED in self._reasons.values():
             self._check_nested()
+
+    def _check_scan(self) -> None:
+        """Refuse lesions of another scan. Scans without identity can share a grid, as all do in an atlas's space."""
+        if check_belongs(self.file, self.places, self.like, self.selection.aligned):
+            return
+        marks = {each.tags[SCAN_TAG] for each in self.file.segments if each.tags.get(SCAN_TAG)}
+        if marks and self._has_scan and marks != {mark_of(self.like)}:
+            raise TumSamError(
+                f"{self.file.path} was made on a scan with other values than this one.",
+                f"Give that scan. If this is the same one after processing, use {setting('aligned')}.",
+            )
 
     def _reason(self, segment: Segment, treat_again: bool) -> Reason | None:
         """Say why a segment does not count, as far as that can be told without its voxels."""
@@ -187,6 +205,9 @@ class Chosen:
     def _check_lesions(self, asked: Sequence[int]) -> None:
         """Ask about any structure whose type nothing states."""
         unknown = [place for place in self.places if not self.file.segments[place].type]
+        others = [place for place, reason in self._reasons.items() if reason == Reason.OTHER_TYPE]
+        if others and len(others) == len(asked) and not self.selection.may_lack_lesions:
+            self._ask(others, "holds structures, but none that is typed as a lesion.")
         possible = [place for place in asked if self._reasons.get(place) not in (Reason.OTHER_TYPE, Reason.EMPTY)]
         if unknown and not self._only_numbered(possible):
             self._ask(self.places, f"holds {self._several()}, and nothing says which are lesions.")
@@ -205,30 +226,39 @@ class Chosen:
         return apart and all(len(each.pieces()) == 1 for each in masks)
 
     def _check_nested(self) -> None:
-        """Leave out a structure that only combines lesions, as GTV_total does, and ask about one that holds another."""
-        segments, selection = self.file.segments, self.selection
+        """Leave out a structure that only combines lesions, and ask about a lesion that holds another."""
+        segments, selection, counted = self.file.segments, self.selection, set(self.places)
         for_lesions = selection.want == Want.LESIONS
         lesions = [
             place
             for place, each in enumerate(segments)
-            if (each.type == GTV and each.status != CANDIDATE) or (place in self.places and for_lesions)
+            if (each.type == GTV and each.status != CANDIDATE)
+            or (place in counted and (for_lesions or each.type in TARGET_TYPES))
         ]
         if not self.file.named or len(lesions) < 2:
             return
-        lesions.sort(key=lambda place: (place in self.places, self._mask(place).count))
-        pairs = [pair for pair in itertools.combinations(lesions, 2) if pair[1] in self.places]
-        held = [(inner, outer) for inner, outer in pairs if self._mask(inner).share_in(self._mask(outer)) >= _HELD]
-        for outer in dict.fromkeys(outer for _, outer in held if not selection.names(segments[outer], exactly=True)):
-            inner = [one for one, other in held if other == outer and self._reasons.get(one) != Reason.COMBINED]
-            share = self._mask(outer).share_in(BoxedMask.union(map(self._mask, inner)))
-            counted = [place for place in inner if place in self.places]
-            # A lesion that was drawn again over a rejected contour still counts, but a sum that holds one does not.
-            if share >= _COMBINED and (len(inner) > 1 or (counted and for_lesions and share == 1)):
-                self._reasons[outer] = Reason.COMBINED
-            elif counted and for_lesions and selection.segments != ("*",) and segments[outer].status != CANDIDATE:
-                self._ask(
-                    [outer, *counted], "holds lesions that lie within each other, so they may be one drawn twice."
-                )
+        lesions.sort(key=lambda place: (place in counted, self._mask(place).count))
+        for rank, outer in enumerate(lesions):
+            if outer not in counted or selection.names(segments[outer], exactly=True):
+                continue
+            mask, others = (
+                self._mask(outer),
+                (each for each in lesions[:rank] if self._reasons.get(each) != Reason.COMBINED),
+            )
+            if not (inner := [each for each in others if self._mask(each).share_in(mask) >= _HELD]):
+                continue
+            share, kept = mask.share_in(BoxedMask.union(map(self._mask, inner))), counted.intersection(inner)
+            if not for_lesions and segments[outer].type != GTV:
+                if not any(segments[each].type == GTV for each in kept):
+                    self._reasons[outer] = Reason.OF_REJECTED
+            # A lesion that was drawn again over contours that do not count is no sum of them.
+            elif is_total(segments[outer].name) or (
+                len(kept) == len(inner) and share >= (_COMBINED if inner[1:] else 1)
+            ):
+                if for_lesions or len(kept) < len(inner):
+                    self._reasons[outer] = Reason.COMBINED
+            elif kept and for_lesions and selection.segments != ("*",) and segments[outer].status != CANDIDATE:
+                self._ask([outer, *kept], "holds lesions that lie within each other, so they may be one drawn twice.")
 
     def _mask(self, place: int) -> BoxedMask:
         if place not in self._masks:

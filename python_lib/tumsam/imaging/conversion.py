@@ -73,7 +73,8 @@ def convert(job: Conversion) -> Converted:
             structures = _regrouped(structures, chosen, job.split)
         if format == "labels":
             structures = _relabelled(structures, chosen, job.output)
-            numbered = chosen.file.counts_lesions or any(each.segment.is_numbered_lesion for each in structures)
+            counts = chosen.file.counts_lesions or any(each.segment.is_numbered_lesion for each in structures)
+            numbered = job.split or (counts and not (job.merge or job.labels))
             write_labels(structures, chosen.like, new, chosen.notes, numbered=numbered)
         elif format == "seg.nrrd":
             write_layers(structures, chosen.like, new, chosen.notes)

@@ -62,6 +62,11 @@ def same_space(drawn: Fingerprint, scan: Fingerprint, source: object, *, flat: b
     return known.get("series", False) or known.get("frame", False)
 
 
+def mark_of(scan: sitk.Image) -> str:
+    """Tell a scan from others on its grid, whatever its format and the order of its axes, by the sum of its values."""
+    return f"{sitk.GetArrayViewFromImage(scan).sum(dtype=np.float64):.7g}"
+
+
 def check_geometry_kept(grid: Grid, target: Grid, source: object) -> None:
     """Refuse a label file that has the scan's size and the header of a bare array, whatever else it says."""
     bare = not grid.affine[:3, 3].any() and (grid.spacing_mm == 1).all()

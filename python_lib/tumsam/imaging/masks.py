@@ -38,7 +38,7 @@ def is_in_result(path: Path) -> bool:
 def open_mask(path: Path, threshold: float | None = None) -> MaskFile:
     """Open a mask's file or DICOM folder, or a probability map from `threshold` up. A result stands for its lesions."""
     if is_in_result(lesions := path / f"{LESIONS}.seg.nrrd"):
-        path = lesions
+        return _result_lesions(lesions)
     if is_dicom(existing_path(path)):
         from tumsam.imaging.dicom.masks import open_dicom_mask  # only DICOM needs pydicom
 
@@ -51,14 +51,31 @@ def open_mask(path: Path, threshold: float | None = None) -> MaskFile:
         from tumsam.imaging.files.png import read_png_labels, read_png_scan
 
         file = open_stored_labels((read_png_scan if threshold else read_png_labels)(path), path, threshold)
-    if is_in_result(path) and not file.scan_notes:  # releases up to 0.3.0 kept them only in the run's record
+    if is_in_result(path) and not file.scan_notes:  # as from release 0.3.0, or after another program has saved it
         with suppress(ValueError, KeyError, TypeError):
             stored = json.loads(path.with_name(RUN).read_bytes())
-            file = replace(file, notes=tuple(_notes_of_released_run(stored)))
+            file = replace(file, notes=tuple(_notes_of_run(stored)))
     return file
 
 
-def _notes_of_released_run(run: dict) -> Iterator[Note]:
+def _result_lesions(path: Path) -> MaskFile:
+    """Open a result's segments, unless they or its label image have been edited so that the two differ."""
+    file, plain = open_mask(path), path.with_name(f"{LESIONS}.nii.gz")
+    if plain.is_file():
+        like = file.own_grid()
+        drawn = [on_grid(each, range(len(each.segments)), like, crop=True) for each in (file, open_mask(plain))]
+        if drawn[0].count != drawn[1].count or (drawn[0].count and drawn[0].share_in(drawn[1]) < 1):
+            raise TumSamError(
+                f"{path} and {plain.name} differ, so one of them has been edited.",
+                f"If it is the first, delete {plain.name}. If it is the second, `tumsam convert` it over the first.",
+            )
+    return file
+
+
+def _notes_of_run(run: dict) -> Iterator[Note]:
+    if "coded_notes" in run:
+        yield from map(Note.from_stored, run["coded_notes"])
+        return
     yield from map(Note.from_stored, run["notes"])
     if models := [f"{kind.capitalize()}: {run[kind]['name']}." for kind in ("detector", "refiner") if run.get(kind)]:
         yield Note("models", " ".join(models))

@@ -14,6 +14,7 @@ from tumsam.imaging.structure_types import (
     CANDIDATE,
     CHECKSUM_TAG,
     CONFIDENCE_TAG,
+    DOUBTED_TAG,
     DRAFT,
     GTV,
     NOTES_TAG,
@@ -22,7 +23,6 @@ from tumsam.imaging.structure_types import (
     REJECTED,
     REVIEW_TAG,
     STATUS_TAG,
-    TARGET_TYPES,
     TYPE_TAG,
     Origin,
     RoiType,
@@ -34,7 +34,7 @@ from tumsam.notes import Note, Signature, distinct, notes_from_json, notes_to_js
 _TYPE_LIST = "Segmentation category and type - 3D Slicer General Anatomy list"
 _REGION_LIST = "Anatomic codes - DICOM master list"
 _TERMINOLOGY_TAG, _SLICER_STATUS_TAG = "TerminologyEntry", "Segmentation.Status"
-_TAGS_OF_FIELDS = (STATUS_TAG, ORIGIN_TAG, TYPE_TAG, REVIEW_TAG, NOTES_TAG, _TERMINOLOGY_TAG, _SLICER_STATUS_TAG)
+_TAGS_OF_FIELDS = (STATUS_TAG, ORIGIN_TAG, TYPE_TAG, REVIEW_TAG, NOTES_TAG)
 _SLICER_STATUS = {ACCEPTED: "completed", REJECTED: "flagged"}
 _OWN_LESION, _OWN_CANDIDATE = re.compile(r"Lesion \d+( \(\d+\))?"), re.compile(r"(Small c|C)andidate \d+")
 # SNOMED's codes for the target volumes, and for a neoplasm, a primary one and a secondary one.
@@ -91,9 +91,8 @@ class Segment:
         # A PTV is often made from a copy of its lesion, with that lesion's tags.
         if named in (RoiType.PTV, RoiType.CTV):
             return named
-        # Planning systems give each new structure a default type, which people forget to change.
-        if named == GTV and self.roi_type and self.roi_type not in TARGET_TYPES and not self.is_numbered_lesion:
-            return RoiType.UNKNOWN
+        if DOUBTED_TAG in self.tags:
+            return self.roi_type
         found_by_us = self.is_numbered_lesion or CONFIDENCE_TAG in self.tags or PROMPT_TAG in self.tags
         anatomy = RoiType.ORGAN if self.terminology.category.value == _ANATOMICAL_STRUCTURE else RoiType.UNKNOWN
         return self.roi_type or (GTV if found_by_us else named or coded or anatomy)
@@ -158,8 +157,10 @@ class Segment:
         """Give all its tags in Slicer, whose own status for work that nobody has approved is "in progress"."""
         category, kind, region = ("^".join(code or ("", "", "")) for code in self.terminology)
         entry = "~".join([_TYPE_LIST, category, kind, "^^", _REGION_LIST, region, "^^"])
-        status = _SLICER_STATUS.get(self.status, "inprogress")
-        return {**self.tags, **self.own_tags(), _SLICER_STATUS_TAG: status, _TERMINOLOGY_TAG: entry}
+        own = {_SLICER_STATUS_TAG: _SLICER_STATUS.get(self.status, "inprogress")} if self.status else {}
+        if _TERMINOLOGY_TAG not in self.tags or _terminology_in(self.tags) != self.terminology:
+            own[_TERMINOLOGY_TAG] = entry  # or else Slicer's stays, with its modifiers
+        return {**self.tags, **self.own_tags(), **own}
 
     @classmethod
     def from_tags(cls, name: str, label: int, colour: tuple[float, ...], tags: Mapping[str, str]) -> "Segment":

@@ -34,6 +34,7 @@ class Selection:
     drafts: bool = True
     accepted_only: bool = False  # also leaves out the lesions of which no review is recorded
     candidates: bool = False
+    may_lack_lesions: bool = False  # the user's word that a file of organs alone is complete
     retreat: tuple[str, ...] | None = None  # if given, lesions that were treated before count only if named here
     aligned: bool = False  # the user's word that a mask from other images lies in the scan's space
     every_label: bool = False  # the user's word that all labels are lesion

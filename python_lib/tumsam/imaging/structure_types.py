@@ -46,6 +46,8 @@ REVIEW_TAG = "TumSam.Review"  # JSON: who accepted or rejected it, and when
 CHECKSUM_TAG = "TumSam.Checksum"  # of the voxels that the status and the origin speak of
 NOTES_TAG, ALGORITHM_TAG = "TumSam.Notes", "TumSam.Algorithm"
 CONFIDENCE_TAG, PROBABILITY_TAG, PROMPT_TAG = "TumSam.Confidence", "TumSam.Probability", "TumSam.Prompt"
+DOUBTED_TAG = "TumSam.DoubtedType"  # a type that another program stated, and that cannot be trusted
+SCAN_TAG = "TumSam.Scan"  # the sum of the values of a scan that has no identity, by which it is recognised
 LOCATION_TAG, REASON_TAG = "TumSam.Location", "TumSam.Reason"
 TREATED_TAG = "TumSam.Treated"  # the date on which a lesion was treated before
 
@@ -62,11 +64,13 @@ _LESIONS = _words(
 )
 _SIDES = _words("L R Lt Rt left right li re links rechts G D gauche droit droite izq der izquierdo derecho sx dx")
 _SITES = _words(
-    "frontal frontale parietal parietale temporal temporale occipital okzipital cerebellar cerebellum total"
+    "frontal frontale parietal parietale temporal temporale occipital okzipital "
+    "cerebellar cerebellum front occ Gy cGy total"
 )
 _ORGANS = _words(
     "brain brainstem chiasm chiasma optic opticnrv opticnerve opticchiasm cochlea hippocampus hippocampi pituitary eye "
-    "eyes lens spinalcord cord skull skin body external lung lungs Hirn Gehirn Hirnstamm Sehnerv Auge Linse Hypophyse "
+    "eyes lens spinalcord cord skull skin body external lung lungs parotid lacrimal retina mandible "
+    "Hirn Gehirn Hirnstamm Sehnerv Auge Linse Hypophyse "
     "Rückenmark Myelon cerveau encéphale tronc optique œil oeil cristallin cochlée moelle cerebro tronco quiasma "
     "óptico ojo cristalino cóclea médula encefalo ottico occhio hersenstam"
 )
@@ -92,6 +96,16 @@ def type_in_name(name: str) -> RoiType:
     if (named and named.issubset(_ORGANS)) or _BRAIN_WITHOUT_TARGETS.fullmatch(name.strip()):
         return RoiType.ORGAN
     return RoiType.UNKNOWN
+
+
+def may_be_lesion(name: str) -> bool:
+    """Tell whether a name speaks of a lesion at all. That is a reason to ask, and never an answer."""
+    return type_in_name(name) in (GTV, RoiType.UNKNOWN) and not set(_words(name)).isdisjoint(_LESIONS)
+
+
+def is_total(name: str) -> bool:
+    """Tell the name of a sum of lesions, such as "GTV_total"."""
+    return type_in_name(name) == GTV and "total" in _words(name)
 
 
 def is_nameless(name: str) -> bool:

@@ -9,6 +9,7 @@ import SimpleITK as sitk
 
 from tumsam.boxes import Box
 from tumsam.imaging.boxed import BoxedMask, labels_in
+from tumsam.imaging.lesions import LesionShape, measure_lesions
 from tumsam.imaging.segments import Segment
 from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.structure_types import CHECKSUM_TAG
@@ -31,6 +32,14 @@ class Structure(BoxedMask):
     def described(self, **changes: Any) -> "Structure":
         """Give the same voxels with some of the segment's fields changed."""
         return Structure.of(replace(self.segment, **changes), self)
+
+    def measured(self, grid: Grid) -> LesionShape | None:
+        """Measure it on the grid that it lies on, unless it is empty."""
+        if not self.count:
+            return None
+        (shape,) = measure_lesions(grid.part(self.box).image(self.voxels.astype(np.uint8)))
+        centre = tuple(index + side.start for index, side in zip(shape.centre_index, self.box[::-1], strict=True))
+        return replace(shape, centre_index=centre)
 
     def stamped(self) -> Segment:
         """Give the segment to store, with the checksum by which a later edit of these voxels is noticed."""

@@ -92,7 +92,8 @@ def check_numbering(
 def misnumbered(held: Mapping[Path, Collection[int]], labels: Collection[int]) -> tuple[Path, str] | None:
     """Find a mask with another numbering, as 0/255 and 1, 2, 4 are for the labels 1 and 3, and say what is wrong.
 
-    A mask may lack a tissue. But one that lacks the highest label must hold only labels of those that have it.
+    A mask may lack a tissue. But one that lacks the highest label must hold only labels of those that have it,
+    and not be a mask of 0 and 1.
     """
     if not labels:
         return None
@@ -100,7 +101,7 @@ def misnumbered(held: Mapping[Path, Collection[int]], labels: Collection[int]) -
     known = set(labels).union(*(values for values in held.values() if max(labels) in values))
     nowhere = set(labels) - anywhere if len(held) > 1 else set()
     for path, values in held.items():
-        if set(values) - (set(labels) if nowhere else known):
+        if set(values) - (set(labels) if nowhere or set(values) == {1} else known):
             absent, others = max(nowhere or labels), ", ".join(map(str, sorted(values)))
             return path, f"has no label {absent}, only {others}. Collections number their tissues differently."
     return None

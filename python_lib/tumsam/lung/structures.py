@@ -11,6 +11,7 @@ import SimpleITK as sitk
 from tumsam.errors import TumSamError
 from tumsam.imaging.choosing import choose
 from tumsam.imaging.dicom.datasets import parsing, read_dataset
+from tumsam.imaging.dicom.segment_record import DESCRIPTION
 from tumsam.imaging.masks import check_belongs, on_grid, open_mask
 from tumsam.imaging.scans import is_dicom
 from tumsam.imaging.selection import Selection, Want
@@ -34,7 +35,7 @@ class Structures:
     def __init__(self, path: Path) -> None:
         self.path, self._file = path, open_mask(path)
         # TCIA's SEG files label a segment by its kind, such as "Neoplasm, Primary", and describe it by its name.
-        described = _descriptions(path) if path.is_file() and is_dicom(path) and not self._file.ours else {}
+        described = _descriptions(path) if path.is_file() and is_dicom(path) else {}
         self._names = [(each.name.strip(), described.get(each.label, "")) for each in self._file.segments]
 
     @property
@@ -99,4 +100,5 @@ class Structures:
 def _descriptions(path: Path) -> dict[int, str]:
     with parsing(path):
         segments = read_dataset(path, pixels=False).get("SegmentSequence") or ()
-        return {int(each.SegmentNumber): str(each.get("SegmentDescription") or "").strip() for each in segments}
+        texts = {int(each.SegmentNumber): str(each.get("SegmentDescription") or "").strip() for each in segments}
+    return {number: text for number, text in texts.items() if not DESCRIPTION.fullmatch(text)}

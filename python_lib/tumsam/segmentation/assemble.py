@@ -16,7 +16,6 @@ from tumsam.imaging import (
     label_boxes,
     label_lesions,
     lesion_colour,
-    measure_lesions,
 )
 from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.structure_types import GTV, Origin
@@ -61,9 +60,10 @@ def assemble(
 def measure(mask: np.ndarray, region: Region, scan: sitk.Image) -> tuple[LesionShape, Structure]:
     """Measure a mask that fills a region of the upright scan, and make it "Lesion 1" on the scan's own grid."""
     voxels, box = as_stored(mask[tight := bounding_box(mask)], nested(tight, region), scan)
-    (shape,) = measure_lesions(Grid.of(scan).part(box).image(voxels.astype(np.uint8)))
-    centre_index = tuple(index + side.start for index, side in zip(shape.centre_index, box[::-1], strict=True))
-    return replace(shape, centre_index=centre_index), Structure(Segment("Lesion 1", 1), box, voxels.copy())
+    structure = Structure(Segment("Lesion 1", 1), box, voxels.copy())
+    shape = structure.measured(Grid.of(scan))
+    assert shape
+    return shape, structure
 
 
 def _change(mask: Patch, sources: Sequence[Candidate]) -> Change | None:

@@ -125,7 +125,8 @@ def _choose_lesions(mask: Path, scan: sitk.Image, options: TargetOptions) -> tup
     if not (lesions := chosen.lesions()):
         because = f" Left out: {in_words(chosen.left_out)}." if chosen.left_out else ""
         waiting = any(each.reason == Reason.NOT_ACCEPTED for each in chosen.left_out)
-        remedy = f"Accept lesions with `tumsam review`, or take drafts with {setting('drafts')}." if waiting else ""
+        other = "" if options.accepted_only else f", or take drafts with {setting('drafts')}"
+        remedy = f"Accept lesions with `tumsam review`{other}." if waiting else ""
         cause = f"{mask.name} holds no lesion to make a target from.{because}"
         raise TumSamError(cause, remedy, "not_accepted" if waiting else "no_lesion")
     if len(lesions) > MAX_TARGETS:

@@ -17,7 +17,7 @@ from tumsam.imaging.dicom.datasets import Frame
 from tumsam.imaging.dicom.fields import named_series, number_in, read_terminology, scan_of, text_in
 from tumsam.imaging.dicom.images import read_series
 from tumsam.imaging.dicom.index import index_dicom
-from tumsam.imaging.dicom.segment_record import described
+from tumsam.imaging.dicom.segment_record import Stated, described
 from tumsam.imaging.dicom.series import find_series
 from tumsam.imaging.files.mask_file import MaskFile, is_among
 from tumsam.imaging.files.volume_files import damaged
@@ -41,7 +41,7 @@ def open_rtstruct(dataset: Dataset, path: Path, folder: Path | None) -> MaskFile
         items = drawn[int(roi.ROINumber)] or [Dataset()]
         stack = _stack(items, path)
         if stack.contours or not any(item.get("ContourSequence") for item in items):
-            segments.append(_segment(roi, items[0], observed.get(int(roi.ROINumber), Dataset()), dataset))
+            segments.append(_segment(roi, items[0], observed.get(int(roi.ROINumber), Dataset()), dataset, stack))
             stacks.append(stack)
             identities.append(replace(scan, frame=text_in(roi, "ReferencedFrameOfReferenceUID") or scan.frame))
     if dataset.StructureSetROISequence and not segments:
@@ -79,14 +79,16 @@ def open_rtstruct(dataset: Dataset, path: Path, folder: Path | None) -> MaskFile
     )
 
 
-def _segment(roi: Dataset, drawn: Dataset, observed: Dataset, dataset: Dataset) -> Segment:
+def _segment(roi: Dataset, drawn: Dataset, observed: Dataset, dataset: Dataset, stack: Stack) -> Segment:
     number, parts = int(roi.ROINumber), re.findall(r"\d+(?:\.\d*)?", text_in(drawn, "ROIDisplayColor"))
     colour = tuple(min(float(part) / 255, 1) for part in parts) if len(parts) == 3 else lesion_colour(number)
     terminology = read_terminology(observed, "RTROIIdentificationCodeSequence")
     segment = Segment(text_in(roi, "ROIName") or f"ROI {number}", number, colour, {}, terminology)
     algorithm = text_in(roi, "ROIGenerationDescription") or text_in(dataset, "Manufacturer")
     origin, roi_type = text_in(roi, "ROIGenerationAlgorithm").upper(), text_in(observed, "RTROIInterpretedType")
-    return described(segment, roi, dataset, origin, roi_type, algorithm)
+    return described(
+        segment, roi, dataset, Stated(origin, roi_type, algorithm, text_in(roi, "ROIDescription")), stack.contours
+    )
 
 
 def _stack(items: Sequence[Dataset], path: Path) -> Stack:

@@ -8,7 +8,7 @@ from pydicom import Dataset, uid
 from tumsam.imaging.dicom.datasets import Frame
 from tumsam.imaging.dicom.fields import code_string, dicom_text, item, terminology_item
 from tumsam.imaging.dicom.outlines import trace_outlines
-from tumsam.imaging.dicom.segment_record import add_record, stated_type
+from tumsam.imaging.dicom.segment_record import add_record, checksum_of, stated_type
 from tumsam.imaging.dicom.series import Series
 from tumsam.imaging.dicom.source_series import DRAFT_NOTE, decimals, dicom_names, image_reference, new_dataset
 from tumsam.imaging.structure_types import ALGORITHM_TAG
@@ -50,12 +50,12 @@ def add_structure(dataset: Dataset, structure: Structure, name: str, series: Ser
     segment, frame_uid = structure.segment, dataset.ReferencedFrameOfReferenceSequence[0].FrameOfReferenceUID
     roi = item(ROINumber=segment.label, ROIName=name, ReferencedFrameOfReferenceUID=frame_uid)
     roi.ROIGenerationAlgorithm = str(segment.origin)
-    add_record(roi, segment, "ROIDescription")
     if algorithm := segment.tags.get(ALGORITHM_TAG):
         roi.ROIGenerationDescription = dicom_text(algorithm)
     drawn = item(ReferencedROINumber=segment.label, ROIDisplayColor=[round(255 * part) for part in segment.colour])
     if contours := [_contour(frame, points) for frame, points in outline(structure, series)]:
         drawn.ContourSequence = contours
+    add_record(roi, segment, "ROIDescription", checksum_of(np.array(each.ContourData, float) for each in contours))
     if (
         grid := series.grid
     ) and series.thicknesses_mm is None:  # so that a reader need not guess how thick a lesion on one slice is

@@ -1,6 +1,6 @@
 """Read a DICOM segmentation."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from pydicom import Dataset
 from tumsam.errors import TumSamError
 from tumsam.imaging.dicom.datasets import Frame, frames_of, parsing, stored_pixels
 from tumsam.imaging.dicom.fields import colour_of, named_series, read_terminology, scan_of, text_in
-from tumsam.imaging.dicom.segment_record import described
+from tumsam.imaging.dicom.segment_record import Stated, described
 from tumsam.imaging.dicom.series import POSITION_TOLERANCE_MM, in_order
 from tumsam.imaging.files.mask_file import MaskFile, is_among
 from tumsam.imaging.headers import PIXELS_ONLY, SOURCE_SLICES
@@ -28,10 +28,16 @@ def open_dicom_seg(dataset: Dataset, path: Path) -> MaskFile:
     threshold = _threshold(dataset, pixels, path)
     padding = dataset.get("PixelPaddingValue") or 0
     background = (padding if padding in pixels else 0) if label_map else None  # some programs state one and use 0
-    listed = {int(item.SegmentNumber): _segment(item, dataset) for item in dataset.SegmentSequence}
-    segments = [each for each in listed.values() if each.label != background and not _is_background(each)]
-    only = min(listed) if len(listed) == 1 else None
+    items = {int(item.SegmentNumber): item for item in dataset.SegmentSequence}
+    only = min(items) if len(items) == 1 else None
     owners = [frame.value("SegmentIdentificationSequence", "ReferencedSegmentNumber") or only for frame in frames]
+
+    def planes_of(labels: Sequence[int]) -> Iterator[tuple[int, np.ndarray]]:
+        for number in (number for number, owner in enumerate(owners) if label_map or owner in labels):
+            yield number, np.isin(pixels[number], labels) if label_map else pixels[number] >= threshold
+
+    listed = {label: _segment(item, dataset, planes_of([label])) for label, item in items.items()}
+    segments = [each for each in listed.values() if each.label != background and not _is_background(each)]
     if not label_map and not listed.keys() >= set(owners):
         raise TumSamError(f"{path} has frames that belong to none of its segments. Export it again.")
     series_uids, identity = named_series(dataset), scan_of(dataset, "")
@@ -42,17 +48,13 @@ def open_dicom_seg(dataset: Dataset, path: Path) -> MaskFile:
             return (_flat_grid(frames, path), [0] * len(frames)) if flat else _grid(frames, scan, path)
 
     def draw(places: Sequence[int], scan: sitk.Image) -> list[tuple[np.ndarray, Grid]]:
-        wanted = [segments[place].label for place in places]
-        chosen = [number for number, owner in enumerate(owners) if label_map or owner in wanted]
-        planes = (np.isin(pixels[number], wanted) if label_map else pixels[number] >= threshold for number in chosen)
-        own = is_among(scan, series_uids)
+        planes, own = planes_of([segments[place].label for place in places]), is_among(scan, series_uids)
         regular = layout(Grid.in_patient(scan) if own else None)
         if not regular or (own and scan.HasMetaDataKey(SOURCE_SLICES)):
-            slabs = (_slab(frames[number], scan if own else None) for number in chosen)
-            return [(plane[None], slab) for plane, slab in zip(planes, slabs, strict=True)]
+            return [(plane[None], _slab(frames[number], scan if own else None)) for number, plane in planes]
         grid, slices = regular
         mask = np.zeros(grid.shape, bool)
-        for number, plane in zip(chosen, planes, strict=True):
+        for number, plane in planes:
             mask[slices[number]] |= plane
         return [(mask, grid)]
 
@@ -89,13 +91,14 @@ def _is_background(segment: Segment) -> bool:
     return segment.name.casefold() == "background" or segment.terminology.type[:2] == ("DCM", "125040")
 
 
-def _segment(item: Dataset, dataset: Dataset) -> Segment:
+def _segment(item: Dataset, dataset: Dataset, planes: Iterable[tuple[int, np.ndarray]]) -> Segment:
     number, lab = int(item.SegmentNumber), item.get("RecommendedDisplayCIELabValue")
     colour = colour_of(lab) if np.size(lab) == 3 else lesion_colour(number)
     terminology = read_terminology(item, "SegmentedPropertyTypeCodeSequence")
     segment = Segment(text_in(item, "SegmentLabel") or f"Segment {number}", number, colour, {}, terminology)
-    keywords = ("SegmentAlgorithmType", "RTROIInterpretedType", "SegmentAlgorithmName")
-    return described(segment, item, dataset, *(text_in(item, keyword) for keyword in keywords))
+    keywords = ("SegmentAlgorithmType", "RTROIInterpretedType", "SegmentAlgorithmName", "SegmentDescription")
+    stated = Stated(*(text_in(item, keyword) for keyword in keywords))
+    return described(segment, item, dataset, stated, (plane for _, plane in planes if plane.any()))
 
 
 def _slab(frame: Frame, own_scan: sitk.Image | None) -> Grid:

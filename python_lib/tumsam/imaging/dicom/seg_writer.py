@@ -17,7 +17,7 @@ from tumsam.imaging.dicom.fields import (
     terminology_item,
     text_in,
 )
-from tumsam.imaging.dicom.segment_record import UNKNOWN_ORIGIN, add_record, stated_type
+from tumsam.imaging.dicom.segment_record import UNKNOWN_ORIGIN, add_record, checksum_of, stated_type
 from tumsam.imaging.dicom.series import Series
 from tumsam.imaging.dicom.source_series import DRAFT_NOTE, decimals, dicom_names, image_reference, new_dataset
 from tumsam.imaging.segments import Code, Segment
@@ -53,6 +53,9 @@ def build_dicom_seg(structures: Sequence[Structure], series: Series) -> Dataset:
     _add_layout(dataset, series)
 
     drawn = [(number, *plane) for number, each in enumerate(structures, 1) for plane in series.planes_of(each)]
+    for number, (described, each) in enumerate(zip(dataset.SegmentSequence, structures, strict=True), 1):
+        planes = (_whole_plane(*rest) for owner, *rest in drawn if owner == number)
+        add_record(described, each.segment, "SegmentDescription", checksum_of(filter(np.any, planes)))
     drawn = drawn or [(1, series.frames[0], np.zeros((0, 0), bool), np.zeros(2))]  # a SEG needs a frame
     used = {frame for _, frame, *_ in drawn}
     rank = {frame: place for place, frame in enumerate(filter(used.__contains__, series.frames), 1)}
@@ -62,8 +65,8 @@ def build_dicom_seg(structures: Sequence[Structure], series: Series) -> Dataset:
     ]
     packed = bytearray()
     for first in range(0, len(drawn), 8):  # frames follow each other bit by bit, and eight fill whole bytes
-        planes = [_whole_plane(frame, plane, corner) for _, frame, plane, corner in drawn[first : first + 8]]
-        packed += np.packbits(planes, bitorder="little").tobytes()
+        eight = [_whole_plane(frame, plane, corner) for _, frame, plane, corner in drawn[first : first + 8]]
+        packed += np.packbits(eight, bitorder="little").tobytes()
     dataset.add_new("PixelData", "OB", bytes(packed + bytes(len(packed) % 2)))
     return dataset
 
@@ -127,5 +130,4 @@ def _describe(segment: Segment, number: int, name: str) -> Dataset:
         described.SegmentationAlgorithmIdentificationSequence = [ours]
     if roi_type := stated_type(segment):
         described.RTROIInterpretedType = code_string(roi_type)
-    add_record(described, segment, "SegmentDescription")
     return described

@@ -15,7 +15,7 @@ def copy_with_comment(plain: Path, path: Path, key: str, text: str) -> None:
     header, size = bytearray(content[:_HEADER_BYTES]), (len(comment) + 8) // 16 * 16 + 16
     struct.pack_into("f", header, _VOXELS_AT, _HEADER_BYTES + 4 + size)
     extension = struct.pack(f"4Bii{size - 8}s", 1, 0, 0, 0, size, _COMMENT, comment)
-    parts = bytes(header), extension, memoryview(content)[_HEADER_BYTES + 4 :]
+    parts = memoryview(header), memoryview(extension), memoryview(content)[_HEADER_BYTES + 4 :]
     packer = zlib.compressobj(wbits=_GZIP, strategy=zlib.Z_RLE)  # labels are long runs, which this packs quickest
     path.write_bytes(b"".join([*map(packer.compress, parts), packer.flush()] if packed else parts))
 
