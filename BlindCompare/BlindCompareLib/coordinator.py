@@ -110,6 +110,15 @@ class CoordinatorPresenter:
                 return Preview(self.study, self.readers[row].reader)
         return None
 
+    def examples(self) -> Preview | None:
+        """Give the contours that show best what gives a source away, and say so if there are none."""
+        if self.study:
+            with self.work.reporting():
+                if (examples := Preview(self.study)).total:
+                    return examples
+                self.work.say(f"There are no examples to show. {examples.finding}")
+        return None
+
     def decide(self) -> None:
         """Say whether the study may stop, and nothing more of its answers."""
         if self.study:

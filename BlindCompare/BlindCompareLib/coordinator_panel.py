@@ -73,7 +73,7 @@ class CoordinatorPanel:
                 ui.tabs.setCurrentWidget(ui.followTab)
         idle = not presenter.work.busy
         ui.createTab.enabled = ui.followTab.enabled = ui.startButton.enabled = idle
-        ui.collectButton.enabled = ui.previewButton.enabled = bool(presenter.readers)
+        ui.collectButton.enabled = ui.previewButton.enabled = ui.examplesButton.enabled = bool(presenter.readers)
         ui.decideButton.visible = presenter.may_stop_early
         ui.handOverButton.enabled = self.chosen_bundle() is not None
         ui.analyseButton.enabled = any(reader.answered for reader in presenter.readers)

@@ -40,6 +40,7 @@ class StudyForm:
     min_diameter_mm: float = 0.0
     keep_faces: bool = False
     aligned: bool = False
+    even_style: bool | None = None
 
     def settings(self) -> StudySettings:
         """Check the form. What it hides, because the design has no use for it, is left out."""
@@ -81,6 +82,7 @@ class StudyForm:
             min_diameter=self.min_diameter_mm or None,
             keep_faces=self.keep_faces,
             aligned=self.aligned,
+            even_style=self.even_style,
         )
         for reader, (_, own) in zip(readers, typed_readers, strict=True):
             if not own and (alike := settings.sources_like(reader)):

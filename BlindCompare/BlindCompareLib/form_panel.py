@@ -7,7 +7,13 @@ from typing import Any
 import qt
 
 from BlindCompareLib.form import DREW_NONE, StudyForm
-from tumsam.study.design.settings import DEFAULT_CATEGORIES, DEFAULT_INSTRUCTIONS, DEFAULT_REPEATS, DEFAULT_UNIT
+from tumsam.study.design.settings import (
+    DEFAULT_CATEGORIES,
+    DEFAULT_EVENING,
+    DEFAULT_INSTRUCTIONS,
+    DEFAULT_REPEATS,
+    DEFAULT_UNIT,
+)
 
 _DESIGNS = {
     "pairwise": "Choose the better of two contours",
@@ -106,6 +112,7 @@ class FormPanel:
             min_diameter_mm=ui.diameterBox.value if ui.unitBox.currentData == "lesion" else 0.0,
             keep_faces=ui.facesBox.checked,
             aligned=ui.alignedBox.checked,
+            even_style=ui.evenBox.checked,
         )
 
     def show_cases(self, rows: list[list[str]]) -> None:
@@ -121,6 +128,7 @@ class FormPanel:
         # What was chosen for one study's scans and sources must not pass unnoticed to the next.
         for box in (ui.orderedBox, ui.stopEarlyBox, ui.facesBox, ui.alignedBox):
             box.checked = False
+        ui.evenBox.checked = DEFAULT_EVENING[ui.designBox.currentData]
         for rows in (self.sources, self.readers, self.categories, self.patients):
             rows.clear()
         self._list_sources()
@@ -131,6 +139,7 @@ class FormPanel:
         ui, design = self._ui, self._ui.designBox.currentData
         ui.unitBox.currentIndex = ui.unitBox.findData(DEFAULT_UNIT[design])
         ui.repeatsBox.value = round(100 * DEFAULT_REPEATS[design])
+        ui.evenBox.checked = DEFAULT_EVENING[design]
         ui.instructionsEdit.placeholderText = DEFAULT_INSTRUCTIONS[design]
         ui.tiesBox.visible = ui.stopEarlyContent.visible = design == "pairwise"
         ui.categoriesGroup.visible = design == "rating"

@@ -25,7 +25,8 @@ class Panel:
         self._timer.connect("timeout()", self.tick)
         self.ui.startButton.connect("clicked()", self.tick)
         self.ui.handOverButton.connect("clicked()", self._hand_over)
-        self.ui.previewButton.connect("clicked()", self._preview)
+        self.ui.previewButton.connect("clicked()", lambda: self._preview(examples=False))
+        self.ui.examplesButton.connect("clicked()", lambda: self._preview(examples=True))
         self.ui.tabs.connect("currentChanged(int)", self._fit_to_tab)
         self._fit_to_tab(0)
 
@@ -65,9 +66,10 @@ class Panel:
         self.coordinator.forget()
         self.ui.tabs.setCurrentWidget(self.ui.readTab)
 
-    def _preview(self) -> None:
+    def _preview(self, examples: bool) -> None:
+        presenter = self.coordinator.presenter
         with slicer.util.WaitCursor():
-            if preview := self.coordinator.presenter.preview(self.coordinator.chosen_row() or 0):
+            if preview := presenter.examples() if examples else presenter.preview(self.coordinator.chosen_row() or 0):
                 self.ui.tabs.setCurrentWidget(self.ui.readTab)
                 self.coordinator.render()
                 self.reader.presenter.open_preview(preview)

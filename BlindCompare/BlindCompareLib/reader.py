@@ -20,6 +20,13 @@ LOOK_S = 0.7
 # While the window is frozen the reader sees nothing new, and key presses queue up.
 _LONGEST_TICK_S = 0.1
 _PAIRWISE_LABELS = {"left": "Left is better", "right": "Right is better", "tie": "No difference"}
+_GUESS_LABELS = {
+    "left": "Left",
+    "right": "Right",
+    "person": "A person",
+    "computer": "A computer",
+    "unsure": "I cannot tell",
+}
 _DIGITS = "123456789"
 
 
@@ -40,6 +47,7 @@ class ReaderPresenter:
         self.preview: Preview | None = None
         self.trial: Trial | None = None
         self.given: Answer | None = None  # to this trial, when the reader has come back to it
+        self.guessing = False  # the trial is answered, and its source is being asked for
         self.answered = 0
         self.seconds_left: float | None = None
         self.contours_hidden = False
@@ -81,13 +89,30 @@ class ReaderPresenter:
         """Without answering: from a trial that has its answer, or to try again one that did not load."""
         if self.preview:
             return self.trial is not None and self.trial.number < self.preview.total
+        if self.guessing:
+            return False
         return self.given is not None or (self.reading is not None and self.trial is None and self.failed)
 
     @property
+    def question(self) -> str:
+        if self.trials is None or not self.choices:
+            return ""
+        if not self.guessing:
+            return self.trials.task.instructions
+        pairwise = self.trials.task.design == "pairwise"
+        guess = "which of these two did a computer draw?" if pairwise else "who drew this contour?"
+        return f"Your answer is saved. Now a guess: {guess}"
+
+    @property
     def choices(self) -> list[AnswerButton]:
-        if self.trials is None:
+        if self.trials is None or (self.preview and self.preview.captions):
             return []
         task = self.trials.task
+        if self.guessing:
+            return [
+                AnswerButton(value, _GUESS_LABELS[value], "", key)
+                for value, key in zip(task.guesses, _DIGITS, strict=False)
+            ]
         definitions = {category.name: category.definition for category in task.categories}
         # On a scale from 0 to 4, or from 5 down to 1, the key 4 must mean 4.
         numbers = "".join(map(str, scale_numbers(task.categories)))
@@ -105,7 +130,8 @@ class ReaderPresenter:
     @property
     def position(self) -> str:
         if self.preview and self.trial:
-            return f"Preview of trial {self.trial.number} of {self.preview.total}"
+            what = "Example" if self.preview.captions else "Preview of trial"
+            return f"{what} {self.trial.number} of {self.preview.total}"
         if self.reading is None or self.trial is None:
             return "All trials are answered" if self.finished else ""
         return f"Trial {self.trial.number} of {self.reading.total}"
@@ -130,7 +156,7 @@ class ReaderPresenter:
         self.go_on()
 
     def open_preview(self, preview: Preview) -> None:
-        """Show a reader's trials as they will see them. No source is named, and nothing can be answered."""
+        """Show a reader's trials as they will see them, or examples. Nothing can be answered."""
         self.pause()
         self.preview, self.answered, self.seconds_left = preview, 0, None
         self._show_preview(preview, 1)
@@ -141,6 +167,7 @@ class ReaderPresenter:
         elif self.preview:
             self._say("")
         self.reading = self.preview = self.trial = self.given = None
+        self.guessing = False
         self._seen.clear()
         self.logic.close()
 
@@ -150,8 +177,13 @@ class ReaderPresenter:
         if not self.can_answer:
             self._seen_s = 0.0  # so that a key which keeps repeating never gets through
             return
-        if self._record(value, self.trial.viewing(self.logic.seen.modes, self.logic.seen.slices), "answer"):
-            self._show(None)
+        if self.guessing:
+            self._guess(self.reading, self.trial, value)
+        elif self._record(value, self.trial.viewing(self.logic.seen.modes, self.logic.seen.slices), "answer"):
+            if self.guessing:
+                self._seen_s, self.answered = 0.0, self.reading.answered  # a doubled key must not guess
+            else:
+                self._show(None)
 
     def save_comment(self) -> bool:
         """An edited comment goes with the answer that its trial has. Without one, it waits. False if saving failed."""
@@ -217,11 +249,20 @@ class ReaderPresenter:
         try:
             self.reading.answer(self.trial, choice, self.comment.strip(), viewing)
             self.given = self.reading.answer_to(self.trial)
+            self.guessing |= what == "answer" and self.reading.asks_guess(self.trial)
         except (TumSamError, OSError) as error:
             self._say(f"That {what} was not saved. {error}", failed=True)
             return False
         self._typed.pop((self.trial.bundle, self.trial.number), None)
         return True
+
+    def _guess(self, reading: Reading, trial: Trial, guess: str) -> None:
+        try:
+            reading.guess(trial, guess)
+        except (TumSamError, OSError) as error:
+            self._say(f"That guess was not saved. {error}", failed=True)
+            return
+        self.go_on()
 
     def _preload(self, reading: Reading, trial: Trial) -> None:
         self._preloaded = True
@@ -235,6 +276,7 @@ class ReaderPresenter:
             return
         self.trial = self.given = self._ticked_at = None
         self._seen_s, self._preloaded, self.contours_hidden = 0.0, False, False
+        self.guessing = False
         self._say("")
         trial = None
         try:
@@ -259,7 +301,8 @@ class ReaderPresenter:
         self.logic.show(trial)
         self.logic.preload(None)
         self.trial, self.contours_hidden = trial, False
-        self._say(f"{preview.item_name(number)}. Nothing is recorded.")
+        about = preview.captions[number - 1] if preview.captions else "Nothing is recorded"
+        self._say(f"{preview.item_name(number)}. {about}.")
 
     def _say(self, notice: str, failed: bool = False) -> None:
         self.notice, self.failed = notice, failed

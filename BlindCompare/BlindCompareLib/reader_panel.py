@@ -15,6 +15,8 @@ from tumsam.study import Reading, Trial
 from tumsam.study.coordinator.preview import Preview
 
 _LAST_FOLDER = "BlindCompare/LastFolder"
+# The views do not change, so the question itself must show that it is another one.
+_GUESS_STYLE = "font-weight: bold; color: black; background: #ffd966; padding: 6px"
 # They would push the answers off a small screen, and the Data Probe names whatever else is in the scene.
 _HIDDEN_WHILE_READING = ("LogoLabel", "DataProbeCollapsibleWidget", "HelpCollapsibleButton")
 
@@ -26,6 +28,7 @@ class ReaderPanel:
         self._shortcuts: Shortcuts | None = None
         self._trials: Reading | Preview | None = None
         self._trial: Trial | None = None
+        self._guessing = False
         self._hidden: list[qt.QWidget] = []
         self._view = ViewPanel(ui, presenter)
         self._tools = {
@@ -47,8 +50,8 @@ class ReaderPanel:
     def render(self) -> None:
         ui, presenter = self._ui, self.presenter
         trials, trial = presenter.trials, presenter.trial
-        if trials is not self._trials:
-            self._trials = trials
+        if trials is not self._trials or presenter.guessing != self._guessing:
+            self._trials, self._guessing = trials, presenter.guessing
             self._rebuild()
         if trial is not self._trial:
             self._trial = trial
@@ -61,10 +64,11 @@ class ReaderPanel:
         ui.positionLabel.text, ui.timeLabel.text = presenter.position, presenter.time_left
         ui.readingProgress.value = presenter.answered
         ui.trialContent.visible = trial is not None
+        given = None if presenter.guessing else presenter.given
         for value, button in self.choice_buttons.items():
             button.enabled = presenter.can_answer
-            button.checked = presenter.given is not None and presenter.given.choice == value
-        ui.givenLabel.visible = presenter.given is not None
+            button.checked = given is not None and given.choice == value
+        ui.givenLabel.visible = given is not None
         ui.backButton.enabled = presenter.can_go_back
         ui.onButton.visible = presenter.can_go_on
         ui.onButton.text = "Continue  (N)" if trial else "Try again  (N)"
@@ -87,7 +91,7 @@ class ReaderPanel:
         self._do(self.presenter.answer, value)
 
     def _rebuild(self) -> None:
-        """The buttons and keys of the reading that has just begun, or none."""
+        """The buttons and keys of the question that is now asked, or none."""
         ui, reading = self._ui, self.presenter.trials
         if self._shortcuts:
             self._shortcuts.remove()
@@ -102,7 +106,8 @@ class ReaderPanel:
         if reading is None:
             return
         pairwise = reading.task.design == "pairwise"
-        ui.instructionsLabel.text = reading.task.instructions
+        ui.instructionsLabel.text = self.presenter.question
+        ui.instructionsLabel.styleSheet = _GUESS_STYLE if self._guessing else ""
         ui.readingProgress.setRange(0, reading.total)
         ui.commentEdit.visible = ui.readingProgress.visible = self.presenter.preview is None
         keys = {key: partial(self._do, action) for key, (_, action) in self._tools.items()}
@@ -115,7 +120,7 @@ class ReaderPanel:
             if choice.key:
                 keys[choice.key] = partial(self._answer, choice.value)
             if pairwise:
-                grid.addWidget(button, place // 2, place % 2, 1, 2 if choice.value == "tie" else 1)
+                grid.addWidget(button, place // 2, place % 2, 1, 2 if place == 2 else 1)
             else:
                 definition = qt.QLabel(choice.definition)
                 definition.textFormat, definition.wordWrap = qt.Qt.PlainText, True

@@ -33,7 +33,9 @@ def write_study(folder, files):
         for name, image in images.items():
             write_image(image, folder / name / f"{case}.nii.gz")
     sources = (Source("a", folder / "a"), Source("b", folder / "b"))
-    create_study(StudySettings("pairwise", folder / "scans", sources, (Reader("r"),), unit="image"), folder / "study")
+    create_study(
+        StudySettings("pairwise", folder / "scans", sources, (Reader("r"),), unit="image", guesses=0), folder / "study"
+    )
 
 
 def timed(action):

@@ -60,6 +60,8 @@ def test_a_study_that_may_stop_early_with_cases_mapped_to_patients(scene, tmp_pa
     presenter.create(form, str(tmp_path))
     until_idle(presenter.work)
     assert (presenter.may_stop_early, read_key(presenter.study).margin, presenter.preview(0).total) == (True, 0.1, 3)
+    assert presenter.examples() is None
+    assert "too few patients to tell" in presenter.work.notice
     presenter.decide()
     assert "All readers have finished 0 of 2 patients" in presenter.work.notice
 

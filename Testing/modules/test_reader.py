@@ -87,6 +87,27 @@ def test_an_answer_records_the_slices_and_views_that_showed_the_contours(logic, 
     assert (changed.viewing.modes[-1], changed.viewing.slices) == ("side by side", two.viewing.slices)
 
 
+@pytest.mark.parametrize(
+    ("design", "answer", "guess"), [("pairwise", "left", "right"), ("rating", "correct", "person")]
+)
+def test_a_guess_is_asked_for_once_and_only_after_the_answer_is_on_disk(logic, tmp_path, design, answer, guess):
+    sitting = Sitting(logic, tmp_path, design, extra="guesses = 1")
+    presenter = sitting.presenter
+    assert "guess" not in presenter.question
+    sitting.answer(answer)
+    assert sitting.stored() == [(1, answer, "")]
+    assert (presenter.trial.number, presenter.can_go_on, presenter.choices[2].label) == (1, False, "I cannot tell")
+    assert "Now a guess" in presenter.question
+    presenter.answer(guess)  # a doubled key
+    assert len(sitting.stored()) == 1
+    sitting.answer(guess)
+    assert (presenter.trial.number, presenter.guessing) == (2, False)
+    assert [(one.choice, one.guess) for one in presenter.reading.history()] == [(answer, ""), (answer, guess)]
+    presenter.go_back()
+    sitting.answer(answer)
+    assert (presenter.trial.number, presenter.guessing) == (2, False)
+
+
 def test_an_origin_trial_shows_one_contour(logic, tmp_path):
     sitting = Sitting(logic, tmp_path, "origin", extra='under_test = "AI"')
     assert [choice.label for choice in sitting.presenter.choices] == ["Person", "Computer"]

@@ -190,7 +190,7 @@ def test_dice_between_sources_is_split_by_whether_verdicts_matched(rated):
 def test_every_figure_of_the_three_blind_paper_is_a_file(rated):
     names = {"categories", "dice_between_sources", "order_of_appearance", "sittings", "repeats_v1", "repeats_v2"}
     figures = {path.stem: ElementTree.parse(path) for path in (rated[0] / "out" / "figures").iterdir()}
-    assert set(figures) == names | {"examples", "rejected_twice", "unlike_verdicts"}
+    assert set(figures) == names | {"blinding", "examples", "rejected_twice", "unlike_verdicts"}
 
 
 def test_lone_false_positives_make_no_effect_of_order(tmp_path):

@@ -57,7 +57,7 @@ def test_a_marker_planted_everywhere_is_nowhere_in_a_bundle(tmp_path):
     files = ("a.nrrd", "b.seg.nrrd", "c.dcm", "d.dcm")
     lines = [f'{name} = "{{case}}/{file}"' for name, file in zip(names, files, strict=True)]
     head = f'title = "{MARKER}"\ndesign = "pairwise"\nscans = "scans/{{case}}"\nreaders = ["reader"]\n[sources]\n'
-    (folder / "STUDY.toml").write_text(head + "\n".join(lines))
+    (folder / "STUDY.toml").write_text("even_style = false\n" + head + "\n".join(lines))
     key = create_study(read_study_file(folder / "STUDY.toml"), folder / "study")
     bundle = shutil.move(folder / "study" / "readers" / "reader", tmp_path / "carried")
     shutil.rmtree(folder)
@@ -131,7 +131,8 @@ def test_a_planning_systems_export_serves_as_scan_and_as_masks(tmp_path):
     masks = [image_like(mask, scan) for mask in lesion_masks(np.random.default_rng(0), 1, "AB").values()]
     write_rtstruct(masks[0], [Segment("GTV", 1)], series, folder / "rs.dcm")
     sitk.WriteImage(masks[1], str(tmp_path / "p1.nrrd"))
-    head = 'design = "pairwise"\nscans = "dicom/{case}"\nreaders = ["r"]\n[sources]\nB = "{case}.nrrd"\n'
+    head = 'design = "pairwise"\nscans = "dicom/{case}"\nreaders = ["r"]\neven_style = false\n'
+    head += '[sources]\nB = "{case}.nrrd"\n'
     (tmp_path / "STUDY.toml").write_text(head + 'A = "dicom/{case}"')
     create_study(read_study_file(tmp_path / "STUDY.toml"), tmp_path / "study")
     (trial,) = trials_in(tmp_path / "study" / "readers" / "r")
@@ -342,6 +343,7 @@ def test_a_missing_or_damaged_mask_names_its_file_and_leaves_nothing(tmp_path, c
         ("ra =", "RB =", "'rb' twice"),
         ("[readers]", 'unit = "image"\n[readers]', "'unit' stands below [sources]"),
         ("[sources]", "repeats = 20\n[sources]", "'repeats' is 20"),
+        ("[sources]", "guesses = 10\n[sources]", "'guesses' is 10"),
         ("[sources]", 'ties = "no"\n[sources]', "'ties' must be true or false"),
         ("[sources]", 'cases = ["p9"]\n[sources]', "'cases' lists 'p9'"),
         ("[sources]", 'agree = "correct"\n[sources]', "'agree' has no meaning"),
@@ -386,7 +388,7 @@ def test_the_examples_survive_being_written_and_read(tmp_path, name):
 @pytest.mark.parametrize("where", ["mammograms/{case}.dcm", "mammograms"])
 def test_the_rating_example_runs_on_dicom_mammograms_with_png_masks(tmp_path, where):
     shutil.copy(EXAMPLES / "patients.csv", tmp_path)
-    example = (EXAMPLES / "rating-study.toml").read_text()
+    example = "even_style = false\n" + (EXAMPLES / "rating-study.toml").read_text()
     (tmp_path / "rating-study.toml").write_text(example.replace("mammograms/{case}.dcm", where))
     random, folders = np.random.default_rng(0), ("l1", "l2", "network")
     for case in ("p01_left", "p01_right", "p02_left"):

@@ -62,7 +62,7 @@ def test_the_seed_alone_decides_the_plan():
 def test_lesions_match_by_shared_voxels_not_by_touching():
     rows = {"a": "xx.xx...xx....xx", "b": ".xxx......xx..xx", "c": "x...x..........x"}
     found = lesions_across({name: np.array([[cell == "x" for cell in row]]) for name, row in rows.items()})
-    sizes = [{name: int(contour.crop().sum()) for name, contour in drawings.items()} for drawings in found]
+    sizes = [{name: contour.count for name, contour in drawings.items()} for drawings in found]
     assert sizes == [{"a": 4, "b": 3, "c": 2}, {"a": 2}, {"b": 2}, {"a": 2, "b": 2, "c": 1}]
 
 

@@ -87,14 +87,15 @@ def test_readers_meet_patients_in_one_order_and_no_lesion_twice(lesions, indepen
 
 def test_a_study_stops_when_all_readers_have_shown_enough_and_its_report_says_so(tmp_path, command):
     write_cases(tmp_path, patients=12, lesions=1)
-    study, key = make_study(tmp_path, extra=STOP_EARLY)
+    study, key = make_study(tmp_path, extra=STOP_EARLY, even=True)
+    views = {one.reader: one.views for one in key.assignments}
     assert not decide(study).stop
 
     def read(reader, patients):
         reading = open_reading(study / "readers" / reader)
         while reading.answered < patients:
             trial = reading.next_trial()
-            reading.answer(trial, "left" if source_in(trial.masks[0]) == "AI" else "right")
+            reading.answer(trial, ("left", "right")[views[reader][trial.number - 1].sources.index("AI")])
 
     read("ra", 1)
     assert "Unfinished" in command("study", "analyse", study, "-o", tmp_path / "too early").out

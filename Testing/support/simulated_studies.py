@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import SimpleITK as sitk
-from scipy import special
+from scipy import ndimage, special
 
 from tumsam.study.coordinator.create import create_study
 from tumsam.study.coordinator.simulated import simulate_reading
@@ -57,15 +57,49 @@ def write_cases(folder, patients=4, lesions=2, sources=SOURCES, ending=".nii.gz"
             save(mask, folder / name / f"{case}{ending}")
 
 
-def write_study(folder, design="pairwise", sources=SOURCES, readers=PAPER_READERS, ending=".nii.gz", extra=""):
-    lines = [f'design = "{design}"', f'scans = "scans/{{case}}{ending}"', extra, "[sources]"]
-    lines += [f'"{name}" = "{name}/{{case}}{ending}"' for name in sources]
+def write_study(
+    folder, design="pairwise", sources=SOURCES, readers=PAPER_READERS, ending=".nii.gz", extra="", even=False
+):
+    """Evening out would take off the tails by which `source_in` knows the sources of `lesion_masks`."""
+    lines = [f'design = "{design}"', f'scans = "scans/{{case}}{ending}"', f"even_style = {str(even).lower()}", extra]
+    lines += ["[sources]", *(f'"{name}" = "{name}/{{case}}{ending}"' for name in sources)]
     lines += [
         "[readers]",
         *(f'{name} = {{ own = "{own}" }}' if own else f"{name} = {{}}" for name, own in readers.items()),
     ]
     (folder / "STUDY.toml").write_text("\n".join(lines) + "\n", encoding="utf-8")
     return folder / "STUDY.toml"
+
+
+def outline(random, depth_mm, error_mm=0.3, ragged_mm=0.0):
+    """A contour that strays slowly from the true one, and from voxel to voxel as a hand's does."""
+    slow, quick = (ndimage.gaussian_filter(random.normal(size=depth_mm.shape), width) for width in (4, 0.6))
+    return depth_mm + error_mm * slow / slow.std() + ragged_mm * quick / quick.std() > 0
+
+
+def styled_study(folder, patients, extra="", design="pairwise", draw=None):
+    """A study of a smooth "AI" and a ragged "Hand", with one lesion of 16 to 20 mm in each patient.
+
+    `draw(random, depth_mm)` may give their two masks instead. Gives the study, its key and each case's true mask.
+    """
+    random, truths = np.random.default_rng(0), {}
+    for case in (f"p{patient:02}" for patient in range(patients)):
+        depth_mm = random.uniform(8, 10) - np.linalg.norm(np.indices((28, 28, 28)) - 13.5, axis=0)
+        masks = draw(random, depth_mm) if draw else (outline(random, depth_mm), outline(random, depth_mm, 0.3, 0.4))
+        truths[case] = depth_mm > 0
+        for name, voxels in zip(("scans", "AI", "Hand"), (60 + 90 * truths[case], *masks), strict=True):
+            save(voxels.astype(np.uint8), folder / name / f"{case}.nii")
+    head = f'design = "{design}"\nscans = "scans"\nunder_test = "AI"\nseed = 7204118830562291417\n{extra}\n'
+    (folder / "STUDY.toml").write_text(head + '[sources]\nAI = "AI"\nHand = "Hand"\n[readers]\nann = {}\nbo = {}\n')
+    return folder / "study", create_study(read_study_file(folder / "STUDY.toml"), folder / "study"), truths
+
+
+def raggedness(mask):
+    """What a reader who likes smoothness goes by, measured without the product: voxel faces over the majority's."""
+    mask = np.pad(mask.astype(bool), 1)
+    majority = ndimage.uniform_filter(mask.astype(float), 3, mode="constant") > 0.5
+    own, least = (sum(np.diff(each, axis=axis).sum() for axis in range(mask.ndim)) for each in (mask, majority))
+    return np.log(own / least)
 
 
 def make_study(folder, seed=7204118830562291417, **options):

@@ -60,12 +60,15 @@ def register(commands: Commands) -> None:
 
 
 def _create(arguments: argparse.Namespace, console: Console) -> None:
+    from tumsam.report.giveaways import draw_giveaways
     from tumsam.study.coordinator.create import PLAN_FILE, create_study
     from tumsam.study.coordinator.key import COORDINATOR_FOLDER, READERS_FOLDER
     from tumsam.study.study_file import read_study_file
 
     create_study(read_study_file(arguments.study_file), arguments.output, console.progress)
     console.say((arguments.output / COORDINATOR_FOLDER / PLAN_FILE).read_text(encoding="utf-8").rstrip())
+    if picture := draw_giveaways(arguments.output):
+        console.say(f"{picture} shows examples of how the sources differ.")
     console.say(
         f"Give each reader only their own folder in {arguments.output / READERS_FOLDER}. "
         f"Keep {arguments.output / COORDINATOR_FOLDER} from them, and back it up: it holds the key."

@@ -21,10 +21,11 @@ def ink(colour: Colour) -> str | tuple[int, ...]:
 
 
 @cache
-def font(size_px: float) -> ImageFont.FreeTypeFont:
+def font(size_px: float) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     """Give the typeface that comes with Matplotlib. Pillow's own lacks the accents in patients' names."""
     package = find_spec("matplotlib")  # importing it would take longer than drawing does
-    assert package
+    if not package:  # as in Slicer
+        return ImageFont.load_default(size_px)
     return ImageFont.truetype(Path(str(package.origin)).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size_px)
 
 

@@ -15,7 +15,7 @@ from tumsam.files.spelling import folded
 from tumsam.study.design.settings import DEFAULT_CATEGORIES, Reader, Source, StudySettings
 from tumsam.study.reader.bundle import Category
 
-STUDY_FILE_VERSION = 2
+STUDY_FILE_VERSION = 3
 MAX_STUDY_FILE_MB = 1
 _KEYS = ("format_version", *(field.name for field in fields(StudySettings)))
 _TABLES = ("sources", "readers", "categories")
@@ -85,6 +85,8 @@ def _settings(given: dict[str, Any], file: Path) -> StudySettings:
         sources=sources,
         readers=readers,
         repeats=_share(given, "repeats"),
+        guesses=_share(given, "guesses"),
+        even_style=_one(given, "even_style", bool),
         categories=categories,
         agree=_spelled_as(_several(given, "agree", str), [one.name for one in categories or DEFAULT_CATEGORIES]),
         consensus=_spelled_as(_several(given, "consensus", str), names),

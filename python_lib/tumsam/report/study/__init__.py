@@ -1,6 +1,7 @@
 """The result folder of a reader study, or of a table of comparisons: report, summary, tables and figures."""
 
 from pathlib import Path
+from typing import Any
 
 from tumsam.errors import TumSamError, setting
 from tumsam.files.output import fresh_folder, write_json
@@ -11,6 +12,7 @@ from tumsam.report.study import examples, origin_figure, preference_figures, rat
 from tumsam.report.study.estimates_figure import colours_of
 from tumsam.stats import RankingOptions
 from tumsam.stats.bootstrap import FEW_PATIENTS
+from tumsam.study.analysis.blinding import Blinding, analyse_blinding
 from tumsam.study.analysis.comparisons_table import read_comparisons
 from tumsam.study.analysis.origin import analyse_origins
 from tumsam.study.analysis.preference import (
@@ -23,9 +25,10 @@ from tumsam.study.analysis.preference import (
 from tumsam.study.analysis.rating import ALIKE_DICE, analyse_ratings
 from tumsam.study.analysis.sittings import LEAST_TRIALS
 from tumsam.study.coordinator.key import READERS_FOLDER
-from tumsam.study.coordinator.overview import identical_pairs
+from tumsam.study.coordinator.overview import furthest_moved, identical_pairs
 from tumsam.study.coordinator.unblind import UnblindedStudy, source_named, unblind
 from tumsam.study.design.sequential_plan import LESIONS_PER_PATIENT
+from tumsam.study.design.style import CUES
 from tumsam.study.reader.bundle import TRIALS_FILE
 from tumsam.wording import counted
 
@@ -81,7 +84,7 @@ def report_table(
         result = analyse_preference(table.choices, options, progress)
         subject = _subject(result, under_test)
         write_json(new / _SUMMARY_FILE, summary.of_preference(result, under_test and subject))
-        _write_preference(result, subject, list(result.ranking.abilities), new, study=None, dice={}, table=table)
+        _write_preference(result, subject, list(result.ranking.abilities), new, None, study=None, dice={}, table=table)
     return "\n".join(
         [*_findings(result, subject), _basis(result), *map(str, table.notes), f"Report: {output / REPORT_FILE}"]
     )
@@ -94,9 +97,10 @@ def _report_pairwise(study: UnblindedStudy, options: RankingOptions, folder: Pat
     if evidence:
         result = valid_after_stopping(result, evidence)
         basis = f"{evidence.decision.text} The 95% intervals in brackets are valid after stopping early."
+    blinding = analyse_blinding(study, result)
     dice = consensus_dice(study.items_read, list(result.ranking.abilities), key.consensus)
     progress("Writing the report")
-    write_json(folder / _SUMMARY_FILE, summary.of_pairwise_study(study, result, dice))
+    write_json(folder / _SUMMARY_FILE, summary.of_pairwise_study(study, blinding, result, dice))
     tables.write_comparisons(study, folder)
     identical = identical_pairs(key)
     _write_preference(
@@ -104,14 +108,15 @@ def _report_pairwise(study: UnblindedStudy, options: RankingOptions, folder: Pat
         subject,
         key.sources,
         folder,
-        study=study,
+        blinding,
+        **_of_blinding(study, blinding, folder),
         dice=dice,
         identical=lambda *pair: identical[frozenset(pair)],
         identical_total=sum(identical.values()),
         lesions_per_patient=LESIONS_PER_PATIENT,
         examples=examples.of_preference(study, subject, folder / _FIGURES),
     )
-    return [*_findings(result, subject), basis]
+    return [*_findings(result, subject, blinding), basis, _blind(blinding)]
 
 
 def _subject(result: Preference, under_test: str) -> str:
@@ -120,15 +125,22 @@ def _subject(result: Preference, under_test: str) -> str:
 
 
 def _write_preference(
-    result: Preference, subject: str, sources: list[str], folder: Path, dice: dict, **context: object
+    result: Preference,
+    subject: str,
+    sources: list[str],
+    folder: Path,
+    blinding: Blinding | None,
+    dice: dict,
+    **context: object,
 ) -> None:
     colours = colours_of(sources)
-    tables.write_ranking(result, folder)
+    tables.write_ranking(result, blinding, folder)
     write_page(
         folder / REPORT_FILE,
         "study/pairwise.html",
         result=result,
         subject=subject,
+        blinding=blinding,
         dice=dice,
         colours=colours,
         few_patients=FEW_PATIENTS,
@@ -138,14 +150,15 @@ def _write_preference(
 
 
 def _report_rating(study: UnblindedStudy, folder: Path, progress: Progress) -> list[str]:
-    result = analyse_ratings(study, progress)
+    result, blinding = analyse_ratings(study, progress), analyse_blinding(study)
     progress("Writing the report")
-    write_json(folder / _SUMMARY_FILE, summary.of_rating_study(study, result))
+    write_json(folder / _SUMMARY_FILE, summary.of_rating_study(study, blinding, result))
     tables.write_ratings(study, result, folder)
     write_page(
         folder / REPORT_FILE,
         "study/rating.html",
-        study=study,
+        blinding=blinding,
+        **_of_blinding(study, blinding, folder),
         result=result,
         colours=colours_of(study.key.sources),
         least_trials=LEAST_TRIALS,
@@ -157,18 +170,19 @@ def _report_rating(study: UnblindedStudy, folder: Path, progress: Progress) -> l
         f"{source}: accepted in {interval(shares.agree, 1, as_percent=True)} of {counted(shares.ratings, 'rating')}"
         + (f"; median {shares.quartiles.categories[1]}" if shares.quartiles else "")
         for source, shares in result.together.sources.items()
-    ]
+    ] + [_blind(blinding)]
 
 
 def _report_origin(study: UnblindedStudy, folder: Path, progress: Progress) -> list[str]:
-    result = analyse_origins(study)
+    result, blinding = analyse_origins(study), analyse_blinding(study)
     progress("Writing the report")
-    write_json(folder / _SUMMARY_FILE, summary.of_origin_study(study, result))
+    write_json(folder / _SUMMARY_FILE, summary.of_origin_study(study, blinding, result))
     tables.write_origins(study, folder)
     write_page(
         folder / REPORT_FILE,
         "study/origin.html",
-        study=study,
+        blinding=blinding,
+        **_of_blinding(study, blinding, folder),
         result=result,
         colours=colours_of(study.key.sources),
         figure=origin_figure.draw(result, study.key, folder / _FIGURES),
@@ -187,7 +201,17 @@ def _report_origin(study: UnblindedStudy, folder: Path, progress: Progress) -> l
     ]
 
 
-def _findings(result: Preference, subject: str) -> list[str]:
+def _of_blinding(study: UnblindedStudy, blinding: Blinding, folder: Path) -> dict[str, Any]:
+    """Give what the section on blinding needs, which every study's page has."""
+    habits = examples.of_habits(study, blinding, folder / _FIGURES)
+    return {"study": study, "cues": CUES, "moved": furthest_moved(study.key), "habits": habits}
+
+
+def _blind(blinding: Blinding) -> str:
+    return " ".join([blinding.headline, *blinding.reasons])
+
+
+def _findings(result: Preference, subject: str, blinding: Blinding | None = None) -> list[str]:
     ranking, lines = result.ranking, []
     if result.options.model == "published":
         lines.append("A reproduction of the published coding, which understates preferences.")
@@ -195,11 +219,18 @@ def _findings(result: Preference, subject: str) -> list[str]:
         lines.append(f"The sources form {len(ranking.groups)} groups that never met, so each is ranked apart.")
     for group in ranking.groups:
         source, *others = preference_figures.subject_first(group, subject)
-        lines += [
-            f"{source} is preferred to {other} with probability "
-            + interval(ranking.win_probability[source][other], 1, as_percent=True)
-            for other in others
-        ]
+        for other in others:
+            raw = interval(ranking.win_probability[source][other], 1, as_percent=True)
+            line, fair = f"{source} is preferred to {other} with probability {raw}", ""
+            if adjusted := blinding and blinding.adjusted[source][other]:
+                fair = interval(adjusted.win_probability, 1, as_percent=True)
+                fair = f"; adjusted for style, {fair if adjusted.win_probability.has_interval else 'it is unknown'}"
+                if adjusted.style_could_explain:
+                    line = (
+                        f"Style alone could explain the choices between {source} and {other}, so no preference is "
+                        f"claimed. Unadjusted, {source} was chosen with probability {raw}"
+                    )
+            lines.append(line + fair)
     return lines
 
 

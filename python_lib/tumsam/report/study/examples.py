@@ -9,12 +9,15 @@ from typing import TypeVar
 
 from tumsam.imaging.boxed import BoxedMask
 from tumsam.report.figures import one_line, short_name
+from tumsam.report.giveaways import telling_slice
 from tumsam.report.overlay import Contour, overlay_source
 from tumsam.report.page import write_page
 from tumsam.report.study.estimates_figure import colours_of
+from tumsam.study.analysis.blinding import Blinding
 from tumsam.study.analysis.origin import origin_of
 from tumsam.study.analysis.preference import as_choice
 from tumsam.study.analysis.rating import RatingResult
+from tumsam.study.coordinator.blinding import clearest_examples
 from tumsam.study.coordinator.key import load_item
 from tumsam.study.coordinator.unblind import UnblindedStudy, Verdict
 from tumsam.study.design.items import Item
@@ -88,6 +91,15 @@ def of_origins(study: UnblindedStudy, folder: Path) -> Rows:
     return _saved(_in_rows([_judged(study, one) for one in chosen]), study, folder / "examples.svg")
 
 
+def of_habits(study: UnblindedStudy, blinding: Blinding, folder: Path) -> Rows:
+    """Pick the contours that show best what gives a source away."""
+    chosen = [
+        _example(study, study.key.items[number], [habit.other, habit.source], habit.caption, telling=True)
+        for habit, number in clearest_examples(blinding.shapes)
+    ]
+    return _saved(_in_rows(chosen), study, folder / "blinding.svg")
+
+
 def _in_turn(groups: Iterable[Sequence[_Thing]], most: int) -> list[_Thing]:
     return list(islice((one for one in chain.from_iterable(zip_longest(*groups)) if one is not None), most))
 
@@ -108,12 +120,23 @@ def _judged(study: UnblindedStudy, verdict: Verdict, more: str = "", in_item: bo
     return _example(study, verdict.item, verdict.view.sources, caption, in_item)
 
 
-def _example(study: UnblindedStudy, item: Item, sources: Sequence[str], verdict: str, in_item: bool = False) -> Example:
-    """Draw some sources' contours. With `in_item`, the slice and the crop are the same for all of the item's."""
+def _example(
+    study: UnblindedStudy,
+    item: Item,
+    sources: Sequence[str],
+    verdict: str,
+    in_item: bool = False,
+    telling: bool = False,
+) -> Example:
+    """Draw some sources' contours. With `in_item`, the slice and the crop are the same for all of the item's.
+
+    With `telling`, the slice is that in which the last source has the most outline beyond the first's.
+    """
     (scan, drawings), colours = load_item(study.folder, item), colours_of(study.key.sources)
     shape, widths_pt = scan.GetSize()[::-1], (2.4, 1.1)[-len(sources) :]
     contours = [
         Contour(drawings[one].whole(shape), colours[one], width) for one, width in zip(sources, widths_pt, strict=True)
     ]
     focus = BoxedMask.union(drawings.values()).whole(shape) if in_item else None
+    focus = telling_slice(scan, contours[-1].mask, contours[0].mask) if telling else focus
     return Example(item.name, sources[::-1], verdict, overlay_source(scan, contours, focus))

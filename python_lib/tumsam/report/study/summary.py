@@ -4,10 +4,11 @@ from dataclasses import asdict
 from typing import Any
 
 from tumsam import __version__
+from tumsam.study.analysis.blinding import Blinding
 from tumsam.study.analysis.origin import OriginResult
 from tumsam.study.analysis.preference import ConsensusDice, Preference
 from tumsam.study.analysis.rating import RatingResult
-from tumsam.study.coordinator.overview import identical_pairs
+from tumsam.study.coordinator.overview import furthest_moved, identical_pairs
 from tumsam.study.coordinator.unblind import UnblindedStudy
 
 FORMAT_VERSION = 1
@@ -21,10 +22,12 @@ def of_preference(result: Preference, under_test: str) -> dict[str, Any]:
     return {**_VERSIONS, "design": "pairwise", "under_test": under_test or None, **plain.pop("ranking"), **plain}
 
 
-def of_pairwise_study(study: UnblindedStudy, result: Preference, dice: dict[str, ConsensusDice]) -> dict[str, Any]:
+def of_pairwise_study(
+    study: UnblindedStudy, blinding: Blinding, result: Preference, dice: dict[str, ConsensusDice]
+) -> dict[str, Any]:
     return {
         **of_preference(result, study.key.under_test),
-        **_of_study(study),
+        **_of_study(study, blinding),
         "decision": asdict(study.evidence.decision) if study.evidence else None,
         "intervals_valid_after_stopping": study.key.stop_early,
         "consensus_dice": {source: asdict(scores) for source, scores in dice.items()},
@@ -32,7 +35,7 @@ def of_pairwise_study(study: UnblindedStudy, result: Preference, dice: dict[str,
     }
 
 
-def of_rating_study(study: UnblindedStudy, result: RatingResult) -> dict[str, Any]:
+def of_rating_study(study: UnblindedStudy, blinding: Blinding, result: RatingResult) -> dict[str, Any]:
     readers = {}
     for name, reader in result.readers.items():
         plain = asdict(reader)
@@ -53,16 +56,16 @@ def of_rating_study(study: UnblindedStudy, result: RatingResult) -> dict[str, An
             {"reader": one.reader, "source": one.view.sources[0], "case": one.item.case, "lesion": one.item.lesion}
             for one, _ in result.rejected_twice
         ],
-        **_of_study(study),
+        **_of_study(study, blinding),
     }
 
 
-def of_origin_study(study: UnblindedStudy, result: OriginResult) -> dict[str, Any]:
+def of_origin_study(study: UnblindedStudy, blinding: Blinding, result: OriginResult) -> dict[str, Any]:
     plain, design = asdict(result), {"design": "origin", "computer": study.key.computer}
-    return {**_VERSIONS, **design, **plain.pop("together"), **plain, **_of_study(study)}
+    return {**_VERSIONS, **design, **plain.pop("together"), **plain, **_of_study(study, blinding)}
 
 
-def _of_study(study: UnblindedStudy) -> dict[str, Any]:
+def _of_study(study: UnblindedStudy, blinding: Blinding) -> dict[str, Any]:
     key = study.key
     return {
         "title": key.title,
@@ -79,4 +82,10 @@ def _of_study(study: UnblindedStudy) -> dict[str, Any]:
         "lesions_too_small": key.small_lesions,
         "skipped_cases": key.skipped_cases,
         "blinding_warnings": key.warnings,
+        "blinding": {
+            "holds": blinding.holds,
+            **asdict(blinding),
+            "even_style": key.even_style,
+            "furthest_moved": {source: most._asdict() for source, most in furthest_moved(key).items()},
+        },
     }

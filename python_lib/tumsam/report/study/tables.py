@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tumsam.files.output import write_csv
+from tumsam.study.analysis.blinding import Blinding
 from tumsam.study.analysis.origin import origin_of
 from tumsam.study.analysis.preference import Preference, as_choice
 from tumsam.study.analysis.rating import RatingResult
@@ -27,6 +28,7 @@ def write_answers(study: UnblindedStudy, folder: Path) -> None:
             "answered_at": answer.answered_at.isoformat(timespec="milliseconds"),
             "seconds": round(answer.seconds, 3),
             "counts": int(answer is verdict.final),
+            "guess": answer.guess,
             **_viewing(answer.viewing),
         }
         for verdict in study.verdicts
@@ -41,11 +43,12 @@ def write_comparisons(study: UnblindedStudy, folder: Path) -> None:
     for verdict in study.verdicts:
         one = as_choice(verdict).comparison
         dice = verdict.item.dice[one.winner][one.loser]
-        rows.append({**asdict(one), "tie": int(one.tie), **_trial(verdict), "dice": round(dice, 6)})
+        more = {"dice": round(dice, 6), "may_stop_early": int(study.key.stop_early)}
+        rows.append({**asdict(one), "tie": int(one.tie), **_trial(verdict), **more})
     _write(folder / "comparisons.csv", rows)
 
 
-def write_ranking(result: Preference, folder: Path) -> None:
+def write_ranking(result: Preference, blinding: Blinding | None, folder: Path) -> None:
     ranking = result.ranking
     abilities = (
         {"source": source, "group": group, **asdict(ranking.abilities[source])}
@@ -60,6 +63,10 @@ def write_ranking(result: Preference, folder: Path) -> None:
             counts = {name: getattr(raw, name, 0) for name in ("wins", "losses", "ties")}
             rates = {f"raw_{name}": getattr(raw.rate, name) if raw else None for name in asdict(chance)}
             rows.append({"source": source, "opponent": opponent, **asdict(chance), **counts, **rates})
+            if blinding:
+                adjusted = blinding.adjusted[source][opponent]
+                rows[-1] |= {f"adjusted_{name}": value for name, value in asdict(adjusted.win_probability).items()}
+                rows[-1]["style_could_explain"] = int(adjusted.style_could_explain)
     _write(folder / "win_probabilities.csv", rows)
 
 

@@ -41,6 +41,7 @@ class ComparisonsTable:
 def read_comparisons(path: Path) -> ComparisonsTable:
     """Read a table of comparisons. Names that differ only in letter case or spacing are one name."""
     table = read_table(path, ["winner", "loser"])
+    _refuse_stopped_early(table)
     keys = {name: _column(table, options) for name, options in _HEADINGS.items()}
     sources = table.names("winner", "loser")
     columns = {"winner": sources[::2], "loser": sources[1::2]}
@@ -56,6 +57,22 @@ def read_comparisons(path: Path) -> ComparisonsTable:
     if all(choice.repeat for choice in choices):
         raise TumSamError(f"{path} holds no comparison to fit: every row is a repeat or has a count of 0.")
     return ComparisonsTable(path, choices, table.notes())
+
+
+def _refuse_stopped_early(table: Table) -> None:
+    """Refuse the table of such a study, which says so itself or, from an earlier release, in the summary beside it."""
+    summary, column = table.path.with_name("summary.json"), table.column(("may stop early",))
+    if column:
+        stopped = any(_flag(table, row, column) for row in table.rows)
+    else:
+        beside = table.path.name == "comparisons.csv" and summary.is_file()
+        stopped = beside and bool(re.search(rb'"intervals_valid_after_stopping": *true', summary.read_bytes()))
+    if stopped:
+        raise TumSamError(
+            f"{table.path} is from a study that could stop early. Ranking assumes a fixed number of patients, so its "
+            "intervals would be too narrow.",
+            "Use 'tumsam study analyse' on the study's folder.",
+        )
 
 
 def _column(table: Table, options: tuple[str, ...]) -> str:

@@ -10,8 +10,8 @@ from tumsam.study.analysis.consistency import ReaderPair, between_readers, opini
 from tumsam.study.analysis.tally import Tally
 from tumsam.study.coordinator.key import Key
 from tumsam.study.coordinator.unblind import UnblindedStudy, Verdict
-from tumsam.study.design.settings import COMPUTER, PERSON
 from tumsam.study.grouping import grouped
+from tumsam.study.reader.bundle import COMPUTER, PERSON
 
 
 @dataclass(frozen=True)

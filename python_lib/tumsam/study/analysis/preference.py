@@ -95,7 +95,7 @@ def analyse_preference(
         for other in list(places)[places[source] + 1 :]:
             if between := met.get(frozenset((source, other))):
                 one = raw[source][other] = _win_rate(source, between)
-                raw[other][source] = WinRate(one.losses, one.wins, one.ties, _complement(one.rate))
+                raw[other][source] = WinRate(one.losses, one.wins, one.ties, complement(one.rate))
     return Preference(
         options=options,
         comparisons=len(comparisons),
@@ -122,7 +122,7 @@ def valid_after_stopping(result: Preference, evidence: Evidence) -> Preference:
     for other, shares in evidence.shares.items():
         if other in ranking.abilities:
             chance = ranking.win_probability[under_test][other] = sequential_mean(shares)
-            ranking.win_probability[other][under_test] = _complement(chance)
+            ranking.win_probability[other][under_test] = complement(chance)
     raw = {
         source: {other: replace(one, rate=Estimate(one.rate.estimate)) for other, one in rates.items()}
         for source, rates in result.raw.items()
@@ -135,7 +135,7 @@ def _without_intervals(estimates: dict[str, Estimate]) -> dict[str, Estimate]:
     return {name: Estimate(one.estimate) for name, one in estimates.items()}
 
 
-def _complement(share: Estimate) -> Estimate:
+def complement(share: Estimate) -> Estimate:
     return Estimate(1 - share.estimate, 1 - share.high, 1 - share.low)
 
 

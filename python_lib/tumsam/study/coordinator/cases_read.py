@@ -15,7 +15,7 @@ from tumsam.imaging.headers import PIXELS_ONLY
 from tumsam.imaging.masks import read_contoured_image
 from tumsam.metrics.masks import Mask
 from tumsam.study.coordinator.key import PartialLesion
-from tumsam.study.design.blinding_checks import coarser_spacing_mm
+from tumsam.study.design.evening import evened, movement
 from tumsam.study.design.faces import without_face
 from tumsam.study.design.items import (
     Drawings,
@@ -28,6 +28,7 @@ from tumsam.study.design.items import (
 )
 from tumsam.study.design.misplaced_masks import contours_in_the_air
 from tumsam.study.design.settings import Source, StudySettings
+from tumsam.study.design.style import coarser_spacing_mm, style_of
 from tumsam.study.reader.bundle import insert_contours
 from tumsam.study.reader.voxels import enclosing_box, packed, save_scan
 
@@ -68,7 +69,9 @@ class CasesRead:
             self.faces_removed.add(case.name)
         save_scan(scan if faceless is None else faceless, copy)
         against_all, against_others = dice_against_consensus(masks, settings.consensus_sources, kept)
-        for place, drawings in enumerate(kept):
+        shape, spacing_mm = scan.GetSize()[::-1], scan.GetSpacing()[::-1]
+        for place, drawn in enumerate(kept):
+            drawings = evened(drawn, shape, spacing_mm) if settings.evens_style else drawn
             item = Item(
                 number=len(self.items),
                 case=case.name,
@@ -79,6 +82,12 @@ class CasesRead:
                 dice=dice_between(drawings),
                 consensus_dice=against_all[place],
                 leave_one_out_dice=against_others[place],
+                style={source: style_of(contour, spacing_mm) for source, contour in drawings.items()},
+                moved={
+                    source: list(movement(drawn[source], contour, spacing_mm))
+                    for source, contour in drawings.items()
+                    if settings.evens_style
+                },
             )
             insert_contours(self.key_database, item.number, list(map(packed, drawings.values())))
             self.items.append(item)

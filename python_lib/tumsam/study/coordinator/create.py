@@ -15,17 +15,16 @@ from tumsam.study.coordinator.cases_read import CasesRead
 from tumsam.study.coordinator.key import (
     COORDINATOR_FOLDER,
     READERS_FOLDER,
+    STUDY_FILE,
     Assignment,
     Key,
     insert_key,
     new_key,
-    select_drawings,
 )
 from tumsam.study.coordinator.overview import describe_plan, design_warnings
-from tumsam.study.design.blinding_checks import ITEMS_EXAMINED, recognisable_styles
 from tumsam.study.design.cases import find_cohort
 from tumsam.study.design.items import Item
-from tumsam.study.design.plan import View, plan_reading
+from tumsam.study.design.plan import View, plan_guesses, plan_reading
 from tumsam.study.design.sequential_plan import patient_order, plan_sequential_reading
 from tumsam.study.design.settings import SEED_BITS, StudySettings
 from tumsam.study.reader.bundle import SCANS_FOLDER, select_contours, write_bundle
@@ -63,7 +62,7 @@ def create_study(settings: StudySettings, folder: Path, progress: Progress = sil
             assignments=assignments,
             partial_lesions=read.partial_lesions,
             skipped_cases=cohort.skipped,
-            warnings=_blinding_warnings(settings, read, database),
+            warnings=_blinding_warnings(settings, read),
             under_test=settings.under_test,
             patient_order=patient_order(read.items, seed) if settings.stop_early else [],
             margin=settings.margin or 0,
@@ -72,6 +71,7 @@ def create_study(settings: StudySettings, folder: Path, progress: Progress = sil
             min_diameter_mm=settings.min_diameter or 0,
             small_lesions=read.small_lesions,
             faces_removed=None if settings.keep_faces else len(read.faces_removed),
+            even_style=settings.evens_style,
         )
         key.warnings.extend(design_warnings(key))
         insert_key(database, key)
@@ -79,7 +79,8 @@ def create_study(settings: StudySettings, folder: Path, progress: Progress = sil
         for done, assignment in enumerate(assignments):
             progress("Writing bundles", done, len(assignments))
             trials = (_trial(view, key.items[view.item], database, coordinator) for view in assignment.views)
-            write_bundle(new / READERS_FOLDER / assignment.reader, key.identity(assignment), key.task, trials)
+            bundle = new / READERS_FOLDER / assignment.reader
+            write_bundle(bundle, key.identity(assignment), key.task, trials, assignment.guess_after)
         _write_records(key, replace(settings, seed=seed), cohort.cases[0].notes, coordinator)
         _refuse_earlier_study(folder)  # another program may have been quicker
     return key
@@ -114,11 +115,12 @@ def _assign(settings: StudySettings, read: CasesRead, seed: int) -> list[Assignm
                 "empty or copies of their own. Check that each source has its own masks."
             )
         hidden = [name for name in settings.source_names if name not in settings.seen_by(reader)]
-        assignments.append(Assignment(reader.name, secrets.token_hex(16), hidden, views))
+        guess_after = plan_guesses(settings, reader, len(views), seed)
+        assignments.append(Assignment(reader.name, secrets.token_hex(16), hidden, views, guess_after))
     return assignments
 
 
-def _blinding_warnings(settings: StudySettings, read: CasesRead, database: sqlite3.Connection) -> list[str]:
+def _blinding_warnings(settings: StudySettings, read: CasesRead) -> list[str]:
     warnings = [
         f"Source {source!r} is on a coarser grid than the scan in {len(where)} of the cases ({where[0]}), so its "
         "contours show larger steps. Export it again on the scan's grid, or put all sources on the coarser one."
@@ -130,9 +132,6 @@ def _blinding_warnings(settings: StudySettings, read: CasesRead, database: sqlit
         warnings.append(
             f"Other scans had a face, but none was found in {', '.join(unchanged)}. Look at those before readers do."
         )
-    sample = read.items[:: -(-len(read.items) // ITEMS_EXAMINED)]
-    drawings = (select_drawings(database, item) for item in sample)
-    warnings += recognisable_styles(drawings, settings.source_names, settings.task.unit)
     for reader in settings.readers:
         if reader.own and (alike := settings.sources_like(reader)):
             warnings.append(f"Reader {reader.name!r} sees {alike[0]!r}. If they drew that too, add it to their 'own'.")
@@ -147,8 +146,8 @@ def _trial(view: View, item: Item, database: sqlite3.Connection, coordinator: Pa
 
 
 def _write_records(key: Key, settings: StudySettings, notes: tuple[Note, ...], coordinator: Path) -> None:
-    (coordinator / "study.toml").touch(0o600)  # its seed gives the plan away
-    write_study_file(settings, coordinator / "study.toml")
+    (coordinator / STUDY_FILE).touch(0o600)  # its seed gives the plan away
+    write_study_file(settings, coordinator / STUDY_FILE)
     (coordinator / PLAN_FILE).write_text("\n".join([describe_plan(key), *map(str, notes), ""]), encoding="utf-8")
     rows = (
         {

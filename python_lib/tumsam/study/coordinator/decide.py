@@ -11,20 +11,22 @@ from numpy.typing import NDArray
 
 from tumsam.errors import TumSamError, check_format_version
 from tumsam.files.output import fresh_file, write_json
-from tumsam.study.coordinator.key import COORDINATOR_FOLDER, Key, read_key
+from tumsam.study.coordinator.blinding import guesses_in
+from tumsam.study.coordinator.key import COORDINATOR_FOLDER, Key, read_key, with_styles
 from tumsam.study.coordinator.returns import read_answers
-from tumsam.study.design.stopping import BETTER, FUTILE, NON_INFERIOR, mean_shares, reason_after
+from tumsam.study.design.recognition import style_balanced
+from tumsam.study.design.stopping import BETTER, FUTILE, NON_INFERIOR, STYLE, mean_shares, reason_after
 from tumsam.study.reader.answers import Answer
 from tumsam.wording import counted
 
 DECISION_FILE = "decision.json"
-DECISION_VERSION = 1
+DECISION_VERSION = 2
 
 
 @dataclass(frozen=True)
 class Decision:
     stop: bool
-    reason: str  # "better", "non-inferior" or "futile"; empty while the study goes on
+    reason: str  # "better", "non-inferior", "futile" or "style"; empty while the study goes on
     patients: int  # whom every reader has finished, counted from the first without a gap
     planned_patients: int
     under_test: str
@@ -42,6 +44,7 @@ class Decision:
             NON_INFERIOR: f"{name} is non-inferior to every other source, within a margin of {100 * self.margin:g} "
             f"points: it is preferred more than {50 - 100 * self.margin:g}% of the time.",
             FUTILE: f"Going on is futile: it is very unlikely to show that {name} is {claim} every other source.",
+            STYLE: f"Style alone could explain how {name} has fared, so the study can claim nothing.",
         }.get(self.reason, "")
 
     @property
@@ -57,6 +60,8 @@ class Decision:
 class Evidence:
     decision: Decision
     shares: dict[str, NDArray[np.float64]]  # by opponent: the share of trials won in each finished patient, or NaN
+    balanced_shares: dict[str, NDArray[np.float64]]  # the same, of the trials in which style favours neither source
+    balanced_trials: dict[str, tuple[int, int]]  # how many those are, and of how many
 
 
 def decide(study: Path) -> Decision:
@@ -67,7 +72,7 @@ def decide(study: Path) -> Decision:
             f"{study} was not planned to stop early, so it must be read to the end. To plan one that may, set "
             "under_test and stop_early = true in the study file."
         )
-    decision = evidence_in(key, read_answers(study, key)).decision
+    decision = evidence_in(with_styles(study, key), read_answers(study, key)).decision
     with fresh_file(study / COORDINATOR_FOLDER / DECISION_FILE, overwrite=True) as path:
         now = datetime.now(UTC).isoformat(timespec="seconds")
         write_json(path, {"format_version": DECISION_VERSION, **asdict(decision), "decided_at": now})
@@ -92,23 +97,40 @@ def final_evidence(study: Path, key: Key, logs: Mapping[str, list[Answer]]) -> E
 
 
 def evidence_in(key: Key, logs: Mapping[str, list[Answer]]) -> Evidence:
-    """Use patients in the planned order, up to the first whom some reader has not finished. Repeats do not count."""
+    """Use patients in the planned order, up to the first whom some reader has not finished. Repeats do not count.
+
+    A claim must also hold in the trials in which style favours neither source, and readers must not know the source.
+    """
     opponents = [name for name in key.sources if name != key.under_test]
     place_of = {patient: place for place, patient in enumerate(key.patient_order)}
-    places, wins = [], []
+    rows, items, scores = [], [], []
     first_unread: dict[str, int] = {}
     for assignment in key.assignments:
         choices = {answer.trial: answer.choice for answer in logs[assignment.reader]}
         for trial, view in enumerate(assignment.views, start=1):
             if not view.repeat:
                 side, patient = view.sources.index(key.under_test), place_of[key.items[view.item].patient]
-                places.append((opponents.index(view.sources[1 - side]), patient))
-                wins.append(0.5 if choices.get(trial) == "tie" else choices.get(trial) == ("left", "right")[side])
+                rows.append((opponents.index(view.sources[1 - side]), patient))
+                items.append(key.items[view.item])
+                scores.append(0.5 if choices.get(trial) == "tie" else choices.get(trial) == ("left", "right")[side])
                 if trial not in choices:
                     first_unread.setdefault(assignment.reader, patient)
     finished = min(first_unread.values(), default=len(place_of))
-    planned = mean_shares(len(place_of), len(opponents), places, wins)
+    places, wins, kept, counts = np.array(rows), np.array(scores, float), np.zeros(len(rows), bool), {}
+    for place, other in enumerate(opponents):
+        own = np.flatnonzero(places[:, 0] == place)
+        read = places[own, 1] < finished
+        kept[own] = style_balanced([items[at] for at in own], key.under_test, other, np.where(read, wins[own], np.nan))
+        counts[other] = int(kept[own][read].sum()), int(read.sum())
+    planned, balanced = (mean_shares(len(place_of), len(opponents), places[at], wins[at]) for at in (..., kept))
     reason = reason_after(planned, finished, key.margin)
+    if reason in (BETTER, NON_INFERIOR):
+        guesses, without_style = guesses_in(key, logs).get(key.under_test), reason_after(balanced, finished, key.margin)
+        if without_style == FUTILE or (guesses and guesses.recognised) or not np.isfinite(balanced).any(axis=1).all():
+            reason = STYLE
+        elif without_style != BETTER:
+            reason = without_style
     waiting_for = [reader for reader, patient in first_unread.items() if patient == finished]
     decision = Decision(bool(reason), reason, finished, len(place_of), key.under_test, key.margin, waiting_for)
-    return Evidence(decision, dict(zip(opponents, planned[:, :finished], strict=True)))
+    shares, balanced_shares = (dict(zip(opponents, each[:, :finished], strict=True)) for each in (planned, balanced))
+    return Evidence(decision, shares, balanced_shares, counts)

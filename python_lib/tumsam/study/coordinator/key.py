@@ -3,8 +3,8 @@
 import json
 import os
 import sqlite3
-from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, field
+from contextlib import AbstractContextManager, suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import SimpleITK as sitk
@@ -12,15 +12,17 @@ import SimpleITK as sitk
 from tumsam.errors import TumSamError
 from tumsam.study.design.items import Drawings, Item
 from tumsam.study.design.plan import View
+from tumsam.study.design.style import style_of
 from tumsam.study.reader.answers import Identity
 from tumsam.study.reader.bundle import CONTOURS_SCHEMA, SCANS_FOLDER, TRIALS_FILE, Task, select_contours
 from tumsam.study.reader.database import new_database, transaction
-from tumsam.study.reader.voxels import load_scan, unpacked
+from tumsam.study.reader.voxels import load_scan, load_spacing_mm, unpacked
 
 COORDINATOR_FOLDER = "coordinator"
 READERS_FOLDER = "readers"
 KEY_FILE = "key.sqlite"
-KEY_VERSION = 2
+STUDY_FILE = "study.toml"
+KEY_VERSION = 3
 _SCHEMA = f"CREATE TABLE study (key TEXT NOT NULL); {CONTOURS_SCHEMA}"
 
 
@@ -30,6 +32,7 @@ class Assignment:
     bundle: str  # the token in the reader's files
     hidden: list[str]  # the reader's own sources
     views: list[View]  # trial n is views[n - 1]
+    guess_after: list[int] = field(default_factory=list)  # trials
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ class Key:
     min_diameter_mm: float = 0
     small_lesions: int = 0
     faces_removed: int | None = None  # None if faces were kept
+    even_style: bool = False  # format 2 has no evening, guesses or cues
 
     @property
     def stop_early(self) -> bool:
@@ -109,6 +113,7 @@ def read_key(study: Path) -> Key:
         raise TumSamError(
             f"{study} {what}. Give the study's folder, which holds '{COORDINATOR_FOLDER}' and '{READERS_FOLDER}'."
         )
+    _close_to_others(path.parent)
     with transaction(path, KEY_VERSION) as database:
         stored = json.loads(database.execute("SELECT key FROM study").fetchone()[0])
     for assignment in stored["assignments"]:
@@ -116,6 +121,25 @@ def read_key(study: Path) -> Key:
     for name, kind in (("items", Item), ("assignments", Assignment), ("partial_lesions", PartialLesion)):
         stored[name] = [kind(**fields) for fields in stored[name]]
     return Key(**{**stored, "task": Task.from_json(stored["task"])})
+
+
+def with_styles(study: Path, key: Key) -> Key:
+    """Measure the cues of a key that is too old to hold them."""
+    items = []
+    for item in key.items:
+        if not item.style:
+            spacing_mm = load_spacing_mm(study / COORDINATOR_FOLDER / SCANS_FOLDER / item.scan)
+            style = {name: style_of(contour, spacing_mm) for name, contour in load_drawings(study, item).items()}
+        items.append(item if item.style else replace(item, style=style))
+    return replace(key, items=items)
+
+
+def _close_to_others(coordinator: Path) -> None:
+    """Close a key that an earlier release, or copying, left open. Some drives have no such rights."""
+    for path in (coordinator, coordinator / KEY_FILE, coordinator / STUDY_FILE):
+        with suppress(OSError):
+            if (mode := path.stat().st_mode) & 0o077:
+                path.chmod(mode & 0o700)
 
 
 def load_item(study: Path, item: Item) -> tuple[sitk.Image, Drawings]:

@@ -2,7 +2,11 @@
 
 from itertools import combinations
 
+import numpy as np
+
+from tumsam.study.coordinator.blinding import check_shapes, shape_finding, weakest
 from tumsam.study.coordinator.key import COORDINATOR_FOLDER, Key
+from tumsam.study.design.evening import Movement
 from tumsam.study.design.stopping import fewest_patients
 from tumsam.wording import counted
 
@@ -47,8 +51,24 @@ def describe_plan(key: Key) -> str:
     lines += [f"Left out: case {case}, which has {lack}." for case, lack in skipped[:_SKIPPED_CASES_SHOWN]]
     if len(skipped) > _SKIPPED_CASES_SHOWN:
         lines.append(f"Left out: {counted(len(skipped) - _SKIPPED_CASES_SHOWN, 'more case')} without all files.")
-    lines += [f"Warning: {warning}" for warning in key.warnings] or ["The blinding checks found nothing."]
-    return "\n".join(lines)
+    lines.append("Style was evened out. At most, that moved a contour:" if key.even_style else "Style is as drawn.")
+    lines += [
+        f"  of {source} to Dice {most.dice:.3f}, its outline by {most.hd95_mm:.1f} mm (HD95) and its centre by "
+        f"{most.centre_mm:.2f} mm"
+        for source, most in furthest_moved(key).items()
+    ]
+    lines.append(shape_finding(weakest(check_shapes(key), key.under_test)))
+    return "\n".join(lines + [f"Warning: {warning}" for warning in key.warnings])
+
+
+def furthest_moved(key: Key) -> dict[str, Movement]:
+    """Give the worst that evening out did to any contour of each source."""
+    moved = {name: np.array([item.moved[name] for item in key.items if name in item.moved]) for name in key.sources}
+    return {
+        name: Movement(float(own[:, 0].min()), *own[:, 1:].max(axis=0).tolist())
+        for name, own in moved.items()
+        if own.size
+    }
 
 
 def identical_pairs(key: Key) -> dict[frozenset[str], int]:
@@ -58,7 +78,8 @@ def identical_pairs(key: Key) -> dict[frozenset[str], int]:
 
 
 def design_warnings(key: Key) -> list[str]:
-    warnings, shown = [], set()
+    warnings = [habit.warning(key.task.unit) for pair in check_shapes(key) for habit in pair.habits]
+    shown: set[str] = set()
     for one in key.assignments:
         sources = {source for view in one.views for source in view.sources}
         shown |= sources

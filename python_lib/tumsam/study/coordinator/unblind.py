@@ -11,8 +11,9 @@ import numpy as np
 
 from tumsam.errors import TumSamError, setting
 from tumsam.files.spelling import folded
+from tumsam.study.coordinator.blinding import Guesses, guesses_in
 from tumsam.study.coordinator.decide import Evidence, final_evidence
-from tumsam.study.coordinator.key import Assignment, Key, load_drawings, load_item, read_key
+from tumsam.study.coordinator.key import Assignment, Key, load_drawings, load_item, read_key, with_styles
 from tumsam.study.coordinator.returns import ReaderStatus, read_answers, statuses
 from tumsam.study.design.items import Item, dice_against_consensus
 from tumsam.study.design.plan import View
@@ -32,7 +33,7 @@ class Verdict:
 
     @property
     def final(self) -> Answer:
-        return self.answers[-1]
+        return next(answer for answer in reversed(self.answers) if not answer.guess)
 
     @property
     def seconds(self) -> float:
@@ -62,6 +63,7 @@ class UnblindedStudy:
     readers: list[ReaderStatus]
     verdicts: list[Verdict]  # reader by reader, in the order of reading
     evidence: Evidence | None  # of a study that may stop early
+    guesses: dict[str, Guesses]  # by source
 
     @property
     def unfinished(self) -> list[ReaderStatus]:
@@ -92,7 +94,7 @@ class UnblindedStudy:
 
 def unblind(folder: Path, under_test: str = "") -> UnblindedStudy:
     """Join a study's answers to its key. `under_test` names that source for a study whose settings did not."""
-    key = _with_like_for_like_dice(folder, read_key(folder))
+    key = _with_like_for_like_dice(folder, with_styles(folder, read_key(folder)))
     if under_test:
         under_test = source_named(under_test, key.sources)
         if key.under_test not in ("", under_test):
@@ -105,7 +107,7 @@ def unblind(folder: Path, under_test: str = "") -> UnblindedStudy:
             f"{folder} holds no answers yet. If readers worked on copies, bring those in with 'tumsam study collect'."
         )
     evidence = final_evidence(folder, key, logs) if key.stop_early else None
-    return UnblindedStudy(folder, key, statuses(key, logs), verdicts, evidence)
+    return UnblindedStudy(folder, key, statuses(key, logs), verdicts, evidence, guesses_in(key, logs))
 
 
 def source_named(name: str, sources: Collection[str]) -> str:

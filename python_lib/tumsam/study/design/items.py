@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
 from statistics import fmean, median
 
@@ -26,9 +26,11 @@ class Item:
     lesion: int  # from 1 within the case; 0 for a whole image
     scan: str  # the name of the coordinator's copy
     sources: list[str]  # those that drew it
-    dice: dict[str, dict[str, float]]  # between sources; NaN if both are empty
+    dice: dict[str, dict[str, float]]  # between sources, as shown; NaN if both are empty
     consensus_dice: dict[str, float]
     leave_one_out_dice: dict[str, float]
+    style: dict[str, dict[str, float]] = field(default_factory=dict, compare=False)  # each source's cues, as shown
+    moved: dict[str, list[float]] = field(default_factory=dict)  # each source's `Movement`, if style was evened out
 
     def identical(self, source: str, other: str) -> bool:
         return not self.dice[source][other] < 1

@@ -48,6 +48,12 @@ def plan_reading(settings: StudySettings, reader: Reader, items: Sequence[Item],
     return _far_apart(list(sequences.values()), random)
 
 
+def plan_guesses(settings: StudySettings, reader: Reader, trials: int, seed: int) -> list[int]:
+    """Choose the trials after which a reader is asked to guess. The choice knows no source, so it gives none away."""
+    count = math.floor(settings.guess_share * trials + 0.5) if len(settings.seen_by(reader)) > 1 else 0
+    return sorted((random_for(seed, f"{reader.name}/guesses").permutation(trials)[:count] + 1).tolist())
+
+
 def random_for(seed: int, name: str) -> np.random.Generator:
     return np.random.default_rng([*divmod(seed, 2**32), *name.encode()])
 

@@ -12,18 +12,19 @@ from tumsam.errors import TumSamError, setting
 from tumsam.files.spelling import folded
 from tumsam.imaging.selection import Selection
 from tumsam.study.design.ownership import may_have_drawn, same_name
-from tumsam.study.reader.bundle import Category, Task, scale_numbers
+from tumsam.study.reader.bundle import COMPUTER, PERSON, Category, Task, scale_numbers
 
 DESIGNS = ("pairwise", "rating", "origin")
 UNITS = ("lesion", "image")
 DEFAULT_UNIT = {"pairwise": "lesion", "rating": "image", "origin": "lesion"}
 DEFAULT_REPEATS = {"pairwise": 0.0, "rating": 0.2, "origin": 0.0}
+DEFAULT_GUESSES = {"pairwise": 0.1, "rating": 0.1, "origin": 0.0}
+DEFAULT_EVENING = {"pairwise": True, "rating": True, "origin": False}  # style is what an origin study asks about
 DEFAULT_INSTRUCTIONS = {
     "pairwise": "Look at the whole of both contours, then choose the better one.",
     "rating": "Look at the whole contour, then choose the category that fits it best.",
     "origin": "Look at the whole contour. Was it drawn by a person or by a computer?",
 }
-PERSON, COMPUTER = "person", "computer"
 ORIGINS = (Category(PERSON, "A person drew this contour."), Category(COMPUTER, "A computer drew this contour."))
 # The settings that only one design has.
 DESIGN_OF_SETTING = {
@@ -96,12 +97,15 @@ class StudySettings:
     min_diameter: float | None = None  # in mm
     keep_faces: bool = False
     aligned: bool = False
+    even_style: bool | None = None
+    guesses: float | None = None  # the share of trials after which the reader is asked to guess the source
 
     def __post_init__(self) -> None:
         _check_choice("design", self.design, DESIGNS)
         _check_choice("unit", self.task.unit, UNITS)
-        if not 0 <= self.repeat_share <= 1:
-            raise TumSamError(f"'repeats' is {self.repeats:g}. Give a share from 0 to 1, such as 0.2 for 20%.")
+        for key, share in (("repeats", self.repeat_share), ("guesses", self.guess_share)):
+            if not 0 <= share <= 1:
+                raise TumSamError(f"{key!r} is {share:g}. Give a share from 0 to 1, such as 0.2 for 20%.")
         if self.seed is not None and not 0 <= self.seed < 2**SEED_BITS:
             raise TumSamError(f"'seed' must be a whole number from 0 to {2**SEED_BITS - 1}. Or leave it out.")
         self._check_sources()
@@ -126,6 +130,14 @@ class StudySettings:
     @property
     def repeat_share(self) -> float:
         return DEFAULT_REPEATS[self.design] if self.repeats is None else self.repeats
+
+    @property
+    def guess_share(self) -> float:
+        return DEFAULT_GUESSES[self.design] if self.guesses is None else self.guesses
+
+    @property
+    def evens_style(self) -> bool:
+        return DEFAULT_EVENING[self.design] if self.even_style is None else self.even_style
 
     @property
     def source_names(self) -> tuple[str, ...]:
@@ -220,6 +232,8 @@ class StudySettings:
             self._check_origins()
 
     def _check_origins(self) -> None:
+        if self.guesses:
+            raise TumSamError("'guesses' has no meaning in an origin study, whose every answer is a guess. Remove it.")
         if not self.computer_sources:
             raise TumSamError(f"'computer' is missing. List what a computer drew, of {_listed(self.source_names)}.")
         for name in self.computer_sources:

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tumsam.stats.sequential import lower_limits, shown_above
 
-BETTER, NON_INFERIOR, FUTILE, GO_ON = "better", "non-inferior", "futile", ""
+BETTER, NON_INFERIOR, FUTILE, STYLE, GO_ON = "better", "non-inferior", "futile", "style", ""
 _MEANS_TRIED = np.linspace(0, 1, 21)[1:-1]
 
 

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from tumsam.study.reader.database import new_database, transaction
+from tumsam.study.reader.database import new_database, rows_if_any, transaction
 
 ANSWERS_FILE = "answers.sqlite"
 ANSWERS_VERSION = 1
@@ -24,8 +24,9 @@ CREATE TABLE answers (
 CREATE TRIGGER no_update BEFORE UPDATE ON answers BEGIN SELECT RAISE(ABORT, 'answers are only added'); END;
 CREATE TRIGGER no_delete BEFORE DELETE ON answers BEGIN SELECT RAISE(ABORT, 'answers are only added'); END;
 """
-# In a table of its own, which older logs gain when they need it and older releases pass over.
+# In tables of their own, which older logs gain when they need them and older releases pass over.
 _VIEWINGS_SCHEMA = "CREATE TABLE IF NOT EXISTS viewings (entry INTEGER PRIMARY KEY, viewing TEXT NOT NULL)"
+_GUESSES_SCHEMA = "CREATE TABLE IF NOT EXISTS guesses (entry INTEGER PRIMARY KEY, guess TEXT NOT NULL)"
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Answer:
     answered_at: datetime
     seconds: float
     viewing: Viewing | None = field(default=None, compare=False)  # None if it was not recorded
+    guess: str = ""  # of the source; it comes in an entry of its own, which repeats the answer
 
 
 def create_log(path: Path, identity: Identity) -> None:
@@ -87,17 +89,19 @@ def _insert(database: sqlite3.Connection, answers: Iterable[Answer]) -> None:
         if answer.viewing:
             database.execute(_VIEWINGS_SCHEMA)
             database.execute("INSERT INTO viewings VALUES (?, ?)", (entry, json.dumps(asdict(answer.viewing))))
+        if answer.guess:
+            database.execute(_GUESSES_SCHEMA)
+            database.execute("INSERT INTO guesses VALUES (?, ?)", (entry, answer.guess))
 
 
 def _select(database: sqlite3.Connection, skip: int) -> tuple[Identity, list[Answer]]:
     identity = Identity(*database.execute("SELECT study, bundle FROM identity").fetchone())
-    viewings = {}
-    if database.execute("SELECT name FROM sqlite_master WHERE name = 'viewings'").fetchone():
-        for entry, text in database.execute("SELECT * FROM viewings WHERE entry > ?", (skip,)):
-            stored = json.loads(text)
-            viewings[entry] = Viewing(tuple(stored["modes"]), tuple(map(tuple, stored["slices"])), stored["share_seen"])
+    viewings, guesses = {}, dict(rows_if_any(database, "guesses", skip))
+    for entry, text in rows_if_any(database, "viewings", skip):
+        stored = json.loads(text)
+        viewings[entry] = Viewing(tuple(stored["modes"]), tuple(map(tuple, stored["slices"])), stored["share_seen"])
     rows = database.execute("SELECT * FROM answers WHERE entry > ? ORDER BY entry", (skip,))
     return identity, [
-        Answer(trial, choice, comment, datetime.fromisoformat(answered_at), seconds, viewings.get(entry))
-        for entry, trial, choice, comment, answered_at, seconds in rows
+        Answer(trial, choice, comment, datetime.fromisoformat(at), seconds, viewings.get(entry), guesses.get(entry, ""))
+        for entry, trial, choice, comment, at, seconds in rows
     ]

@@ -16,12 +16,13 @@ from typing import Any
 
 from tumsam.errors import TumSamError
 from tumsam.study.reader.answers import ANSWERS_FILE, Identity, create_log
-from tumsam.study.reader.database import new_database, transaction
+from tumsam.study.reader.database import new_database, rows_if_any, transaction
 from tumsam.study.reader.voxels import PackedMask, share_scan
 
 TRIALS_FILE = "trials.sqlite"
-BUNDLE_VERSION = 2
+BUNDLE_VERSION = 3
 SCANS_FOLDER = "scans"
+PERSON, COMPUTER, UNSURE = "person", "computer", "unsure"
 CONTOURS_SCHEMA = """
 CREATE TABLE contours (
     item INTEGER, place INTEGER, start TEXT NOT NULL, shape TEXT NOT NULL, bits BLOB NOT NULL, PRIMARY KEY (item, place)
@@ -30,6 +31,7 @@ CREATE TABLE contours (
 _SCHEMA = f"""
 CREATE TABLE bundle (study TEXT NOT NULL, bundle TEXT NOT NULL, task TEXT NOT NULL);
 CREATE TABLE trials (number INTEGER PRIMARY KEY, scan TEXT NOT NULL);
+CREATE TABLE guesses (trial INTEGER PRIMARY KEY);
 {CONTOURS_SCHEMA}
 """
 _FILE_TIME = 946_684_800  # 2000-01-01, which every file system and archive format can hold
@@ -58,6 +60,11 @@ class Task:
             return tuple(category.name for category in self.categories)
         return ("left", "right", "tie") if self.ties else ("left", "right")
 
+    @property
+    def guesses(self) -> tuple[str, ...]:
+        """The side that a computer drew or, of one contour, who drew it."""
+        return ("left", "right", UNSURE) if self.design == "pairwise" else (PERSON, COMPUTER, UNSURE)
+
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Task":
         categories = tuple(Category(**category) for category in stored["categories"])
@@ -78,6 +85,7 @@ class Bundle:
     identity: Identity
     task: Task
     total: int
+    guess_after: frozenset[int]  # trials
 
     def trial(self, number: int) -> tuple[Path, list[PackedMask]]:
         with transaction(self.folder / TRIALS_FILE, BUNDLE_VERSION) as database:
@@ -86,13 +94,18 @@ class Bundle:
 
 
 def write_bundle(
-    folder: Path, identity: Identity, task: Task, trials: Iterable[tuple[Path, Sequence[PackedMask]]]
+    folder: Path,
+    identity: Identity,
+    task: Task,
+    trials: Iterable[tuple[Path, Sequence[PackedMask]]],
+    guess_after: Iterable[int],
 ) -> None:
     """Write trials, each a stored scan and the contours to show on it, in the order in which they will be read."""
     (folder / SCANS_FOLDER).mkdir(parents=True)
     names: dict[Path, str] = {}
     with new_database(folder / TRIALS_FILE, BUNDLE_VERSION, _SCHEMA) as database:
         database.execute("INSERT INTO bundle VALUES (?, ?, ?)", (*astuple(identity), json.dumps(asdict(task))))
+        database.executemany("INSERT INTO guesses VALUES (?)", [(number,) for number in guess_after])
         for number, (scan, contours) in enumerate(trials, start=1):
             if scan not in names:
                 names[scan] = f"{secrets.token_hex(8)}.npz"
@@ -115,7 +128,8 @@ def open_bundle(folder: Path) -> Bundle:
     with transaction(folder / TRIALS_FILE, BUNDLE_VERSION) as database:
         study, bundle, task = database.execute("SELECT study, bundle, task FROM bundle").fetchone()
         (total,) = database.execute("SELECT count(*) FROM trials").fetchone()
-    return Bundle(folder, Identity(study, bundle), Task.from_json(json.loads(task)), total)
+        guess_after = frozenset(number for (number,) in rows_if_any(database, "guesses"))
+    return Bundle(folder, Identity(study, bundle), Task.from_json(json.loads(task)), total, guess_after)
 
 
 def insert_contours(database: sqlite3.Connection, item: int, contours: Sequence[PackedMask]) -> None:

@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from tumsam.errors import TumSamError, check_format_version
 
@@ -35,6 +36,12 @@ def transaction(path: Path, newest_version: int, *, writing: bool = False) -> It
         check_format_version(database.execute("PRAGMA user_version").fetchone()[0], newest_version, path)
         yield database
         database.commit()
+
+
+def rows_if_any(database: sqlite3.Connection, table: str, after: int = 0) -> list[Any]:
+    """Read the rows whose key is above `after`, from a table that files of an earlier release lack."""
+    exists = database.execute("SELECT name FROM sqlite_master WHERE name = ?", (table,)).fetchone()
+    return database.execute(f"SELECT * FROM {table} WHERE rowid > ?", (after,)).fetchall() if exists else []
 
 
 @contextmanager

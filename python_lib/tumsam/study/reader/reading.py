@@ -3,7 +3,7 @@
 import time
 import zlib
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from os import PathLike
@@ -139,6 +139,21 @@ class Reading:
         append_answers(self._bundle.folder / ANSWERS_FILE, [answer])
         self.mark_shown(trial)
 
+    def asks_guess(self, trial: Trial) -> bool:
+        """Tell whether the reader should now guess this trial's source. That is never before its answer is stored."""
+        if trial.number not in self._bundle.guess_after or not self.answer_to(trial):
+            return False
+        return not any(one.guess for one in self._log if one.trial == trial.number)
+
+    def guess(self, trial: Trial, guess: str) -> None:
+        """Record one of `task.guesses` for a trial that asks for it."""
+        if trial.bundle != self._bundle.identity.bundle or not self.asks_guess(trial):
+            raise TumSamError(f"Trial {trial.number} asks for no guess now.")
+        if guess not in self.task.guesses:
+            raise TumSamError(f"{guess!r} is not a guess in this study. Use one of: {', '.join(self.task.guesses)}.")
+        entry = replace(self._latest[trial.number], answered_at=datetime.now(UTC), seconds=0, guess=guess)
+        append_answers(self._bundle.folder / ANSWERS_FILE, [entry])
+
     def answer_to(self, trial: Trial) -> Answer | None:
         """Give the last answer to this trial, which is the one that counts."""
         self._read_new_answers()
@@ -180,7 +195,8 @@ def open_reading(bundle_folder: str | PathLike[str]) -> Reading:
 
 def seconds_for(trials: int, log: list[Answer]) -> float | None:
     """Estimate the time for so many trials from the median of recent ones, which a long pause does not move."""
-    return trials * median(answer.seconds for answer in log[-_ANSWERS_THAT_SET_THE_PACE:]) if log else None
+    recent = [answer.seconds for answer in log[-_ANSWERS_THAT_SET_THE_PACE:] if not answer.guess]
+    return trials * median(recent) if recent else None
 
 
 def _load_trial(bundle: Bundle, number: int) -> Trial:

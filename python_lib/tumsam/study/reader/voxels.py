@@ -50,19 +50,28 @@ def save_scan(scan: sitk.Image, path: Path) -> None:
 
 
 def load_scan(path: Path) -> sitk.Image:
-    try:
-        with path.open("rb") as file, np.load(file) as stored:
-            voxels, spacing, origin, direction = (stored[name] for name in ("voxels", "spacing", "origin", "direction"))
-    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
-        raise TumSamError(
-            f"The scan {path.name} is missing or damaged. Copy the study's '{path.parent.name}' folder again; "
-            "the answers given so far are safe."
-        ) from None
+    voxels, spacing, origin, direction = _load(path, "voxels", "spacing", "origin", "direction")
     scan = sitk.GetImageFromArray(voxels, isVector=voxels.ndim > len(spacing))
     scan.SetSpacing(spacing.tolist())
     scan.SetOrigin(origin.tolist())
     scan.SetDirection(direction.tolist())
     return scan
+
+
+def load_spacing_mm(path: Path) -> list[float]:
+    """Read a stored scan's spacing alone, in array axis order."""
+    return _load(path, "spacing")[0][::-1].tolist()
+
+
+def _load(path: Path, *names: str) -> list[np.ndarray]:
+    try:
+        with path.open("rb") as file, np.load(file) as stored:
+            return [stored[name] for name in names]
+    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+        raise TumSamError(
+            f"The scan {path.name} is missing or damaged. Copy the study's '{path.parent.name}' folder again; "
+            "the answers given so far are safe."
+        ) from None
 
 
 def share_scan(stored: Path, target: Path) -> None:
