@@ -38,6 +38,7 @@ class CaseMasks:
     masks: dict[str, Lesions] = field(default_factory=dict)
     applied: dict[str, str] = field(default_factory=dict)  # the labels or segments that were read
     values: dict[str, list[int]] = field(default_factory=dict)  # the labels that its file holds
+    read_by_name: bool = False
     left_out: dict[str, str] = field(default_factory=dict)
     scores: dict[str, NDArray[np.float64]] = field(default_factory=dict)  # of each finding, if the source gives any
 
@@ -141,6 +142,7 @@ def _add(case: CaseMasks, source: str, chosen: Chosen, mask: Mask, is_rater: boo
     if (scores := read_scores(file.path, applied, case.grid)) is not None:
         case.scores[source] = highest = np.zeros(lesions.sizes.size)
         np.maximum.at(highest, lesions.numbers, scores.reshape(case.shape)[tuple(lesions.indices(lesions.voxels).T)])
+    case.read_by_name |= bool(applied.segments)
     tissues = applied.labels or not (file.named or applied.threshold or file.numbers_lesions)
     case.masks[source], case.applied[source], case.values[source] = (
         lesions,

@@ -40,7 +40,7 @@ def check_usable(cohort: Cohort, scores: dict[str, CaseScores], problems: Sequen
         name for source in cohort.sources if not source.selection.synonyms for name in source.selection.segments
     }
     segments.update(name for case in cohort.cases for name in case.parts.segments)
-    if segments and not any("segment" in applied for each in scores.values() for applied in each.applied.values()):
+    if segments and not any(each.read_by_name for each in scores.values()):
         raise NothingToReport(
             f"These masks are plain label images, with no segment names. Choose by value with {setting('labels')}."
         )

@@ -86,6 +86,7 @@ class CaseScores:
     rates: list[RaterRates] = field(default_factory=list)
     brats: dict[str, dict[str, float]] = field(default_factory=dict)  # by candidate
     applied: dict[str, str] = field(default_factory=dict)
+    read_by_name: bool = False  # whether the names of segments applied to any of its files
     values: dict[str, list[int]] = field(default_factory=dict)
     drew: list[str] = field(default_factory=list)  # the sources whose mask is not empty
     problems: dict[str, str] = field(default_factory=dict)

@@ -19,7 +19,7 @@ from tumsam.imaging.structures import Structure
 from tumsam.notes import Note
 
 
-class GivenMask(NamedTuple):
+class VisitContours(NamedTuple):
     findings: list[Finding]
     reviewed: bool
     from_drafts: bool
@@ -27,7 +27,7 @@ class GivenMask(NamedTuple):
     notes: Sequence[Note]
 
 
-def read_findings(visit: Visit, scan: sitk.Image) -> GivenMask:
+def read_findings(visit: Visit, scan: sitk.Image) -> VisitContours:
     """Read a visit's mask as findings, and say whether a person has checked all of it.
 
     A contour counts as checked unless it is a draft, or the table says otherwise.
@@ -60,7 +60,7 @@ def read_findings(visit: Visit, scan: sitk.Image) -> GivenMask:
     # Where TumSam found nothing, no contour shows whether anyone has looked.
     reviewed = DRAFT not in statuses and bool(statuses or not file.ours) if visit.reviewed is None else visit.reviewed
     from_drafts = visit.reviewed is None and file.ours and any(each.status for each in file.segments)
-    return GivenMask([Finding.of(each, grid) for each in pieces], reviewed, from_drafts, chosen.notes)
+    return VisitContours([Finding.of(each, grid) for each in pieces], reviewed, from_drafts, chosen.notes)
 
 
 def _as_checked(segment: Segment, reviewed: bool | None) -> Segment:

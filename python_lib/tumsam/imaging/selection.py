@@ -13,6 +13,7 @@ from tumsam.imaging.segments import Segment
 from tumsam.wording import listed
 
 EVERYTHING = "all"
+_OWN_NAMES = [Segment(f"{noun} 1", 1) for noun in ("Lesion", "Candidate", "Small candidate")]
 
 
 class Want(Enum):
@@ -63,7 +64,7 @@ class Selection:
         if not self.shared:
             return replace(self, threshold=None)
         # `tumsam segment` numbers lesions, not tissues: labels 1 and 3 would pick two of them, and "GTV" none.
-        means_own = any(name.casefold().startswith(("lesion", "small", "candidate", "*")) for name in self.segments)
+        means_own = any(matching(_OWN_NAMES, re.sub(r"\d+", "1", name)) for name in self.segments)
         only_own = all(segment.is_numbered_lesion for segment in file.segments) and (file.segments or file.ours)
         if file.named and self.segments and (means_own or self.synonyms or not only_own):
             return replace(whole, segments=self._held_names(file))

@@ -60,8 +60,7 @@ def import_predictions(
     batch = run_batch(job, tasks, folder, BatchOptions(workers, overwrite=True), progress)
     if not batch.results:
         case, problem = min(batch.problems.items(), key=lambda each: each[0] not in files)
-        advice = f" Name the tumour with {setting('prediction_segment')}." if ", only: " in problem else ""
-        raise TumSamError(f"{saved.name} has a usable mask for none of the test cases. {case}: {problem}{advice}")
+        raise TumSamError(f"{saved.name} has a usable mask for none of the test cases. {case}: {problem}")
     _check_labels(saved, sorted({value for result in batch.results.values() for value in result["values"]}))
     what = "from prompts that are not known here" if saved.prompted else "stated to be made without prompts"
     return Predictions.of_batch(saved.name, saved.prompted, f"Saved predictions, {what}.", batch)
@@ -93,7 +92,7 @@ class _ImportJob:
         rimmed = grid.part(widen(whole_box(grid.shape), _RIM))
         structures = Structures(path)
         own_result = structures.numbers_lesions
-        places = structures.tumour(Wanted() if own_result else self.wanted, any_name=True)
+        places = structures.tumour(Wanted() if own_result else self.wanted, is_prediction=True)
         if is_dicom(path):  # outlines are filled on the slices that they were drawn on
             scan = read_original(case.original.files, case.original.parts)
             mask = align(structures.draw(places, scan), case.original_grid, rimmed, path)

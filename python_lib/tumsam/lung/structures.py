@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from tumsam.errors import TumSamError
+from tumsam.errors import TumSamError, setting
 from tumsam.imaging.choosing import choose
 from tumsam.imaging.dicom.datasets import parsing, read_dataset
 from tumsam.imaging.dicom.segment_record import DESCRIPTION
@@ -60,8 +60,8 @@ class Structures:
         ]
         return found if len(found) == 1 else []
 
-    def tumour(self, wanted: Wanted, any_name: bool = False) -> list[int]:
-        """Find the tumour's segments. With `any_name`, a lone structure or numbered lesions need not be GTV-1."""
+    def tumour(self, wanted: Wanted, is_prediction: bool = False) -> list[int]:
+        """Find the tumour's segments. In a prediction, a lone structure or numbered lesions need not be GTV-1."""
         if not self.named:
             return self._counted(Selection(wanted.labels))
         if wanted.segment:
@@ -71,10 +71,11 @@ class Structures:
             found = self.primary()
         if found or not self._names:
             return [place for place in found if place in self._counted(Selection(want=Want.EVERY_KIND))]
-        if any_name and not wanted.segment and not self.lungs():
+        if is_prediction and not wanted.segment and not self.lungs():
             return self._counted(Selection())
         names = ", ".join(self.name(place) for place in range(len(self._names)))
-        raise TumSamError(f"{self.path} has no {wanted.segment or 'GTV-1'}, only: {names}.", code="no_such_segment")
+        remedy = f"Name the tumour with {setting('prediction_segment')}." if is_prediction else ""
+        raise TumSamError(f"{self.path} has no {wanted.segment or 'GTV-1'}, only: {names}.", remedy, "no_such_segment")
 
     def lungs(self) -> list[int]:
         return self._matching(_LUNG)
