@@ -6,10 +6,12 @@ import SimpleITK as sitk
 
 from support.generated_cohort import write_cohort
 from support.simulated_raters import CANDIDATE, simulate_pairs
-from tumsam.evaluation import Margins, Source, gather_cohort
+from support.simulated_studies import save
+from tumsam.evaluation import EvaluationOptions, Margins, Source, gather_cohort
 from tumsam.evaluation import evaluate as evaluate_cohort
 from tumsam.evaluation.scores import DETECTED, LesionScore, ScanScore
 from tumsam.evaluation.verdict import RaterPairs
+from tumsam.imaging import Segment, write_seg_nrrd
 
 
 def level(seed, patients, handicap, margins=None):
@@ -58,6 +60,61 @@ def test_a_real_radiologist_is_not_inferior_until_the_contours_are_shrunk(real_d
     assert evaluation.expert_level["4"].verdict != "inferior"
     assert evaluation.expert_level["shrunk"].verdict == "inferior"
     assert len(repr(evaluation)) < 1000
+
+
+@pytest.fixture(scope="module")
+def raters(tmp_path_factory):
+    """Three raters and a candidate of the same skill on 24 patients, and masks that should earn no verdict."""
+    folder, random = tmp_path_factory.mktemp("raters"), np.random.default_rng(0)
+    points = np.indices((16, 30, 30)).T
+
+    def ball(centre):
+        return random.normal(5, 0.1) > np.linalg.norm(points - centre - random.normal(0, 0.3, 3), axis=-1).T
+
+    for case in range(24):
+        masks = {name: ball((8, 8, 7)) | ball((8, 8, 22)) for name in ("a", "b", "c", "ai")}
+        masks["poor"] = masks["ai"] & ((points.T[2] < 15) | (case % 3 == 1))
+        masks["empty"], masks["flipped"] = masks["c"] & False, masks["c"][:, ::-1]
+        masks["careless"] = masks["c"] & ((points.T[2] < 15) | (case % 3 == 0))
+        masks["copy"] = masks["abc"[case % 3]] | (points.sum(axis=-1).T == 0)
+        masks["part"] = masks["a" if case < 6 else "ai"]
+        masks["vote"] = np.sum([masks[name] for name in "abc"], axis=0) > 1
+        for name, mask in masks.items():
+            save(mask.astype(np.uint8), folder / name / f"p{case:02}.nii")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("references", "candidate", "words"),
+    [
+        ("a b c", "ai", "ai is non-inferior"),
+        ("a b c", "poor", "poor is inferior"),
+        ("a b empty", "poor", "mask of empty shares nothing with any other rater's in 24 cases"),
+        ("a b flipped", "poor", "mask of flipped shares nothing"),
+        ("a flipped", "poor", "mask of flipped shares nothing"),
+        ("a b careless", "poor", "rater careless is worse than the others by more than the margin for sensitivity"),
+        ("a b c", "copy", "the same as that of a, b and c in 24 cases"),
+        ("a b c", "part", "the same as that of a in 6 cases"),
+        ("a b c", "vote", "the same as that of STAPLE of a, b and c"),
+        ("a", "part", "the same as that of a in 6 cases"),
+    ],
+)
+def test_neither_a_broken_rater_nor_a_copy_earns_a_verdict(raters, tmp_path, references, candidate, words):
+    *references, tested = (Source(name, raters / name) for name in [*references.split(), candidate])
+    options = EvaluationOptions(margins=Margins(sensitivity=0.15))
+    level = evaluate_cohort(gather_cohort(references, [tested]), tmp_path, options).expert_level[candidate]
+    assert words in level.sentence
+    assert (level.verdict == "none") == (f"{candidate} is " not in words)
+
+
+@pytest.mark.parametrize("status", ["draft", "accepted"])
+def test_tumsams_own_draft_is_no_reference(evaluate, raters, tmp_path, status):
+    drawn = sitk.ReadImage(raters / "a" / "p00.nii")
+    write_seg_nrrd(drawn, [Segment("Lesion 1", 1, status=status)], tmp_path / "ref.seg.nrrd")
+    result = evaluate("--reference", "ref.seg.nrrd", "--candidate", f"AI={raters / 'ai' / 'p00.nii'}", report=True)
+    level = result.summary["candidates"]["AI"]["expert_level"]
+    assert (level["verdict"], result.out.startswith(level["sentence"])) == ("none", True)
+    assert "no independent reference" in result.html
 
 
 def test_one_run_gives_the_papers_design(evaluate, tmp_path):

@@ -15,14 +15,15 @@ from tumsam.cohorts import SCAN
 from tumsam.cohorts.columns import Parts
 from tumsam.errors import TumSamError
 from tumsam.evaluation.cohort import Source
-from tumsam.evaluation.findings import read_scores, read_small_candidates
+from tumsam.evaluation.findings import read_models, read_scores, read_set_aside, result_files
 from tumsam.evaluation.options import EvaluationOptions
 from tumsam.evaluation.references import Reference
 from tumsam.imaging import axial_axis
 from tumsam.imaging.choosing import Chosen, Reason, choose, in_words
 from tumsam.imaging.common_grid import common_grid
 from tumsam.imaging.headers import PIXELS_ONLY
-from tumsam.imaging.masks import read_contoured_image
+from tumsam.imaging.masks import RUN, read_contoured_image
+from tumsam.imaging.structure_types import CONFIDENCE_TAG, Origin
 from tumsam.imaging.unclear import UnclearStructures
 from tumsam.metrics import consensus_mask
 from tumsam.metrics.lesions import Indices, Lesions
@@ -40,7 +41,10 @@ class CaseMasks:
     values: dict[str, list[int]] = field(default_factory=dict)  # the labels that its file holds
     read_by_name: bool = False
     left_out: dict[str, str] = field(default_factory=dict)
-    scores: dict[str, NDArray[np.float64]] = field(default_factory=dict)  # of each finding, if the source gives any
+    doubtful: dict[str, Lesions] = field(default_factory=dict)  # the findings that a result set aside as such
+    scores: dict[Lesions, NDArray[np.float64]] = field(default_factory=dict)  # of each finding, if its source gives any
+    automatic: list[str] = field(default_factory=list)
+    models: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def _axes(self) -> list[int]:
@@ -137,11 +141,22 @@ def read_case(
 def _add(case: CaseMasks, source: str, chosen: Chosen, mask: Mask, is_rater: bool) -> None:
     file, applied = chosen.file, chosen.selection
     whole = not is_rater and not applied.labels and applied.segments in ((), ("*",))
-    small = read_small_candidates(file.path, case.grid, applied.aligned) if whole else None
+    # The evaluation's own size rule judges the small findings, and the doubtful ones only lengthen the FROC curve.
+    small, doubtful = (
+        read_set_aside(file.path, case.grid, applied.aligned, kind) if whole else None for kind in (False, True)
+    )
     lesions = case.lesions_in(mask if small is None else mask | small)
     if (scores := read_scores(file.path, applied, case.grid)) is not None:
-        case.scores[source] = highest = np.zeros(lesions.sizes.size)
-        np.maximum.at(highest, lesions.numbers, scores.reshape(case.shape)[tuple(lesions.indices(lesions.voxels).T)])
+        if doubtful is not None:
+            case.doubtful[source] = case.lesions_in(doubtful)
+        for found in filter(None, (lesions, case.doubtful.get(source))):
+            case.scores[found] = highest = np.zeros(found.sizes.size)
+            np.maximum.at(highest, found.numbers, scores.reshape(case.shape)[tuple(found.indices(found.voxels).T)])
+    in_result = file.path.with_name(RUN).is_file() and result_files(file.path)
+    if in_result or any(each.origin == Origin.AUTOMATIC or CONFIDENCE_TAG in each.tags for each in chosen.segments):
+        case.automatic.append(source)
+    if models := read_models(file.path):
+        case.models[source] = models
     case.read_by_name |= bool(applied.segments)
     tissues = applied.labels or not (file.named or applied.threshold or file.numbers_lesions)
     case.masks[source], case.applied[source], case.values[source] = (

@@ -14,6 +14,7 @@ from tumsam.evaluation.performance import Performance
 from tumsam.evaluation.results import AgainstReference, Evaluation
 from tumsam.evaluation.scores import FORMAT_VERSION, LesionScore, ScanScore
 from tumsam.files.output import write_csv, write_json
+from tumsam.metrics.brats import RELEASE
 from tumsam.stats.bootstrap import REPLICATES
 
 FILE_NAMES = (
@@ -110,6 +111,8 @@ def summary_of(evaluation: Evaluation) -> dict[str, Any]:
     leaving_out = {each.left_out: each for each in reversed(comparisons) if each.left_out}
     for name, level in evaluation.expert_level.items():
         main["candidates"][name]["expert_level"] = asdict(level)
+    for name, models in evaluation.models.items():
+        main["candidates"][name]["models"] = models
     for name, means in brats_means(evaluation).items():
         main["candidates"][name]["brats_met"] = means
     return {
@@ -122,6 +125,7 @@ def summary_of(evaluation: Evaluation) -> dict[str, Any]:
             "min_overlap": options.min_overlap,
             "margins": asdict(options.margins),
             "missing_as_empty": options.missing_as_empty,
+            "brats_release": RELEASE if options.brats else None,
             "bootstrap_replicates": REPLICATES,
             "seed": options.seed,
             "selections": evaluation.selections,

@@ -1,5 +1,6 @@
-"""What a candidate gives beyond its mask: the small candidates in a result of `tumsam segment`, and scores."""
+"""What a candidate gives beyond its mask: what a result of `tumsam segment` set aside, its scores and its models."""
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from tumsam.errors import TumSamError
 from tumsam.files.tables import Row, read_table
 from tumsam.imaging import read_image
 from tumsam.imaging.choosing import choose
+from tumsam.imaging.masks import RUN
 from tumsam.imaging.selection import Selection
 from tumsam.imaging.space.geometry import Grid
 from tumsam.metrics.masks import Mask
@@ -30,17 +32,28 @@ def result_files(mask: Path) -> list[Path]:
     return [path for path in (labels, _table_of(labels), small, _table_of(small)) if path != mask and path.is_file()]
 
 
-def read_small_candidates(mask: Path, like: sitk.Image, aligned: bool) -> Mask | None:
-    """Read the findings that a result set aside for their size alone. The evaluation's own size rule judges them."""
+def read_models(mask: Path) -> str:
+    """Name the models that made a result, each with the start of its weights' SHA-256. Empty if that is not known."""
+    names = []
+    with suppress(OSError, ValueError, KeyError, AttributeError):
+        record = json.loads(mask.with_name(RUN).read_bytes())
+        for role, model in ((role, record[role]) for role in ("detector", "refiner") if record.get(role)):
+            sums = [digest[:12] for name, digest in model["files"].items() if not name.endswith(".json")]
+            names.append(f"{role} {model['name']} ({'SHA-256 ' + ', '.join(sums) if sums else 'no checksum'})")
+    return " and ".join(names)
+
+
+def read_set_aside(mask: Path, like: sitk.Image, aligned: bool, doubtful: bool) -> Mask | None:
+    """Read the findings that a result set aside as doubtful, or else those set aside for their size alone."""
     path = mask.with_name(_SMALL)
     if path not in result_files(mask):
         return None
     rows = _rows(path) if _table_of(path).is_file() else {}
     # Up to 0.3.0 there was no column for this code, and it stood at the start of the reason.
     codes = {label: row.value("set aside") or row["reason"].partition(":")[0] for label, row in rows.items()}
-    small = tuple(label for label, code in codes.items() if code.casefold() != "doubtful")
-    selection = Selection(small, candidates=True, aligned=aligned, every_label=True, labels_checked=True)
-    return choose(path, like, selection).union() if small or not rows else None
+    labels = tuple(label for label, code in codes.items() if (code.casefold() == "doubtful") == doubtful)
+    selection = Selection(labels, candidates=True, aligned=aligned, every_label=True, labels_checked=True)
+    return choose(path, like, selection).union() if labels or not (rows or doubtful) else None
 
 
 def read_scores(mask: Path, selection: Selection, like: sitk.Image) -> NDArray[np.float32] | None:

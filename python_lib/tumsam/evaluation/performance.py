@@ -92,8 +92,14 @@ class Summariser:
         numbers: dict[str, int] = {}
         return cls({case.name: numbers.setdefault(case.patient, len(numbers)) for case in cases}, options)
 
-    def performance(self, scans: Sequence[ScanScore], rows: Sequence[LesionScore], detailed: bool) -> Performance:
-        """Sum up one source's rows. If `detailed`, also by diameter and by score."""
+    def performance(
+        self,
+        scans: Sequence[ScanScore],
+        rows: Sequence[LesionScore],
+        detailed: bool,
+        set_aside: Sequence[LesionScore] = (),
+    ) -> Performance:
+        """Sum up one source's rows. If `detailed`, also by diameter, and by score with those that are `set_aside`."""
         lesions = [row for row in rows if row.outcome in (DETECTED, MISSED)]
         detected = [row for row in lesions if row.outcome == DETECTED]
         findings = detected + [row for row in rows if row.outcome == FALSE_POSITIVE]
@@ -139,7 +145,7 @@ class Summariser:
             added_path_length_mm=self.mean(lesions, "added_path_length_mm"),
             whole_scan_dice=self.mean(drawn, "dice"),
             by_diameter=[self._group(lesions, *edges) for edges in self.options.diameter_groups_mm] if detailed else [],
-            curve=_curve(findings, len(lesions), len(scans)) if detailed else [],
+            curve=_curve([*findings, *set_aside], len(lesions), len(scans)) if detailed else [],
         )
 
     def mean(self, rows: Sequence[LesionScore | ScanScore], measure: str) -> Estimate:

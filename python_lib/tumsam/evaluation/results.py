@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -14,6 +14,7 @@ from tumsam.evaluation.changes import Changes
 from tumsam.evaluation.checks import check_usable
 from tumsam.evaluation.cohort import Cohort, Problem
 from tumsam.evaluation.description import Description, describe
+from tumsam.evaluation.objections import objections_to, objections_to_raters
 from tumsam.evaluation.options import EvaluationOptions
 from tumsam.evaluation.paired import PairedTest, paired_tests
 from tumsam.evaluation.patients import groups_of
@@ -21,7 +22,7 @@ from tumsam.evaluation.performance import Performance, Summariser
 from tumsam.evaluation.references import Reference, plan_references
 from tumsam.evaluation.scores import CaseScores, LesionScore, RaterRates, ScanScore
 from tumsam.evaluation.scoring import ScoringJob
-from tumsam.evaluation.verdict import ExpertLevel, RaterPairs
+from tumsam.evaluation.verdict import ExpertLevel, RaterPairs, no_verdict
 from tumsam.notes import Note
 from tumsam.progress import Progress, silent
 from tumsam.stats.bootstrap import Estimate, clustered_mean
@@ -63,7 +64,7 @@ class Evaluation:
     problems: list[Problem]
     description: Description
     comparisons: list[AgainstReference]  # the main reference first
-    expert_level: dict[str, ExpertLevel]  # by candidate, if there are several raters
+    expert_level: dict[str, ExpertLevel]  # by candidate, if there are several raters or a reason to give none
     groups: dict[str, dict[str, dict[str, Performance]]]  # by a column of the manifest, its value and the source
     brats: dict[str, dict[str, dict[str, float]]]  # by candidate, case and the challenge's name for the score
     rates: list[RaterRates]
@@ -71,6 +72,7 @@ class Evaluation:
     selections: dict[str, str]  # by source: what was read of its files
     left_out: dict[str, dict[str, str]]  # by source and case: the structures that do not count, and why
     cases_in_pixels: int  # those with no pixel size, whose "mm" are pixels
+    models: dict[str, list[str]]  # by candidate, as far as its files say
     changes: Changes | None = None  # since an earlier evaluation
 
     @property
@@ -127,11 +129,12 @@ def evaluate(
     summariser = Summariser.of(cohort.cases, options)
     lesions = _by_pair(row for each in scores.values() for row in each.lesions)
     scans = _by_pair(row for each in scores.values() for row in each.scans)
+    set_aside = _by_pair(row for each in scores.values() for row in each.set_aside if not math.isnan(row.score))
     comparisons = []
     for done, reference in enumerate(references):
         progress("Intervals and tests", done, len(references))
         detailed = not done or reference.raters == references[0].raters[:1]
-        rows = lesions[reference.name], scans[reference.name]
+        rows = lesions[reference.name], scans[reference.name], set_aside[reference.name]
         comparisons.append(_compare(reference, names, *rows, summariser, detailed))
     rates = [rate for each in scores.values() for rate in each.rates]
     return Evaluation(
@@ -141,7 +144,7 @@ def evaluate(
         problems,
         describe(cases, cohort.patients, {case.name: read[case.name].sizes for case in cases}),
         comparisons,
-        _expert_levels(cohort, tested.values(), summariser),
+        _expert_levels(cohort, tested, summariser),
         {
             column: found
             for column, values in groups.items()
@@ -153,11 +156,16 @@ def evaluate(
         {source.name: _selections(source.name, read) for source in cohort.sources},
         {source.name: by_case for source in cohort.sources if (by_case := _left_out(source.name, read))},
         sum(read[case.name].in_pixels for case in cases),
+        {name: found for name in names if (found := _models(name, read))},
     )
 
 
 def _left_out(source: str, scores: dict[str, CaseScores]) -> dict[str, str]:
     return {case: each.left_out[source] for case, each in scores.items() if source in each.left_out}
+
+
+def _models(source: str, scores: dict[str, CaseScores]) -> list[str]:
+    return sorted({each.models[source] for each in scores.values() if source in each.models})
 
 
 def _selections(source: str, scores: dict[str, CaseScores]) -> str:
@@ -177,11 +185,15 @@ def _compare(
     candidates: list[str],
     lesions: dict[str, list[LesionScore]],
     scans: dict[str, list[ScanScore]],
+    set_aside: dict[str, list[LesionScore]],
     summariser: Summariser,
     detailed: bool,
 ) -> AgainstReference:
     sources = [*candidates, *reference.scored_raters]
-    performances = {source: summariser.performance(scans[source], lesions[source], detailed) for source in sources}
+    performances = {
+        source: summariser.performance(scans[source], lesions[source], detailed, set_aside[source])
+        for source in sources
+    }
     independent = {source: lesions[source] for source in sources if source not in reference.raters}
     order = {case: place for place, case in enumerate(summariser.patient_of)}
     return AgainstReference(
@@ -194,12 +206,16 @@ def _compare(
     )
 
 
-def _expert_levels(cohort: Cohort, scores: Collection[CaseScores], summariser: Summariser) -> dict[str, ExpertLevel]:
-    if len(cohort.raters) < 2:
-        return {}
-    lesions, scans = (row for each in scores for row in each.lesions), (row for each in scores for row in each.scans)
-    pairs = RaterPairs({rater.name for rater in cohort.raters}, lesions, scans, summariser.patient_of)
-    return {each.name: pairs.expert_level(each.name, summariser.options.margins) for each in cohort.candidates}
+def _expert_levels(cohort: Cohort, scores: dict[str, CaseScores], summariser: Summariser) -> dict[str, ExpertLevel]:
+    raters, cases, levels = [rater.name for rater in cohort.raters], scores.values(), {}
+    lesions, scans = (row for each in cases for row in each.lesions), (row for each in cases for row in each.scans)
+    pairs = RaterPairs(raters, lesions, scans, summariser.patient_of)
+    for name in (candidate.name for candidate in cohort.candidates):
+        if objections := [*objections_to_raters(raters, scores), *objections_to(name, raters, scores)]:
+            levels[name] = no_verdict(name, " ".join(objections))
+        elif len(raters) > 1:
+            levels[name] = pairs.expert_level(name, summariser.options.margins)
+    return levels
 
 
 def _by_group(

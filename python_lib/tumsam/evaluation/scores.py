@@ -83,12 +83,15 @@ class CaseScores:
     sizes: list[Size] = field(default_factory=list)  # of the lesions that describe the case
     lesions: list[LesionScore] = field(default_factory=list)
     scans: list[ScanScore] = field(default_factory=list)
+    set_aside: list[LesionScore] = field(default_factory=list)  # what the doubtful findings would add
     rates: list[RaterRates] = field(default_factory=list)
     brats: dict[str, dict[str, float]] = field(default_factory=dict)  # by candidate
     applied: dict[str, str] = field(default_factory=dict)
     read_by_name: bool = False  # whether the names of segments applied to any of its files
     values: dict[str, list[int]] = field(default_factory=dict)
     drew: list[str] = field(default_factory=list)  # the sources whose mask is not empty
+    automatic: list[str] = field(default_factory=list)  # those whose mask a computer drew or began
+    models: dict[str, str] = field(default_factory=dict)  # by candidate, if its files say
     problems: dict[str, str] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)  # by source: the structures that do not count, and why
     question: str = ""  # about its labels, which stops the whole evaluation
@@ -97,5 +100,6 @@ class CaseScores:
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "CaseScores":
         kinds: dict[str, Any] = {"sizes": Size, "lesions": LesionScore, "scans": ScanScore, "rates": RaterRates}
+        kinds["set_aside"] = LesionScore
         rows: dict[str, Any] = {key: list(map(kind._make, content[key])) for key, kind in kinds.items()}
         return cls(**content | rows)

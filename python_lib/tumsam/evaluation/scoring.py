@@ -55,6 +55,7 @@ class ScoringJob:
             return vars(CaseScores(question=str(question)))
         scores = CaseScores(applied=case.applied, values=case.values, problems=case.problems, in_pixels=case.in_pixels)
         scores.left_out, scores.read_by_name = case.left_out, case.read_by_name
+        scores.automatic, scores.models = case.automatic, case.models
         scores.drew = [name for name, mask in case.masks.items() if mask.voxels.size]
         scorer, candidates = _Scorer(task.case, case, self.options), [each.name for each in self.candidates]
         references = [each for each in self.references if {*each.raters, *each.subset} <= set(case.masks)]
@@ -92,10 +93,23 @@ class _Scorer:
 
     def score(self, reference: Reference, source: str, scores: CaseScores) -> None:
         """Add a row for each lesion and false positive of a source, and one for its whole mask."""
-        lesions, findings = self._lesions_of(reference), self._case.masks[source]
+        key, lesions = (self._name, reference.name, source), self._lesions_of(reference)
+        rows, comparison = self._rows(key, lesions, self._case.masks[source])
+        count = Counter(row.outcome for row in rows)
+        counts = (count[DETECTED] + count[MISSED], count[DETECTED], count[MISSED], count[FALSE_POSITIVE])
+        scores.lesions += rows
+        scores.scans.append(ScanScore(*key, *counts, **self._measures(comparison.whole())))
+        if source in self._case.doubtful:
+            missed = {row.number for row in rows if row.outcome == MISSED}
+            for row in self._rows(key, lesions, self._case.doubtful[source])[0]:
+                if row.outcome == FALSE_POSITIVE or (row.outcome == DETECTED and row.number in missed):
+                    scores.set_aside.append(row)
+
+    def _rows(
+        self, key: tuple[str, str, str], lesions: Lesions, findings: Lesions
+    ) -> tuple[list[LesionScore], DrawingPair]:
         comparison = DrawingPair(self._drawing(lesions), self._drawing(findings), self._options.min_overlap)
-        assignment, given = comparison.assignment, self._case.scores.get(source)
-        key, rows = (self._name, reference.name, source), []
+        assignment, given, rows = comparison.assignment, self._case.scores.get(findings), []
         for number, pieces in enumerate(assignment.pieces):
             size, centre = self._described(lesions, number)
             row = LesionScore(*key, True, number + 1, TOO_SMALL, *size, *centre)
@@ -114,10 +128,7 @@ class _Scorer:
             outcome = FALSE_POSITIVE if size.diameter_mm >= self._options.min_diameter_mm else TOO_SMALL
             score = math.nan if given is None else given[piece]
             rows.append(LesionScore(*key, False, number, outcome, *size, *centre, score=score))
-        count = Counter(row.outcome for row in rows)
-        counts = (count[DETECTED] + count[MISSED], count[DETECTED], count[MISSED], count[FALSE_POSITIVE])
-        scores.lesions += rows
-        scores.scans.append(ScanScore(*key, *counts, **self._measures(comparison.whole())))
+        return rows, comparison
 
     def _measures(self, agreement: Agreement) -> dict[str, Any]:
         wanted, drawn, shared, distances, added_mm = agreement

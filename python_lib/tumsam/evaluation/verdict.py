@@ -17,7 +17,8 @@ from tumsam.stats.bootstrap import Estimate
 from tumsam.stats.differences import MOST_PATIENTS, clustered_difference
 from tumsam.wording import counted, listed
 
-NON_INFERIOR, INFERIOR, INCONCLUSIVE = "non-inferior", "inferior", "inconclusive"
+NON_INFERIOR, INFERIOR, INCONCLUSIVE, NO_VERDICT = "non-inferior", "inferior", "inconclusive", "none"
+_WORST_FIRST = (INFERIOR, INCONCLUSIVE, NON_INFERIOR)
 TITLES = {
     "sensitivity": "sensitivity",
     "false_positives_per_scan": "false positives",
@@ -90,8 +91,18 @@ class RaterPairs:
         self._rater_count = Counter(case for case, _ in self._scans)
 
     def expert_level(self, candidate: str, margins: Margins) -> ExpertLevel:
-        """Judge a candidate. A case that it has no mask for must not be what makes it non-inferior."""
-        measures = judge(self._contrasts(candidate, missing_as_missed=False), margins)
+        """Judge a candidate. Neither a poor rater nor a case that it has no mask for must be what makes it pass."""
+        measures = judge(self._contrasts(candidate), margins)
+        for rater in self._raters if len(self._raters) > 2 and overall(measures) != INFERIOR else ():
+            own = judge(self._contrasts(rater, without=rater), margins)
+            if worse := [TITLES[name] for name, each in own.items() if each.looks_worse]:
+                fairer = overall(judge(self._contrasts(candidate, without=rater), margins))
+                if _WORST_FIRST.index(fairer) < _WORST_FIRST.index(overall(measures)):
+                    return no_verdict(
+                        candidate,
+                        f"The rater {rater} is worse than the others by more than the margin for {listed(worse)}, and "
+                        f"without them the result would be {fairer}. Check their masks.",
+                    )
         lacking = {
             case for (case, _), row in self._scans.items() if candidate not in row and self._rater_count[case] > 1
         }
@@ -105,21 +116,23 @@ class RaterPairs:
                 return ExpertLevel(INCONCLUSIVE, sentence, _patients(measures), None, measures)
         return _worded(candidate, measures)
 
-    def _contrasts(self, candidate: str, missing_as_missed: bool) -> dict[str, list[Contrast]]:
+    def _contrasts(
+        self, candidate: str, missing_as_missed: bool = False, without: str = ""
+    ) -> dict[str, list[Contrast]]:
         contrasts: dict[str, list[Contrast]] = {measure: [] for measure in TITLES}
+        raters = set(self._raters) - {without}
 
         def add(measure: str, case: str, own: float, others: list[float]) -> None:
             if others:
-                contrasts[measure].append(
-                    Contrast(self._patient_of[case], 1 / self._rater_count[case], own, fmean(others))
-                )
+                share = 1 / (self._rater_count[case] - ((case, without) in self._scans))
+                contrasts[measure].append(Contrast(self._patient_of[case], share, own, fmean(others)))
 
-        for (case, _), scans in self._scans.items():
-            if candidate in scans:
-                counts = [scan.false_positives for source, scan in scans.items() if source in self._raters]
+        for (case, reference), scans in self._scans.items():
+            if candidate in scans and reference in raters:
+                counts = [scan.false_positives for source, scan in scans.items() if source in raters]
                 add("false_positives_per_scan", case, scans[candidate].false_positives, list(counts))
-        for (case, *_), rows in self._lesions.items():
-            own, others = rows.get(candidate), [row for source, row in rows.items() if source in self._raters]
+        for (case, reference, _), rows in self._lesions.items():
+            own, others = rows.get(candidate), [row for source, row in rows.items() if {source, reference} <= raters]
             found = own is not None and own.outcome == DETECTED
             if own or missing_as_missed:
                 add("sensitivity", case, found, [row.outcome == DETECTED for row in others])
@@ -150,9 +163,15 @@ def judge(contrasts: Mapping[str, list[Contrast]], margins: Margins) -> dict[str
     return verdicts
 
 
+def no_verdict(candidate: str, reason: str) -> ExpertLevel:
+    return ExpertLevel(
+        NO_VERDICT, f"There is no verdict on {candidate}, and its figures may mislead. {reason}", 0, None, {}
+    )
+
+
 def overall(measures: Mapping[str, MeasureVerdict]) -> str:
     verdicts = {each.verdict for each in measures.values()}
-    return next(verdict for verdict in (INFERIOR, INCONCLUSIVE, NON_INFERIOR) if verdict in verdicts)
+    return next(verdict for verdict in _WORST_FIRST if verdict in verdicts)
 
 
 def _worded(candidate: str, measures: dict[str, MeasureVerdict]) -> ExpertLevel:

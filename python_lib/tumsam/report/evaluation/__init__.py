@@ -8,6 +8,7 @@ from tumsam.evaluation import Evaluation
 from tumsam.evaluation.files import brats_means
 from tumsam.evaluation.scores import LesionScore
 from tumsam.evaluation.worst import lesion_views, worst_lesions
+from tumsam.metrics.brats import RELEASE
 from tumsam.progress import Progress, silent
 from tumsam.report.evaluation.figures import cohort_figure, diameter_figure, score_figure, volume_figure
 from tumsam.report.overlay import Contour, overlay_source
@@ -55,6 +56,7 @@ def write_report(
         "volume_figure": volume_figure(measured, main.lesions, volume_path) if measured else None,
         "score_figure": score_figure(tested, score_path) if any(one.curve for one in tested.values()) else None,
         "brats": brats_means(evaluation),
+        "brats_release": RELEASE,
         "gallery": _gallery(evaluation, progress),
         "colours": {"reference": _REFERENCE_COLOUR, "candidate": _CANDIDATE_COLOUR},
         "few_patients": FEW_PATIENTS,

@@ -107,8 +107,9 @@ def score_figure(sources: dict[str, Performance], path: Path) -> Markup:
         axes = figure.subplots()
         for index, (name, one) in enumerate(sources.items()):
             points = [(0.0, 0.0), *((point.false_positives_per_scan, point.sensitivity) for point in one.curve)]
-            if not one.curve:
-                points = [(one.false_positives_per_scan.estimate, one.sensitivity.estimate)]
+            points = points if one.curve else []
+            # A gap parts the curve from the marker.
+            points += [(np.nan, np.nan), (one.false_positives_per_scan.estimate, one.sensitivity.estimate)]
             axes.plot(
                 *np.transpose(points), drawstyle="steps-post", markevery=[-1], clip_on=False, **_style(name, index)
             )

@@ -4,6 +4,7 @@ from tumsam.errors import setting
 from tumsam.evaluation import Evaluation
 from tumsam.evaluation.files import brats_means
 from tumsam.evaluation.performance import Performance
+from tumsam.metrics.brats import RELEASE
 from tumsam.report.numbers import interval, number
 from tumsam.wording import listed
 
@@ -28,10 +29,11 @@ def headlines(evaluation: Evaluation) -> list[str]:
         lines.append(
             name if main.candidates else f"{name} (part of the reference; the report has leave-one-out figures)"
         )
+        lines += [f"  made by          {models}" for models in evaluation.models.get(name, ())]
         lines += _figures(one, f"{unit}, {evaluation.options.hd95}")
         if name in brats:
             scores = (number(brats[name].get(f"lesionwise_{key}_mean_tc"), 3) for key in ("dsc", "hd95", "nsd"))
-            lines.append("  BraTS-MET        tumour core: Dice {}, HD95 {}, NSD {}".format(*scores))
+            lines.append("  BraTS-MET        tumour core: Dice {}, HD95 {}, NSD {} ({})".format(*scores, RELEASE))
     if main.candidates and main.reference.method == "union":
         ratios = ", ".join(number(one.volume_ratio.estimate) for one in main.raters.values())
         lines.append(f"A union is larger than any one rater's contour: the raters' own volume ratios are {ratios}.")

@@ -21,6 +21,7 @@ MOST_RECOGNISED = 0.25  # of the trials, beyond guessing
 _CLEAR_Z = 2
 _CLEAR_SHARE = 0.5
 _LEAST_ITEMS = 3
+_LEAST_BALANCED = 0.25  # of the trials
 
 
 @dataclass(frozen=True)
@@ -132,4 +133,5 @@ def style_balanced(items: Sequence[Item], source: str, other: str, wins: ArrayLi
             kept[[trial, opposites.pop()]] = True
         else:
             waiting.setdefault(rows[trial], []).append(trial)
-    return kept
+    # If style favours one source nearly always, the few other trials may be those in which we measure it badly.
+    return kept & (kept.sum() >= _LEAST_BALANCED * len(items))
