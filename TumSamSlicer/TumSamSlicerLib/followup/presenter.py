@@ -68,6 +68,10 @@ class FollowUpPresenter:
         return self.course.visits[self.current] if self.course else None
 
     @property
+    def names(self) -> list[str]:
+        return list(self.visit.lesions) if self.visit else []
+
+    @property
     def lesion(self) -> Sighting | None:
         return self.visit.lesions.get(self.selected) if self.visit else None
 
@@ -334,26 +338,19 @@ class FollowUpPresenter:
         known = self.visits_of(new.scan, course) if course else []
         return next((each for each in known if each.date == str(new.date)), None)
 
-    def _following(self, output: Path, run: Run) -> Steps[str]:
+    def _following(self, output: Path, run: Run, overwrite: bool = False) -> Steps[str]:
+        """Follow the table, and give the problems of any patients who failed while others did not."""
         job = FollowJob.again(run, output, self._workspace.logic.parameters.options.device)
         try:
-            problems = yield from self._running(job)
+            yield from self._workspace.logic.running(replace(job, batch=BatchOptions(overwrite=overwrite)))
         except TumSamError as error:
+            if error.code == "incomplete":
+                return str(error)
             question = f"{error.cause}\n\nReplace it? Names and decisions are kept."
             if error.code != "outdated" or not self._workspace.ask(question):
                 raise
-            problems = yield from self._running(replace(job, batch=BatchOptions(overwrite=True)))
-        return problems
-
-    def _running(self, follow: FollowJob) -> Steps[str]:
-        """Run the job, and give the problems of any patients who failed while others did not."""
-        job = self._workspace.logic.worker.submit(self._workspace.logic.python(), follow)
-        try:
-            yield job
-        except TumSamError as error:
-            if error.code != "incomplete":
-                raise
-        return job.error
+            return (yield from self._following(output, run, overwrite=True))
+        return ""
 
     def _show(self) -> None:
         if not (self._in_view and self.course):

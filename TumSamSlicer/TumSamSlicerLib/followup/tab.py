@@ -13,6 +13,7 @@ from tumsam.followup.findings import LOOK_BACK, SECOND_LOOK
 from tumsam.followup.record import NOT_FOUND, PRESENT, REJECTED, REPORT, Sighting, number_of
 from tumsam.imaging import lesion_colour
 from tumsam.panels.notes_view import NotesView
+from tumsam.panels.row_table import RowTable, cells
 from TumSamSlicerLib.followup.presenter import FollowUpPresenter
 from TumSamSlicerLib.followup.visit_dialog import VisitDialog
 from TumSamSlicerLib.workspace import Workspace
@@ -75,18 +76,7 @@ class FollowUpTab:
         )
         ui.earlierBox.connect("activated(int)", partial(self._waiting, follow.choose_earlier))
         ui.currentBox.connect("activated(int)", partial(self._waiting, follow.choose_current))
-        table = ui.changeTable
-        table.setColumnCount(len(_HEADERS))
-        table.setHorizontalHeaderLabels(list(_HEADERS))
-        for column, meaning in enumerate(_HEADERS.values()):
-            table.horizontalHeaderItem(column).setToolTip(meaning)
-        table.horizontalHeader().setSectionResizeMode(qt.QHeaderView.ResizeToContents)
-        table.horizontalHeader().setSectionResizeMode(1, qt.QHeaderView.Stretch)
-        table.horizontalHeader().highlightSections = False
-        table.verticalHeader().hide()
-        table.verticalHeader().setSectionResizeMode(qt.QHeaderView.ResizeToContents)
-        table.connect("cellClicked(int,int)", lambda *_: self._chosen())
-        table.connect("itemSelectionChanged()", self._chosen)
+        self._rows = RowTable(ui.changeTable, _HEADERS, 1, lambda row: do(follow.select, follow.names[row]))
 
     def leave(self) -> None:
         self.presenter.leave()
@@ -114,11 +104,7 @@ class FollowUpTab:
         if self._drawn != (drawn := (course, follow.current, follow.earlier)):
             self._drawn = drawn
             self._fill()
-        if follow.visit and follow.selected in follow.visit.lesions:
-            ui.changeTable.blockSignals(True)
-            if self._selected_rows() != {row := list(follow.visit.lesions).index(follow.selected)}:
-                ui.changeTable.selectRow(row)
-            ui.changeTable.blockSignals(False)
+        self._rows.select(follow.names.index(follow.selected) if lesion else None)
 
     def _fill(self) -> None:
         ui, follow = self.ui, self.presenter
@@ -138,27 +124,8 @@ class FollowUpTab:
             about.append("draft until the earlier visits are confirmed" if follow.visit.reviewed else "draft")
         qualified = f" ({', '.join(about)})" if about else ""
         ui.responseLabel.text = f"<b>{assessment.response}</b>{qualified}. {escape(assessment.reason)}"
-        table, earlier = ui.changeTable, follow.course.visits[follow.earlier].lesions
-        table.blockSignals(True)
-        table.setRowCount(len(follow.visit.lesions))
-        for row, (name, lesion) in enumerate(follow.visit.lesions.items()):
-            before = earlier.get(name) if follow.earlier != follow.current else None
-            for column, text in enumerate(_cells(name, lesion, before)):
-                table.setItem(row, column, item := qt.QTableWidgetItem(text))
-                if column > 1:
-                    item.setTextAlignment(qt.Qt.AlignRight | qt.Qt.AlignVCenter)
-            swatch = qt.QPixmap(10, 10)
-            swatch.fill(qt.QColor.fromRgbF(*lesion_colour(number_of(name))))
-            table.item(row, 0).setIcon(qt.QIcon(swatch))
-        table.blockSignals(False)
-
-    def _selected_rows(self) -> set[int]:
-        return {item.row() for item in self.ui.changeTable.selectedItems()}
-
-    def _chosen(self) -> None:
-        if visit := self.presenter.visit:
-            for row in self._selected_rows():
-                self._do(self.presenter.select, list(visit.lesions)[row])
+        earlier = follow.course.visits[follow.earlier].lesions if follow.earlier != follow.current else {}
+        self._rows.fill([_cells(name, each, earlier.get(name)) for name, each in follow.visit.lesions.items()])
 
     def _fill_relink_menu(self) -> None:
         self._relink_menu.clear()
@@ -211,17 +178,18 @@ def _last_folder() -> str:
     return slicer.app.userSettings().value(_LAST_FOLDER) or slicer.app.defaultScenePath
 
 
-def _cells(name: str, lesion: Sighting, before: Sighting | None) -> tuple[str, ...]:
+def _cells(name: str, lesion: Sighting, before: Sighting | None) -> list[qt.QTableWidgetItem]:
     sizes = [each.axial_diameter_mm if each else None for each in (before, lesion)]
     known = before and before.volume_ml and lesion.volume_ml is not None and not (before.cut or lesion.cut)
     status = f"merged into {number_of(lesion.merged_into)}" if lesion.merged_into else lesion.status
-    return (
+    texts = (
         f"{name}{' ★' if lesion.target else ''}",
         _SHORT.get(status, status)
         + (", draft" if lesion.state == PRESENT and not lesion.reviewed and "new" not in status else ""),
         " → ".join("\N{EN DASH}" if mm is None else f"{mm:.1f}" for mm in sizes[0 if before else 1 :]),
         f"{(lesion.volume_ml or 0) / before.volume_ml - 1:+.0%}" if known and before and before.volume_ml else "",
     )
+    return cells(texts, range(2, 4), lesion_colour(number_of(name)))
 
 
 def _details(name: str, lesion: Sighting) -> str:

@@ -14,7 +14,7 @@ from tumsam.scene import add_segments, image_to_volume, new_segmentation
 from tumsam.scene.volumes import volume_grid
 from tumsam.scene.voxels import LPS_TO_RAS
 from TumSamSlicerLib.scene.segments import to_world
-from TumSamSlicerLib.scene.views import nodes_of, zoom_view
+from TumSamSlicerLib.scene.views import TemporaryNodes, hide_contours, zoom_view
 
 EARLIER, CURRENT = "TumSamEarlier", "TumSamCurrent"
 _LAYOUT_ID = _VIEW_GROUP = 7400
@@ -39,13 +39,10 @@ class FollowUpViews:
         self._scene = scene
         self._layout = scene.GetFirstNodeByClass("vtkMRMLLayoutNode") or scene.AddNewNodeByClass("vtkMRMLLayoutNode")
         self._users_layout = self._layout.GetViewArrangement()
-        self._scans: list[slicer.vtkMRMLNode] = []
-        self._contours: list[slicer.vtkMRMLNode] = []
+        self._scans, self._contours, self._views = TemporaryNodes(), TemporaryNodes(), TemporaryNodes()
         self._current: slicer.vtkMRMLScalarVolumeNode | None = None
         # Other contours are shown in every view, and would pass for this visit's.
-        self._hidden = [each for each in nodes_of(scene, "vtkMRMLSegmentationDisplayNode") if each.GetVisibility()]
-        for display in self._hidden:
-            display.SetVisibility(False)
+        self._hidden = hide_contours(scene)
         self.views = {name: self._add_view(name) for name in (EARLIER, CURRENT)}
         self._layout.AddLayoutDescription(_LAYOUT_ID, _LAYOUT)
         self._layout.RemoveAllMaximizedViewNodes()
@@ -56,10 +53,10 @@ class FollowUpViews:
         self, current: slicer.vtkMRMLScalarVolumeNode, earlier: sitk.Image, earlier_name: str, to_current: np.ndarray
     ) -> None:
         """Show two scans. `to_current` takes the earlier one's LPS millimetres to the current one's."""
-        self._remove(self._contours)
-        self._remove(self._scans)
+        self._contours.discard()
+        self._scans.discard()
         self._current = current
-        volume = self._keep(image_to_volume(self._scene, earlier, earlier_name), self._scans)
+        volume = self._scans.keep(image_to_volume(self._scene, earlier, earlier_name))
         if identity_of(earlier).modality == "CT":
             window_on_brain(volume)
         volume.SetAndObserveTransformNodeID(self._transform(to_current, self._scans).GetID())
@@ -77,7 +74,7 @@ class FollowUpViews:
         treatments: Sequence[tuple[Contours, np.ndarray]],
     ) -> None:
         """Show each visit's contours on its scan, and on the current scan also the earlier and the treated ones."""
-        self._remove(self._contours)
+        self._contours.discard()
         self._add_contours("Earlier contours", earlier, to_current, EARLIER)
         self._add_contours("Earlier contours", earlier, to_current, CURRENT, _EARLIER_COLOUR)
         for contours, matrix in treatments:
@@ -108,9 +105,8 @@ class FollowUpViews:
             self._layout.RemoveAllMaximizedViewNodes()
             self._layout.SetViewArrangement(self._users_layout)
         self._layout.SetSaveWithScene(True)
-        self._remove(self._contours)
-        self._remove(self._scans)
-        self._remove([*self.views.values(), *map(self._composite, self.views)])
+        for nodes in (self._contours, self._scans, self._views):
+            nodes.discard()
         for display in self._hidden:
             display.SetVisibility(True)
 
@@ -126,8 +122,7 @@ class FollowUpViews:
         for node in (composite, view):
             node.SetLayoutName(name)
             node.SetName(name)
-            node.SetSaveWithScene(False)
-            self._scene.AddNode(node)
+            self._scene.AddNode(self._views.keep(node))
         composite.SetLinkedControl(True)
         composite.SetHotLinkedControl(True)
         # Otherwise choosing a scan for one view would put it in both.
@@ -140,7 +135,7 @@ class FollowUpViews:
     def _add_contours(
         self, name: str, contours: Contours, matrix: np.ndarray, view: str, colour: tuple[float, ...] | None = None
     ) -> slicer.vtkMRMLSegmentationDisplayNode:
-        node = self._keep(new_segmentation(self._scene, name), self._contours)
+        node = self._contours.keep(new_segmentation(self._scene, name))
         display = node.GetDisplayNode()
         display.SetViewNodeIDs([self.views[view].GetID()])
         display.SetVisibility2DFill(False)
@@ -151,23 +146,10 @@ class FollowUpViews:
                 display.SetSegmentOverrideColor(segment_id, *colour)
         return display
 
-    def _transform(self, lps_matrix: np.ndarray, nodes: list[slicer.vtkMRMLNode]) -> slicer.vtkMRMLTransformNode:
+    def _transform(self, lps_matrix: np.ndarray, nodes: TemporaryNodes) -> slicer.vtkMRMLTransformNode:
         swap, matrix = np.diag([*LPS_TO_RAS, 1]), vtk.vtkMatrix4x4()
         matrix.DeepCopy((swap @ lps_matrix @ swap).ravel().tolist())
-        node = self._keep(self._scene.AddNewNodeByClass("vtkMRMLLinearTransformNode", "Follow-up"), nodes)
+        node = nodes.keep(self._scene.AddNewNodeByClass("vtkMRMLLinearTransformNode", "Follow-up"))
         node.SetMatrixTransformToParent(matrix)
         node.SetAndObserveTransformNodeID(self._current and self._current.GetTransformNodeID())
         return node
-
-    @staticmethod
-    def _keep(node: slicer.vtkMRMLNode, nodes: list[slicer.vtkMRMLNode]) -> slicer.vtkMRMLNode:
-        for each in filter(None, (node, node.GetDisplayNode())):
-            each.SetSaveWithScene(False)
-            nodes.append(each)
-        return node
-
-    def _remove(self, nodes: list[slicer.vtkMRMLNode]) -> None:
-        for node in nodes:
-            if node and self._scene.IsNodePresent(node):
-                self._scene.RemoveNode(node)
-        nodes.clear()

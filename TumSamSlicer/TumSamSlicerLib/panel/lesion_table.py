@@ -7,6 +7,7 @@ from html import escape
 import qt
 
 from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, DRAFT, GTV, REASON_TAG, REJECTED, TYPES
+from tumsam.panels.row_table import RowTable, cells
 from TumSamSlicerLib.panel.review_presenter import ReviewPresenter
 from TumSamSlicerLib.review.lesions import Key, Lesion
 
@@ -18,7 +19,6 @@ _HEADERS = {
     "Prob.": "The probability that the detector's finding is a real lesion",
     "Status": "",
 }
-_NUMBER_COLUMNS = (2, 3, 4)
 _STATUS_TEXT = {DRAFT: "Draft", ACCEPTED: "Accepted", REJECTED: "Rejected", CANDIDATE: "Set aside"}
 
 
@@ -26,20 +26,8 @@ class LesionTable:
     def __init__(self, table: qt.QTableWidget, presenter: ReviewPresenter, do: Callable[..., None]) -> None:
         self._table, self._presenter, self._workspace, self._do = table, presenter, presenter.workspace, do
         self._lesions: list[Lesion] = []
-        table.setColumnCount(len(_HEADERS))
-        table.setHorizontalHeaderLabels(list(_HEADERS))
-        for column, meaning in enumerate(_HEADERS.values()):
-            table.horizontalHeaderItem(column).setToolTip(meaning)
-        header = table.horizontalHeader()
-        header.setSectionResizeMode(qt.QHeaderView.ResizeToContents)
-        header.setSectionResizeMode(0, qt.QHeaderView.Stretch)
-        header.highlightSections, header.minimumSectionSize = False, 20
+        self._rows = RowTable(table, _HEADERS, 0, lambda row: do(self._workspace.select, self._lesions[row].key))
         table.textElideMode = qt.Qt.ElideMiddle  # names differ at their ends
-        table.verticalHeader().hide()
-        table.verticalHeader().setSectionResizeMode(qt.QHeaderView.ResizeToContents)
-        # A click on the row that is already chosen jumps back to it; the arrow keys only change the selection.
-        table.connect("cellClicked(int,int)", lambda *_: self._chosen())
-        table.connect("itemSelectionChanged()", self._chosen)
         table.connect("cellChanged(int,int)", self._renamed)
         table.contextMenuPolicy = qt.Qt.ActionsContextMenu
         for type, title in TYPES.items():
@@ -49,26 +37,12 @@ class LesionTable:
 
     def render(self) -> None:
         table, lesions, selected = self._table, self._workspace.lesions, self._workspace.selected
-        table.blockSignals(True)
         if lesions != self._lesions:
             self._lesions = lesions
-            table.setRowCount(len(lesions))
-            for row, lesion in enumerate(lesions):
-                self._fill(row, lesion)
+            self._rows.fill(list(map(self._cells, lesions)))
             table.setColumnHidden(1, not any(lesion.location for lesion in lesions))
             table.setColumnHidden(4, all(lesion.probability is None for lesion in lesions))
-        if selected is None:
-            table.clearSelection()
-        elif self._selected_rows() != {lesions.index(selected)}:
-            table.selectRow(lesions.index(selected))
-        table.blockSignals(False)
-
-    def _selected_rows(self) -> set[int]:
-        return {item.row() for item in self._table.selectedItems()}
-
-    def _chosen(self) -> None:
-        for row in self._selected_rows():
-            self._do(self._workspace.select, self._lesions[row].key)
+        self._rows.select(lesions.index(selected) if selected else None)
 
     def _renamed(self, row: int, column: int) -> None:
         key, name = self._lesions[row].key, self._table.item(row, column).text()
@@ -79,7 +53,7 @@ class LesionTable:
         self._lesions = []  # so that a refused name is taken back
         self._presenter.rename(key, name)
 
-    def _fill(self, row: int, lesion: Lesion) -> None:
+    def _cells(self, lesion: Lesion) -> list[qt.QTableWidgetItem]:
         shape, other = lesion.shape, lesion.type != GTV and not lesion.key.set_aside
         texts = (
             lesion.name.replace("Small candidate", "Candidate"),  # to fit a narrow panel
@@ -89,28 +63,20 @@ class LesionTable:
             "" if lesion.probability is None else f"{min(max(lesion.probability, 0.01), 0.99):.0%}",
             TYPES.get(lesion.type, lesion.type or "Type?") if other else _STATUS_TEXT[lesion.status],
         )
-        for column, text in enumerate(texts):
-            item = qt.QTableWidgetItem(text)
-            item.setToolTip(
-                f"<p><b>{escape(lesion.name)}</b> {escape(lesion.location)}<br>{escape(details_of(lesion))}"
-            )
-            if column in _NUMBER_COLUMNS:
-                item.setTextAlignment(qt.Qt.AlignRight | qt.Qt.AlignVCenter)
+        items, font = cells(texts, range(2, 5), lesion.colour), qt.QFont(self._table.font)
+        font.setStrikeOut(lesion.status == REJECTED)
+        items[0].setFont(font)
+        for item in items[1:]:
+            item.setFlags(qt.Qt.ItemIsEnabled | qt.Qt.ItemIsSelectable)
+        tip = f"<p><b>{escape(lesion.name)}</b> {escape(lesion.location)}<br>{escape(details_of(lesion))}"
+        for item in items:
+            item.setToolTip(tip)
             if lesion.key.set_aside:
                 faded = self._table.palette.color(qt.QPalette.Text)  # of the theme, so as to be legible in each
                 item.setForeground(qt.QBrush(qt.QColor(faded.red(), faded.green(), faded.blue(), 170)))
             elif lesion.status == ACCEPTED:
                 item.setBackground(qt.QBrush(qt.QColor(60, 170, 80, 50)))
-            if column == 0:
-                swatch = qt.QPixmap(10, 10)
-                swatch.fill(qt.QColor.fromRgbF(*lesion.colour))
-                item.setIcon(qt.QIcon(swatch))
-                font = qt.QFont(self._table.font)
-                font.setStrikeOut(lesion.status == REJECTED)
-                item.setFont(font)
-            else:
-                item.setFlags(qt.Qt.ItemIsEnabled | qt.Qt.ItemIsSelectable)
-            self._table.setItem(row, column, item)
+        return items
 
 
 def details_of(lesion: Lesion) -> str:

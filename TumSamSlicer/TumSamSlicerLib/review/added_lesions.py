@@ -12,7 +12,9 @@ import slicer
 
 from tumsam.errors import TumSamError
 from tumsam.imaging import Segment, lesion_colour
+from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.segments import next_lesion_number
+from tumsam.imaging.space.alignment import place
 from tumsam.imaging.structure_types import CONFIDENCE_TAG, DRAFT, PROMPT_TAG, Origin
 from tumsam.notes import distinct
 from tumsam.prompting.request import LesionPrompt
@@ -109,9 +111,11 @@ def apply(review: Review, outline: ModelContour, key: Key | None = None) -> Chan
 
 def overlaps(review: Review, key: Key) -> list[str]:
     """Name the lesions that this one overlaps. A lesion that is there twice would be counted and exported twice."""
-    voxels, notes = review.voxels(key), []
+    grid, notes = review.voxels(key).grid, []
+    own = BoxedMask.around(review.voxels(key).mask)
     for other in review.kept():
-        if other.key != key and (share := voxels.share_in(review.voxels(other.key))):
+        voxels = review.voxels(other.key)
+        if other.key != key and (share := own.share_in(place(voxels.mask, voxels.grid, grid, other.name, crop=True))):
             notes.append(f'{max(share, 0.01):.0%} of it lies in "{other.name}". If they are one lesion, reject one.')
     return notes
 

@@ -71,12 +71,6 @@ class Voxels:
         grid = grid.part(grid.box_around(own.corners_mm(0.5)))
         return Voxels.cropped(node, align(self.mask, own, grid, f'"{name}"'), grid)
 
-    def share_in(self, other: "Voxels") -> float:
-        """How much of this lies in another segment of the same node, from 0 to 1."""
-        there = np.rint(other.grid.to_index(self.grid.to_mm(np.argwhere(self.mask)))).astype(int)
-        within = ((there >= 0) & (there < other.mask.shape)).all(axis=1)
-        return other.mask[tuple(there[within].T)].sum() / len(there)
-
     def labelmap_for(self, other: slicer.vtkMRMLSegmentationNode) -> slicer.vtkOrientedImageData:
         labelmap = _block(self.mask)
         labelmap.SetImageToWorldMatrix(ijk_to_ras(self.grid_for(other)))

@@ -82,6 +82,30 @@ def aim_cameras(scene: slicer.vtkMRMLScene, point_ras: Sequence[float], radius_m
         camera.ResetClippingRange()
 
 
+def hide_contours(scene: slicer.vtkMRMLScene) -> list[slicer.vtkMRMLSegmentationDisplayNode]:
+    """Hide every segmentation, and give the displays that were visible."""
+    visible = [each for each in nodes_of(scene, "vtkMRMLSegmentationDisplayNode") if each.GetVisibility()]
+    for display in visible:
+        display.SetVisibility(False)
+    return visible
+
+
+class TemporaryNodes(list[slicer.vtkMRMLNode]):
+    """Nodes that no saved scene holds, and that leave the scene together."""
+
+    def keep(self, node: slicer.vtkMRMLNode) -> slicer.vtkMRMLNode:
+        for each in filter(None, (node, node.IsA("vtkMRMLDisplayableNode") and node.GetDisplayNode())):
+            each.SetSaveWithScene(False)
+            self.append(each)
+        return node
+
+    def discard(self) -> None:
+        for node in self:
+            if (scene := node.GetScene()) and scene.IsNodePresent(node):
+                scene.RemoveNode(node)
+        self.clear()
+
+
 def nodes_of(scene: slicer.vtkMRMLScene, kind: str) -> list[slicer.vtkMRMLNode]:
     """The nodes of a class, but no temporary ones: a run that ends during a blinded reading must not move its views."""
     nodes = (scene.GetNthNodeByClass(number, kind) for number in range(scene.GetNumberOfNodesByClass(kind)))

@@ -13,7 +13,7 @@ from tumsam.scene.volumes import volume_grid
 from tumsam.scene.voxels import ijk_to_ras
 from TumSamSlicerLib.logic import Scan
 from TumSamSlicerLib.scene.segments import to_world
-from TumSamSlicerLib.scene.views import look_at, nodes_of, zoom_to
+from TumSamSlicerLib.scene.views import TemporaryNodes, hide_contours, look_at, nodes_of, zoom_to
 
 _HEAD_MM = 110  # as the size of a lesion, at which the views show the whole head
 
@@ -23,18 +23,14 @@ class TargetsView:
 
     def __init__(self, scan: Scan, ct: Scan | None, folder: Path, names: Collection[str]) -> None:
         self._scene, self._planning = scan.GetScene(), ct or scan
-        self._nodes: list[slicer.vtkMRMLDisplayableNode] = []
+        self._nodes = TemporaryNodes()
         self._layers = {
             layers: (layers.GetBackgroundVolumeID(), layers.GetForegroundVolumeID(), layers.GetForegroundOpacity())
             for layers in nodes_of(self._scene, "vtkMRMLSliceCompositeNode")
         }
         self._places = {view: _place_of(view) for view in nodes_of(self._scene, "vtkMRMLSliceNode")}
         # Contours on the scan would lie in the wrong place on the CT.
-        self._hidden = [
-            each for each in nodes_of(self._scene, "vtkMRMLSegmentationDisplayNode") if each.GetVisibility()
-        ]
-        for display in self._hidden:
-            display.SetVisibility(False)
+        self._hidden = hide_contours(self._scene)
         fused = self._add_registered(scan, folder / "registration.tfm") if ct else None
         self._add_targets(folder / "targets.seg.nrrd", names)
         for layers in self._layers:
@@ -68,10 +64,7 @@ class TargetsView:
                 view.SetXYZOrigin(*origin)
                 view.SetFieldOfView(*field)
                 view.UpdateMatrices()
-        for node in self._nodes:
-            for each in (node, node.GetDisplayNode()):
-                if each and self._scene.IsNodePresent(each):
-                    self._scene.RemoveNode(each)
+        self._nodes.discard()
 
     def _add_registered(self, scan: Scan, transform: Path) -> Scan:
         node = self._scene.AddNewNodeByClass("vtkMRMLScalarVolumeNode", f"{scan.GetName()} on the CT")
@@ -100,9 +93,7 @@ class TargetsView:
     def _keep(self, node: slicer.vtkMRMLDisplayableNode) -> None:
         node.SetAndObserveTransformNodeID(self._planning.GetTransformNodeID())
         node.SetHideFromEditors(True)
-        for each in (node, node.GetDisplayNode()):
-            each.SetSaveWithScene(False)
-        self._nodes.append(node)
+        self._nodes.keep(node)
 
 
 def _place_of(view: slicer.vtkMRMLSliceNode) -> tuple[tuple[float, ...], ...]:
