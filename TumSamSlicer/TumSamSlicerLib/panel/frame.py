@@ -72,7 +72,7 @@ class Panel:
         ui.contourButton.connect("clicked()", partial(self.do, self._contour))
         ui.cancelButton.connect("clicked()", partial(self.do, workspace.work.cancel))
         self._timer = qt.QTimer(self.widget)
-        self._timer.singleShot = True
+        self._timer.setSingleShot(True)
         self._timer.connect("timeout()", self.tick)
         self._changes = SceneChanges(logic.scene, self._tick_soon)
 
@@ -123,7 +123,7 @@ class Panel:
         return tab
 
     def _tick_soon(self, pause_ms: int = _SOON_MS) -> None:
-        if not self._timer.active:
+        if not self._timer.isActive():
             self._timer.start(pause_ms)
 
     def _show(self) -> None:
