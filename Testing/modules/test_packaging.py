@@ -36,7 +36,10 @@ def test_the_installed_modules_need_only_what_slicer_bundles(installed, tmp_path
 import sys
 sys.modules.update(dict.fromkeys({NOT_BUNDLED}))
 import BlindCompareLib.coordinator, BlindCompareLib.logic, BlindCompareLib.reader
-import TumSamSlicerLib.setup.models, TumSamSlicerLib.drawing.presenter
+import importlib, pathlib
+for file in pathlib.Path({str(installed)!r}).glob("TumSamSlicerLib/*/*presenter.py"):
+    importlib.import_module(f"TumSamSlicerLib.{{file.parent.name}}.{{file.stem}}")
+assert "TumSamSlicerLib.setup.presenter" in sys.modules
 import tumsam.phantom, tumsam.study.coordinator.create
 from tumsam.runtime.requirements import name_of, requirements
 print(tumsam.__file__, *map(name_of, requirements("contouring")), sep="\\n")

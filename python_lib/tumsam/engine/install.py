@@ -5,7 +5,6 @@ from pathlib import Path
 
 from tumsam.engine import Engine, EngineJob
 from tumsam.models.entry import Entry
-from tumsam.networks.install import install
 from tumsam.progress import Progress
 
 
@@ -19,4 +18,6 @@ class InstallJob(EngineJob[Entry]):
     overwrite: bool = False
 
     def perform(self, engine: Engine, progress: Progress) -> Entry:
+        from tumsam.networks.install import install  # which needs torch, and Slicer makes this job without
+
         return install(self.name, self.source, self.overwrite, progress)
