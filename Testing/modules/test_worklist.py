@@ -1,9 +1,12 @@
 """Reviewing a cohort's results one after another, and saving reviewed cases for training."""
 
+import hashlib
 import json
+import shutil
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 
 from support.bright_blocks import HEALTHY, SCAN, TRUTH, contour, mask_of, table
 from support.physician import IN_FIRST, Physician
@@ -14,6 +17,7 @@ from tumsam.contouring import contour as contour_file
 from tumsam.errors import TumSamError
 from tumsam.imaging import Identity, Segment, image_like, read_image, write_image
 from tumsam.scene import add_segments, image_to_volume, new_segmentation
+from tumsam.training.data.labelled import find_labelled_scans
 from TumSamSlicerLib.drawing.presenter import Tool
 from TumSamSlicerLib.panel.export_presenter import ExportPresenter
 from TumSamSlicerLib.worklist.presenter import WorklistPresenter
@@ -120,6 +124,42 @@ def test_reviewed_visits_become_one_patients_training_cases(presenter, workspace
     assert np.array_equal(voxels(read_image(cases[0].scan.with_name("rejected.nii.gz"))), TRUTH == 2)
     record = cases[0].scan.with_name("review.json").read_text(encoding="utf-8")
     assert ("4711" in record, workspace.reviewer in record) == (False, True)
+
+
+def test_a_training_case_names_its_patient_by_a_code_that_needs_the_folders_key(presenter, workspace, tmp_path):
+    workspace.scan.SetAttribute("TumSam.Identity", Identity("MR", "MRN 4711", date="2024-01-31").to_json())
+    node = contour(presenter).node
+    for _ in range(3):
+        presenter.accept()
+    unkeyed = f"p{int(hashlib.sha256(b'mrn 4711').hexdigest(), 16) % 10**10:010d}"
+    (tmp_path / "a" / f"{unkeyed}_20230101").mkdir(parents=True)
+    first, second = (workspace.logic.save_for_training(workspace.scan, node, tmp_path / name) for name in "ab")
+    assert len({first.name[:11], second.name[:11], unkeyed}) == 3
+    assert sorted(case.name[11:] for case in first.parent.glob(f"{first.name[:11]}_*")) == ["_20230101", "_20240131"]
+    cases = [
+        first.rename(tmp_path / "b" / "one"),
+        shutil.copytree(tmp_path / "b" / "one", tmp_path / "b" / "two"),
+        second,
+    ]
+    found = find_labelled_scans(tmp_path / "b")
+    assert [(case.name, case.patient) for case in found] == [
+        ("one", "one"),
+        (cases[2].name, second.name[:11]),
+        ("two", "one"),
+    ]
+
+
+def test_a_training_case_has_no_face(presenter, workspace, scene, tmp_path):
+    up, back, left = 3 * (np.indices((64, 90, 60)) - np.reshape((34, 50, 30), (3, 1, 1, 1)))
+    radius = np.sqrt((up / 80) ** 2 + (back / 98) ** 2 + (left / 78) ** 2)
+    nose = (np.abs(up + 30) < 15) & (np.abs(left) < 10) & (back > -125) & (back < 0) & (radius > 1)
+    head = sitk.GetImageFromArray(np.select([radius < 0.85, radius < 0.93, (radius <= 1) | nose], [400.0, 30, 600]))
+    head.SetSpacing([3] * 3)
+    scan = image_to_volume(scene, head, "Head")
+    node = new_segmentation(scene, "Lesions", scan)
+    add_segments(node, image_like(radius < 0.1, head), [Segment("Lesion 1", 1, status="accepted")])
+    saved = voxels(read_image(workspace.logic.save_for_training(scan, node, tmp_path, "case") / "scan.nii.gz"))
+    assert (saved[nose & (radius > 1.12)].max(), saved[radius < 0.85].min()) == (0, 400)
 
 
 def test_a_case_without_a_patient_needs_a_name_that_no_other_scan_has(presenter, workspace, tmp_path):

@@ -52,6 +52,49 @@ def test_the_face_goes_wherever_it_lies_in_the_scan(values, stored):
     assert after[stored(NOSE & (RADIUS > 1.12))].max() < before.min() + 10
 
 
+def under_a_mask(thickness_mm):
+    """A CT of a head whose front lies 3 mm under a treatment mask, and the skin of its face."""
+    voxels = np.pad(sitk.GetArrayFromImage(head(-1000, 30, 900, 40)), ((0, 0), (6, 0), (4, 4)), constant_values=-1000)
+    front = np.arange(voxels.shape[1])[:, None] < 40
+    gap_mm = ndimage.distance_transform_edt(voxels < -500, SPACING_MM)
+    skin = (gap_mm == 0) & ndimage.binary_dilation(gap_mm > 0) & front
+    return np.where((gap_mm > 4) & (gap_mm <= 4 + thickness_mm) & front, 50, voxels), skin
+
+
+def faceless_voxels(voxels, spacing_mm=SPACING_MM):
+    scan = sitk.GetImageFromArray(voxels)
+    scan.SetSpacing([spacing_mm] * 3)
+    return sitk.GetArrayFromImage(without_face(scan, [np.zeros(voxels.shape, bool)]))
+
+
+@pytest.mark.parametrize("stored", [lambda hu: hu, lambda hu: hu + 1024, lambda hu: (hu + 1024) / 4095])
+def test_a_ct_loses_the_face_under_a_treatment_mask_on_any_scale(stored):
+    voxels, skin = under_a_mask(3)
+    kept = faceless_voxels(stored(voxels)) == stored(voxels)
+    assert kept[skin].mean() < 0.2
+    assert not kept[:, 6:, 4:-4][NOSE & (RADIUS > 1.12)].any()
+    assert kept[:, 6:, 4:-4][RADIUS < 0.85].all()
+
+
+def test_a_face_that_is_still_there_afterwards_is_refused():
+    with pytest.raises(tumsam.TumSamError, match="still shows skin"):
+        faceless_voxels(under_a_mask(12)[0])
+
+
+def test_a_face_in_air_that_is_grey_noise_is_removed_or_else_refused():
+    def noisy(voxels):
+        return np.where(voxels < 100, np.random.default_rng(0).uniform(0, 700, voxels.shape), voxels)
+
+    def finer(voxels):
+        return np.kron(np.pad(voxels, ((0, 25), (0, 0), (0, 0))), np.ones((2, 2, 2), voxels.dtype))
+
+    before = noisy(finer(sitk.GetArrayFromImage(head())))
+    kept = faceless_voxels(before, SPACING_MM / 2) == before
+    assert (kept[finer(NOSE & (RADIUS > 1.12))].any(), kept[finer(RADIUS < 0.85)].all()) == (False, True)
+    with pytest.raises(tumsam.TumSamError, match="keep_faces"):  # a scalp of two voxels cannot be told from the noise
+        faceless_voxels(noisy(sitk.GetArrayFromImage(head())))
+
+
 def test_a_bundle_has_no_face_but_keeps_the_surroundings_of_every_contour(tmp_path):
     scan, masks = head(), np.zeros((2, *UP.shape), np.uint8)
     masks[0, 30:34, 40:44, 28:32] = masks[1, 30:35, 40:44, 28:32] = masks[1, 26, 18, 24] = 1

@@ -4,6 +4,7 @@ Only a whole name, such as t1c or seg, chooses a file. A word within another nam
 """
 
 import glob
+import json
 import os
 import re
 from collections import Counter
@@ -100,7 +101,10 @@ def file_of_case(path: Path, role: Role) -> Path:
 
 
 def patient_in(paths: Iterable[Path]) -> str:
-    """Give the patient's ID in the first DICOM file among a case's files and folders, or an empty text."""
+    """Give the patient's ID in a case's first DICOM file, or their code in a case saved for training, or else ""."""
+    paths = list(paths)
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        return str(json.loads(paths[0].with_name("review.json").read_bytes())["patient"])
     with suppress(OSError):  # reported when the case is read
         for file in filter(is_dicom_file, (file for at in paths for file in (files_in(at) if at.is_dir() else [at]))):
             index = _index(file)

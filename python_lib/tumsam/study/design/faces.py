@@ -1,7 +1,8 @@
 """Removing the face from a scan of a head, so that a surface rendering cannot identify the patient."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import product
 
 import numpy as np
 import SimpleITK as sitk
@@ -13,6 +14,7 @@ from tumsam.anatomy.skull import skull_in
 from tumsam.errors import TumSamError, setting
 from tumsam.imaging.hounsfield import has_hounsfield_units
 from tumsam.imaging.lesions import bounding_box
+from tumsam.imaging.noisy_air import without_noisy_air
 from tumsam.imaging.space.geometry import Grid, image_like, is_volume
 from tumsam.metrics.masks import Mask
 from tumsam.study.design.head_outline import LEAST_HEAD_WIDTH_MM, beyond_rounded_mm, is_head, may_hold_a_face
@@ -24,9 +26,20 @@ _LEAST_BRAIN_MARGIN_MM = 14
 _MOST_BRAIN_OUTSIDE = 0.01  # the cranium; with more, the brain was placed wrongly
 _LEAST_FACE = 0.005  # of the tissue; a stripped brain has none
 _MOST_SPARED = 0.25  # of the face, for the sake of contours in it
-_AIR_HU, _BONE_HU = -1000, 200
+_SCALP_MM = 25  # from the brain; skin that is nearer is no part of the face
+_MOST_SKIN_MM2 = 2500  # about a nose, and a tenth of a face
+_SHELL_MM, _THICKEST_COVER_MM, _SIGHT_MM = 5, 20, 2
+_AIR_HU, _SOFT_HU, _BONE_HU = -1000, 30, 200
+_KEEP_FACES = setting("keep_faces", "true")
+_REMEDY = f"Give a scan of the stripped brain. If readers may see the scan as it is, use {_KEEP_FACES}."
 # A CT is placed as the T1 that it resembles with these intensities: air, fat, soft tissue and bone.
 _HU, _AS_T1 = (-500, -150, -30, 0, 80, 200), (0, 135, 135, 100, 100, 25)
+
+
+class FaceStays(TumSamError):
+    """A scan shows a face, or may, and it cannot be removed."""
+
+    code = "face_stays"
 
 
 def without_face(scan: sitk.Image, masks: Sequence[Mask]) -> sitk.Image | None:
@@ -36,17 +49,24 @@ def without_face(scan: sitk.Image, masks: Sequence[Mask]) -> sitk.Image | None:
     """
     if not is_volume(scan) or np.median(np.multiply(scan.GetSize(), scan.GetSpacing())) < LEAST_HEAD_WIDTH_MM:
         return None
-    voxels = sitk.GetArrayViewFromImage(scan)
-    air = max(np.percentile(voxels[::4, ::4, ::4], 1), _AIR_HU)
-    is_ct = has_hounsfield_units(scan)
-    picture = _as_t1(scan) if is_ct else _with_dark_background(scan, air)
+    voxels, hounsfield = sitk.GetArrayViewFromImage(scan), _in_hounsfield(scan)
+    air = np.percentile(voxels[::4, ::4, ::4], 1)
+    darkened = without_noisy_air(scan) if hounsfield is None else None
+    if hounsfield is None:
+        picture = plain = _with_dark_background(darkened or scan, air)
+    else:
+        air = max(air, _AIR_HU) if has_hounsfield_units(scan) else air
+        plain = image_like(np.interp(hounsfield, _HU, _AS_T1).astype(np.uint8), scan)
+        picture = _without_shells(plain)
     try:
         coarse = coarse_scan(picture, None)
     except NotPlacedError:  # it is blank
         return None
-    bone = voxels[_nearest(Grid.of(scan), _points_mm(coarse))] > _BONE_HU if is_ct else None
-    beyond_mm = _beyond_kept_mm(picture, coarse, bone)
+    bone = None if hounsfield is None else hounsfield[_nearest(Grid.of(scan), _points_mm(coarse))] > _BONE_HU
+    beyond_mm, from_brain_mm = _beyond_kept_mm(picture, coarse, bone)
     if beyond_mm is None or (face := coarse.tissue & (beyond_mm > 0)).sum() < _LEAST_FACE * coarse.tissue.sum():
+        if darkened:  # so it is not stripped, and a thin scalp may have been taken for noise
+            raise FaceStays("The air round the patient is grey noise, which may hide a face.", _REMEDY)
         return None
 
     distances = coarse.grid.image(beyond_mm.astype(np.float32))
@@ -55,16 +75,68 @@ def without_face(scan: sitk.Image, masks: Sequence[Mask]) -> sitk.Image | None:
     spared = _near_contours(masks, removed, scan.GetSpacing()[::-1])
     spared_face = coarse.tissue[_nearest(coarse.grid, Grid.of(scan).to_mm(np.argwhere(spared)))].sum()
     if spared_face * np.prod(scan.GetSpacing()) > _MOST_SPARED * face.sum() * coarse.grid.spacing_mm.prod():
-        raise TumSamError(
-            f"The face cannot be removed, because much of it lies within {CONTOUR_MARGIN_MM} mm of a contour. Choose "
-            f"only the structure to judge with 'segment' or 'labels', or use {setting('keep_faces', 'true')}."
+        raise FaceStays(
+            f"The face cannot be removed, because much of it lies within {CONTOUR_MARGIN_MM} mm of a contour.",
+            f"Choose only the structure to judge with 'segment' or 'labels', or use {_KEEP_FACES}.",
         )
+    for points_mm, area_mm2 in _skin_in_view(plain, removed, is_ct=hounsfield is not None):
+        if area_mm2 * np.sum(from_brain_mm[_nearest(coarse.grid, points_mm)] > _SCALP_MM) > _MOST_SKIN_MM2:
+            raise FaceStays("The face could not be removed: the result still shows skin away from the brain.", _REMEDY)
     return image_like(np.where(removed & ~spared, voxels.dtype.type(air), voxels), scan)
 
 
-def _as_t1(scan: sitk.Image) -> sitk.Image:
-    table = np.interp(np.arange(_HU[0], _HU[-1] + 1), _HU, _AS_T1).astype(np.uint8)
-    return image_like(table[sitk.GetArrayViewFromImage(scan).clip(_HU[0], _HU[-1]).astype(np.int16) - _HU[0]], scan)
+def _in_hounsfield(scan: sitk.Image) -> np.ndarray | None:
+    """Give a CT's values in Hounsfield units, on whatever scale it is stored, and None for any other scan.
+
+    A CT's soft tissue has nearly one value. Its brightest tissue lies under the skin, whereas an MR's is the scalp.
+    """
+    voxels = sitk.GetArrayViewFromImage(scan)
+    if has_hounsfield_units(scan):
+        return voxels
+    sample = voxels[::4].astype(np.float32)
+    air, bright = np.percentile(sample[:, ::2, ::2], (5, 99))
+    if not (tissue := sample[sample > air + 0.2 * (bright - air)]).size:
+        return None
+    scale = np.float32((_SOFT_HU - _AIR_HU) / (np.median(tissue) - air))
+    sample = _AIR_HU + scale * (sample - air)
+    dim, soft, bone = np.histogram(sample, (-700, -160, _BONE_HU, np.inf))[0] / tissue.size
+    if soft < 0.5 or dim > 0.15 or bone < 0.03:
+        return None
+    near_air = ndimage.minimum_filter(sample, _shell_voxels(scan)[1:], axes=(1, 2)) < -700
+    return None if near_air[sample > _BONE_HU].mean() > 0.5 else _AIR_HU + scale * (voxels - np.float32(air))
+
+
+def _shell_voxels(scan: sitk.Image) -> list[int]:
+    return [2 * round(_SHELL_MM / 2 / step) + 1 for step in scan.GetSpacing()[::-1]]
+
+
+def _without_shells(picture: sitk.Image) -> sitk.Image:
+    """Take a treatment mask, and all else that is thin, off a CT. It would be taken for the skin."""
+    values = sitk.GetArrayViewFromImage(picture)
+    return image_like(values * ndimage.grey_opening(values > 0, _shell_voxels(picture)), picture)
+
+
+def _skin_in_view(picture: sitk.Image, removed: Mask, is_ct: bool) -> Iterator[tuple[np.ndarray, float]]:
+    """Look at what is left from all six sides, as a rendering would, and find the surface that is not a cut.
+
+    For each side, give the points at which a line of sight meets it, and the area of one such line.
+    """
+    grid = Grid.of(picture)
+    strides = np.maximum(np.round(_SIGHT_MM / grid.spacing_mm), 1).astype(int)
+    thinned = tuple(slice(None, None, stride) for stride in strides)
+    values = sitk.GetArrayViewFromImage(picture)[thinned]
+    black, bright = np.percentile(values, (1, 98))
+    tissue = body = values > black + 0.1 * (bright - black)
+    for axis in range(3):
+        body = ndimage.binary_fill_holes(body, np.expand_dims(ndimage.generate_binary_structure(2, 1), axis))
+    solid = tissue if is_ct else body  # bone is as dark as air in an MR
+    for axis, way in product(range(3), (1, -1)):
+        whole, left, inside = (np.moveaxis(each, axis, 0)[::way] for each in (solid, solid & ~removed[thinned], body))
+        depth = (left & ~np.roll(whole, 1, axis=0)).argmax(axis=0)
+        hidden_mm = (depth - left.argmax(axis=0)) * grid.spacing_mm[axis] * strides[axis]  # as by a thick mask
+        lines = np.argwhere((depth > 0) & (hidden_mm < _THICKEST_COVER_MM) & ~inside[0])
+        indices = np.insert(lines, axis, np.arange(len(whole))[::way][depth[tuple(lines.T)]], axis=1)
+        yield grid.to_mm(indices * strides), float(np.delete(grid.spacing_mm * strides, axis).prod())
 
 
 def _with_dark_background(scan: sitk.Image, air: float) -> sitk.Image:
@@ -76,8 +148,8 @@ def _with_dark_background(scan: sitk.Image, air: float) -> sitk.Image:
     return image_like(np.where(voxels == corners[0], voxels.min(), voxels), scan)
 
 
-def _beyond_kept_mm(scan: sitk.Image, coarse: CoarseScan, bone: Mask | None) -> np.ndarray | None:
-    """Measure how far each coarse voxel lies beyond what is kept, or give None if the scan shows no head.
+def _beyond_kept_mm(scan: sitk.Image, coarse: CoarseScan, bone: Mask | None) -> tuple[np.ndarray | None, np.ndarray]:
+    """Measure how far each coarse voxel lies beyond what is kept (None if the scan shows no head), and from the brain.
 
     A head is always rounded off on all sides, so its face goes even if the header or the placed brain is wrong about
     where that is. Where the brain can be placed, all in front of it goes too.
@@ -90,18 +162,19 @@ def _beyond_kept_mm(scan: sitk.Image, coarse: CoarseScan, bone: Mask | None) -> 
         outside_mm = ndimage.distance_transform_edt(~brain, coarse.grid.spacing_mm)
         face_mm = np.minimum(-placement.to_template(points_mm)[..., 1] - _FACE_FROM_MM, outside_mm - _BRAIN_MARGIN_MM)
         if rounded_mm is None and not doubtful:  # a stripped brain, perhaps with the eyes left on
-            return face_mm
+            return face_mm, outside_mm
         if rounded_mm is not None and np.mean((~coarse.tissue | (rounded_mm > 0))[brain]) <= _MOST_BRAIN_OUTSIDE:
-            return np.maximum(face_mm, np.minimum(rounded_mm, outside_mm - _LEAST_BRAIN_MARGIN_MM))
+            return np.maximum(face_mm, np.minimum(rounded_mm, outside_mm - _LEAST_BRAIN_MARGIN_MM)), outside_mm
         doubtful = True
+    unplaced = np.full(coarse.grid.shape, np.inf)
     if rounded_mm is not None and is_head(coarse, rounded_mm, bone):
-        return rounded_mm
+        return rounded_mm, unplaced
     if doubtful:
-        raise TumSamError(
-            "The scan may show part of a head, but the face cannot be found in it to be removed. Give a scan of "
-            f"the whole head or of the stripped brain. If it shows no face, use {setting('keep_faces', 'true')}."
+        raise FaceStays(
+            "The scan may show part of a head, but the face cannot be found in it to be removed.",
+            f"Give a scan of the whole head or of the stripped brain. If it shows no face, use {_KEEP_FACES}.",
         )
-    return None
+    return None, unplaced
 
 
 def _near_contours(masks: Sequence[Mask], among: Mask, spacing_mm: Sequence[float]) -> Mask:
