@@ -54,7 +54,7 @@ def build_dicom_seg(structures: Sequence[Structure], series: Series) -> Dataset:
 
     drawn = [(number, *plane) for number, each in enumerate(structures, 1) for plane in series.planes_of(each)]
     for number, (described, each) in enumerate(zip(dataset.SegmentSequence, structures, strict=True), 1):
-        planes = (_whole_plane(*rest) for owner, *rest in drawn if owner == number)
+        planes = (_whole_plane(frame, plane, corner) for owner, frame, plane, corner in drawn if owner == number)
         add_record(described, each.segment, "SegmentDescription", checksum_of(filter(np.any, planes)))
     drawn = drawn or [(1, series.frames[0], np.zeros((0, 0), bool), np.zeros(2))]  # a SEG needs a frame
     used = {frame for _, frame, *_ in drawn}
