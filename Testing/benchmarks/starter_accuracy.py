@@ -14,15 +14,15 @@ import argparse
 import json
 import sys
 from collections import defaultdict
-from itertools import pairwise
+from itertools import compress, pairwise
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
 import tumsam
-from tumsam.imaging import image_like, longest_diameter_mm, write_image
-from tumsam.metrics import dice, match_lesions
+from tumsam.imaging import image_like, label_boxes, label_lesions, longest_diameter_mm, write_image
+from tumsam.metrics import dice
 from tumsam.models import catalogue
 from tumsam.segmentation.choice import SegmentOptions
 from tumsam.segmentation.pipeline import Segmenter
@@ -32,6 +32,7 @@ from support.small_tumours import largest_tumour, with_small_tumours, with_spots
 
 SETS = ("brats", "africa", "heads", "shrunk", "thick", "spots", "given")
 LESION, UNSURE, CYST = 1, 2, 3
+SCORES = (0.3, 0.5, 0.6, 0.7, 0.8, 0.9)
 EDGES_MM = (3, 5, 7, 10, 14, np.inf)
 
 
@@ -73,25 +74,29 @@ def write_case(folder, patient, like, values, masks, slice_mm=1):
 
 
 def score(folder, segmenter):
-    """Give lists of what was measured: for each scan, and for each lesion from 3 mm."""
+    """Give lists of what was measured: for each scan, for each lesion from 3 mm, and for each false finding."""
     scores = defaultdict(list)
     for path in sorted((folder / "scans").iterdir()):
         result = segmenter.segment(scan := tumsam.read_image(path))
-        labels, spacing_mm = sitk.GetArrayFromImage(sitk.ReadImage(folder / "reference" / path.name)), scan.GetSpacing()
-        drawn, aside = (sitk.GetArrayFromImage(group.labels) > 0 for group in (result.found, result.small))
-        contoured, listed = (match_lesions(labels == LESION, each, spacing_mm[::-1]) for each in (drawn, drawn | aside))
-        for lesion, also in zip(contoured.lesions, listed.lesions, strict=True):
-            scores["lesions"].append(
-                (longest_diameter_mm(lesion.reference, spacing_mm[::-1]), lesion.detected, also.detected)
-            )
-            if lesion.detected:
-                scores["Dice of lesions"].append(dice(lesion.reference, lesion.candidate))
-                scores["volume ratio"].append(lesion.candidate.sum() / lesion.reference.sum())
+        labels = sitk.GetArrayFromImage(sitk.ReadImage(folder / "reference" / path.name))
+        drawn, listed = sitk.GetArrayFromImage(result.found.labels) > 0, np.zeros(labels.shape, np.float32)
         for name, group in (("false positives", result.found), ("false findings set aside", result.small)):
             under = [labels[each.structure.box][each.structure.voxels] for each in group.lesions]
-            scores[name].append(sum(not np.isin(each, (LESION, UNSURE)).any() for each in under))
-            if group is result.found:
-                scores["cysts contoured"].append(sum(CYST in each for each in under))
+            false = [not np.isin(each, (LESION, UNSURE)).any() for each in under]
+            scores[name].append(sum(false))
+            scores["false scores"] += [each.probability or 1 for each in compress(group.lesions, false)]
+            for each in group.lesions:
+                listed[each.structure.box][each.structure.voxels] = each.probability or 1
+        scores["cysts contoured"].append(label_lesions(drawn & (labels == CYST))[1])
+        parts, spacing_mm = label_lesions(labels == LESION)[0], scan.GetSpacing()[::-1]
+        contours = label_lesions(drawn)[0]
+        for label, box in label_boxes(parts).items():
+            if (size_mm := longest_diameter_mm(own := parts[box] == label, spacing_mm)) >= 3:
+                scores["lesions"].append((size_mm, drawn[box][own].any(), listed[box][own].max()))
+                if (touched := np.setdiff1d(contours[box][own], 0)).size:
+                    voxels = np.isin(contours[drawn], touched).sum()
+                    scores["Dice of lesions"].append(2 * drawn[box][own].sum() / (own.sum() + voxels))
+                    scores["volume ratio"].append(voxels / own.sum())
         if UNSURE not in labels:
             scores["Dice of scans"].append(dice(labels == LESION, drawn))
     return scores
@@ -112,10 +117,14 @@ def score_given(folder, segmenter):
 
 
 def describe(scores):
-    size_mm, contoured, listed = np.reshape(scores.pop("lesions", []), (-1, 3)).T
+    size_mm, contoured, best = np.reshape(scores.pop("lesions", []), (-1, 3)).T
     for low, high in pairwise(EDGES_MM):
         if (own := (size_mm >= low) & (size_mm < high)).any():
-            yield f"{low} to {high} mm: of {own.sum()}, {contoured @ own:.0f} contoured and {listed @ own:.0f} listed"
+            yield f"{low} to {high} mm: of {own.sum()}, {contoured @ own:.0f} contoured, {sum(best[own] > 0)} listed"
+    if false := scores.pop("false scores", []):
+        rates = [sum(each >= least for each in false) / len(scores["false positives"]) for least in SCORES]
+        found = [int(sum(best >= least)) for least in SCORES]
+        yield f"from scores {SCORES}: {found} lesions, and {np.round(rates, 2)} false positives"
     for name, values in scores.items():
         yield f"{name}: mean {np.mean(values):.3f}, median {np.median(values):.3f}, of {len(values)}"
 

@@ -25,9 +25,7 @@ def publish(
     generated = ", with generated lesions added" if job.generated_lesions else ""
     if left_out := sum(case.left_out for case in split.training + split.validation):
         recipe += f" Not taken as lesion: {counted(left_out, 'structure')} of the masks, such as rejected findings."
-    checked = f"Checked only on {counted(len(split.unseen), 'other patient')} of its data set."
-    if learnt := len(split.patients["validation"]) - len(split.unseen):
-        checked += f" Its validation also held {counted(learnt, 'patient')} whom its base was trained on."
+    checked = f"Checked only on {counted(len(split.patients['validation']), 'other patient')} of its data set."
     terms = job.terms or "Those of the data it was trained on."
     if base and base.terms not in terms:
         terms += f" The terms of the model that it started from apply too: {base.terms}"

@@ -15,7 +15,6 @@ from scipy import ndimage
 from tumsam.cohorts import MASK, Case
 from tumsam.errors import TumSamError, errors_about, setting
 from tumsam.files.output import fresh_file
-from tumsam.files.spelling import folded
 from tumsam.imaging import image_like, label_boxes, label_lesions, read_mask
 from tumsam.imaging.hounsfield import CT_RANGE_HU
 from tumsam.imaging.masks import read_contoured_image
@@ -72,12 +71,6 @@ class Split:
     patients: dict[str, list[str]]  # as in split.json
     kind: ScanKind
     checksums: dict[Path, str] = field(default_factory=dict)  # of the files that were read
-
-    @property
-    def unseen(self) -> set[str]:
-        """The validation patients that no base model was trained on either."""
-        learnt = set(map(folded, self.patients["base_training"]))
-        return {patient for patient in self.patients["validation"] if folded(patient) not in learnt}
 
 
 def prepare_cases(

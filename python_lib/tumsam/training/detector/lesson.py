@@ -19,7 +19,7 @@ from tumsam.training.generated.scene import whole_scene
 from tumsam.training.loop import Lesson
 from tumsam.training.muon import muon_and_adamw
 
-_SHARE_WITH_BATCH_STATISTICS = 0.88  # of the epochs
+_SHARE_WITH_BATCH_STATISTICS = 0.85  # of the epochs
 _LEAST_DEPTH_IN_BFLOAT16 = 3
 
 
@@ -68,8 +68,6 @@ def detector_lesson(
     def patch(rng: np.random.Generator) -> Tensor:
         scene = generator.patch(shape, rng)
         image = normalised(scene.case)(scene.image, scene.inside)
-        if not flat and rng.random() < 0.5:  # resampling softens the edge of a brain
-            image = image * (scene.space.blurred(scene.inside, 0.6) * 2 - 0.6).clamp(0, 1)
         layers = torch.stack([image, scene.lesion, scene.unsure, scene.weight], -1)
         return layers.flip(layout.flipped).permute(3, *layout.axes)
 

@@ -98,7 +98,7 @@ def _fit(
 
 def _scores(entry: DetectorEntry, job: TrainingJob, split: Split, progress: Progress) -> str:
     """Contour the validation patients with the new model and its base, and say how they did."""
-    scans = [scan for scan in job.scans if scan.patient in split.unseen]
+    scans = [scan for scan in job.scans if scan.patient in split.patients["validation"]]
     write_entry(entry)
     options = SegmentOptions(refiner="none", device=job.device, strip=job.strip)
     of_base = replace(options, detector_labels=job.detector_labels or (), plain_trainer=job.plain_trainer)

@@ -18,7 +18,7 @@ from tumsam.training.generated.space import Space, log_uniform
 
 Example = TypeVar("Example")
 
-_PLACE_WEIGHTS = {"anywhere": 4, "lesion": 3.5, "bright": 2.5, "rejected": 2}
+_PLACE_WEIGHTS = {"anywhere": 4, "lesion": 5.5, "bright": 2.5, "rejected": 2}
 _ML_PER_LESION = 20  # of brain, where generated lesions lie closest
 _MOST_LESIONS = 16
 _GENERATED_SHARE = 0.6  # of single lesions
