@@ -21,6 +21,7 @@ from tumsam.phantom import generate_head
 from tumsam.scene import image_to_volume, volume_to_image
 from tumsam.scene.voxels import LPS_TO_RAS
 from TumSamSlicerLib.followup.new_visit import NewVisit
+from TumSamSlicerLib.followup.views import CURRENT
 from TumSamSlicerLib.panel.frame import Panel
 from TumSamSlicerLib.review.export import write_lesions
 
@@ -109,6 +110,12 @@ def _follow_up(test: TestCase, panel: Panel, folder: Path) -> None:
     _finish(test, panel)
     test.assertEqual(tab.ui.changeTable.rowCount, 2)
     test.assertIn("baseline", tab.ui.responseLabel.text)
+    slicer.util.delayDisplay("The views are drawn", 500)
+    assert tab.presenter.lesion
+    assert tab.presenter.views
+    view = tab.presenter.views.views[CURRENT]
+    centre = [view.GetSliceToRAS().GetElement(row, 3) for row in range(3)]
+    test.assertLess(np.linalg.norm(centre - LPS_TO_RAS * tab.presenter.lesion.centre_mm), 2)
     panel.turn_to(panel.review_tab)
 
 

@@ -46,6 +46,10 @@ class Brush:
         self._editor.removeViewObservations()
         self._editor.setSegmentationNode(None)
 
+    def close(self) -> None:
+        """Delete the editor. Slicer would crash on leaving if that waited until Python itself ends."""
+        self._editor = None
+
     def _settings(self) -> slicer.vtkMRMLSegmentEditorNode:
         settings = self._scene.GetSingletonNode("TumSamBrush", "vtkMRMLSegmentEditorNode")
         if settings is None:

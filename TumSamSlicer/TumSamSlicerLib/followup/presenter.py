@@ -56,7 +56,7 @@ class FollowUpPresenter:
         self.selected = ""
         self.contours_hidden = False
         self.views: FollowUpViews | None = None
-        self._in_view = self._just_opened = False
+        self._in_view = False
         self._scan: Scan | None = None
         self._users_scan: Scan | None = None  # the one that was chosen before the views took over
         self._compared: object = None
@@ -247,9 +247,7 @@ class FollowUpPresenter:
         elif self.views and self._workspace.scan is not self._scan:
             # The patient who is named above the tabs must be the one in the views.
             self._workspace.choose_scan(self._scan)
-        elif self.views and self._just_opened:
-            # A new view's slider puts it back at 0 mm when it is first drawn.
-            self._just_opened = False
+        elif self.views and self.views.were_reset():
             self.select(self.selected)
         self._mark_treated()
         self._workspace.caution = self._caution()
@@ -394,7 +392,6 @@ class FollowUpPresenter:
         self._workspace.choose_scan(self._scan)
         self.views, image = FollowUpViews(logic.scene), _scan_of(earlier)
         self.views.show_scans(self._scan, image, self._name_of(earlier), earlier.to(current))
-        self._just_opened = True
         self._compared = (current.scan_id, earlier.scan_id)
 
     def _name_of(self, visit: TimePoint) -> str:

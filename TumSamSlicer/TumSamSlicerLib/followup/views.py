@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from tumsam.imaging import Segment, identity_of
 from tumsam.report.pictures import BRAIN_WINDOW_HU
 from tumsam.scene import add_segments, image_to_volume, new_segmentation
+from tumsam.scene.observers import Observers
 from tumsam.scene.volumes import volume_grid
 from tumsam.scene.voxels import LPS_TO_RAS
 from TumSamSlicerLib.scene.segments import to_world
@@ -43,6 +44,7 @@ class FollowUpViews:
         self._current: slicer.vtkMRMLScalarVolumeNode | None = None
         # Other contours are shown in every view, and would pass for this visit's.
         self._hidden = hide_contours(scene)
+        self._observers, self._undrawn = Observers(), {EARLIER, CURRENT}
         self.views = {name: self._add_view(name) for name in (EARLIER, CURRENT)}
         self._layout.AddLayoutDescription(_LAYOUT_ID, _LAYOUT)
         self._layout.RemoveAllMaximizedViewNodes()
@@ -100,7 +102,14 @@ class FollowUpViews:
             view.JumpSliceByCentering(*to_world(self._current, LPS_TO_RAS * centre_mm))
             zoom_view(view, diameter_mm)
 
+    def were_reset(self) -> bool:
+        """Whether a view has just been put back at 0 mm, as its slider does once, when it is first drawn."""
+        reset = {name for name in self._undrawn if self.views[name].GetSliceOffset() == 0}
+        self._undrawn -= reset
+        return bool(reset)
+
     def close(self) -> None:
+        self._observers.clear()
         if self._layout.GetViewArrangement() == _LAYOUT_ID:
             self._layout.RemoveAllMaximizedViewNodes()
             self._layout.SetViewArrangement(self._users_layout)
@@ -127,6 +136,8 @@ class FollowUpViews:
         composite.SetHotLinkedControl(True)
         # Otherwise choosing a scan for one view would put it in both.
         composite.SetInteractionFlagsModifier(0)
+        # The panel does not watch the views themselves, which change with every turn of the wheel.
+        self._observers.watch(view, vtk.vtkCommand.ModifiedEvent, lambda: view.GetSliceOffset() or composite.Modified())
         return view
 
     def _composite(self, name: str) -> slicer.vtkMRMLSliceCompositeNode:

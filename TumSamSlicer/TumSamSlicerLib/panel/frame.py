@@ -90,6 +90,7 @@ class Panel:
         self._changes.close()
         self._timer.stop()
         self._current.leave()
+        self.review_tab.prompts.brush.close()
         self.workspace.work.cancel()
         self.workspace.logic.stop()
 

@@ -94,6 +94,7 @@ class ReviewPresenter:
     def answer(self, query: str, answer: Answer) -> None:
         if review := self.workspace.review:
             review.answer(query, answer)
+            self.workspace.work.say("")  # which may have asked for this
         self.workspace.measure()
 
     def rename(self, key: Key, name: str) -> None:
