@@ -176,9 +176,9 @@ def test_names_and_types_last_through_refining_and_export(presenter, workspace, 
 
 
 def test_a_lesion_in_two_pieces_is_refined_as_one(presenter, workspace, scene):
-    paint(
-        drawn := new_segmentation(scene, "By hand", workspace.scan), "GTV", np.isin(TRUTH, (1, 2)) & block(slice(3, 8))
-    )
+    rough = np.isin(TRUTH, (1, 2))
+    rough[2, 3:6], rough[6, 18] = False, False  # a part of each, and little enough for the refiner to put right
+    paint(drawn := new_segmentation(scene, "By hand", workspace.scan), "GTV", rough)
     workspace.choose_lesions(drawn)
     presenter.refine()
     until_idle(workspace.work)

@@ -23,7 +23,6 @@ from tumsam.imaging.masks import CANDIDATES, open_mask
 from tumsam.imaging.selection import Selection, Want
 from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.structure_types import GTV, Origin
-from tumsam.notes import distinct
 from tumsam.panels.application import chosen_python
 from tumsam.progress import Progress, silent
 from tumsam.prompting.request import LesionPrompt, PromptOptions
@@ -46,9 +45,7 @@ from TumSamSlicerLib.scene.own_scan import require_own_scan
 from TumSamSlicerLib.scene.results import (
     BRAIN,
     is_result,
-    keep_notes,
     make_result,
-    notes_of,
     reviewed_node,
     run_in,
     scan_of,
@@ -60,7 +57,6 @@ from TumSamSlicerLib.scene.views import aim_cameras, is_scan, look_at, nodes_of,
 
 Scan: TypeAlias = slicer.vtkMRMLScalarVolumeNode
 Segmentation: TypeAlias = slicer.vtkMRMLSegmentationNode
-_OF_SET_ASIDE = ("set_aside", "rejected")  # notes on structures that a review holds itself, and may yet bring back
 
 
 class TumSamSlicerLogic:
@@ -210,11 +206,7 @@ class TumSamSlicerLogic:
             add_structures(node, chosen.structures(), Grid.of(chosen.like))
         three_d.add_brain(node, result)
         self.follow_scans()
-        review, notes = Review(node), distinct([*notes_of(node), *open_mask(result).scan_notes])
-        keep_notes(node, (note for note in notes if note.code not in _OF_SET_ASIDE))
-        for lesion in review.lesions():  # which also notes their voxels, so that any edit is noticed
-            own = tuple(note for note in lesion.notes if note.code not in _OF_SET_ASIDE)
-            review.describe(lesion.key, roi_type=lesion.type, notes=own)
+        Review(node).begin(open_mask(result).scan_notes)
         return node
 
     def require_editable(self, review: Review, scan: Scan) -> None:

@@ -35,7 +35,7 @@ from TumSamSlicerLib.followup.views import Contours, FollowUpViews, window_on_br
 from TumSamSlicerLib.logic import Scan, Segmentation
 from TumSamSlicerLib.parameters import Options
 from TumSamSlicerLib.review.lesions import Review
-from TumSamSlicerLib.scene.results import is_result, keep_notes, make_result, reviewed_node
+from TumSamSlicerLib.scene.results import is_result, make_result, reviewed_node
 from TumSamSlicerLib.scene.scan_file import version_of
 from TumSamSlicerLib.scene.scan_identity import add_scan, identified_image, identity_in
 from TumSamSlicerLib.workspace import Workspace
@@ -214,13 +214,13 @@ class FollowUpPresenter:
         stored = choose(self._contours_file(visit), None, Selection(want=Want.EVERY_KIND, candidates=True))
         node = new_segmentation(scan.GetScene(), scan.GetScene().GenerateUniqueName(f"{scan.GetName()} lesions"), scan)
         make_result(node, {}, scan)
-        keep_notes(node, visit.notes)
         # A follow-up asks whether a lesion is there. Whether its contour is fit to treat from is decided in Review.
         drafts = [
             each.described(status=DRAFT if each.segment.name in visit.lesions else CANDIDATE, decision=None)
             for each in stored.structures()
         ]
         add_structures(node, drafts, Grid.of(stored.like))
+        Review(node).begin(visit.notes)
         self._workspace.begin_review(node)
         treated = [f"{name} on {each.treated_on}" for name, each in visit.lesions.items() if visit.treated_before(each)]
         if treated:

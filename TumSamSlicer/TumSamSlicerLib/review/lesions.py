@@ -122,6 +122,12 @@ class Review:
     def scan(self) -> slicer.vtkMRMLScalarVolumeNode | None:
         return scan_of(self.node)
 
+    def begin(self, notes: Sequence[Note]) -> None:
+        """Take up a result that has just been loaded, with the notes on its scan."""
+        keep_notes(self.node, _lasting([*notes_of(self.node), *notes]))
+        for lesion in self.lesions():  # which also notes their voxels, so that any edit is noticed
+            self.describe(lesion.key, roi_type=lesion.type, notes=_lasting(lesion.notes))
+
     def lesions(self) -> list[Lesion]:
         """Every segment: the lesions by name, the candidates from the most probable, then the other structures."""
         if not self.node.GetNodeReference(SET_ASIDE):  # so they are as their file had them, all in one node
@@ -331,6 +337,11 @@ class Review:
 def lesions_in(chosen: Chosen) -> list[Lesion]:
     """The segments that `Review.choose` has chosen."""
     return cast(list[Lesion], chosen.segments)
+
+
+def _lasting(notes: Sequence[Note]) -> tuple[Note, ...]:
+    """Leave out the notes on what was set aside. A review holds those structures itself, and may bring them back."""
+    return distinct(note for note in notes if note.code not in ("set_aside", "rejected"))
 
 
 def _has_moved(segment: Segment, tag: str, now: list[float] | None) -> bool:
