@@ -21,6 +21,7 @@ def application(tmp_path):
     if sys.platform == "linux" and shutil.which("xvfb-run"):
         display = ["xvfb-run", "--auto-servernum", "--server-args=-screen 0 1400x1000x24"]
     environment = {"TUMSAM_PYTHON": sys.executable, **os.environ, "XDG_CONFIG_HOME": str(tmp_path / "settings")}
+    environment.pop("PYTHONPATH", None)  # a checkout there would hide the installed library
 
     def run(script, *arguments, window=True, modules=tuple(ROOT / name for name in MODULES)):
         script = Path(__file__).parent / "scripts" / script
