@@ -1,6 +1,6 @@
 """Rigid registration of two scans of one head, MR or CT, and the check that it succeeded."""
 
 from tumsam.imaging.space.registration.pose import Registration, RegistrationError
-from tumsam.imaging.space.registration.steps import check_registration, register
+from tumsam.imaging.space.registration.steps import Fit, register
 
-__all__ = ["Registration", "RegistrationError", "check_registration", "register"]
+__all__ = ["Fit", "Registration", "RegistrationError", "register"]

@@ -1,6 +1,8 @@
 """A scan prepared for registration: coarse voxels on one scale of brightness, and the part of it that is rigid."""
 
-from dataclasses import dataclass
+import functools
+import itertools
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +16,7 @@ from tumsam.imaging.space.registration.pose import RegistrationError
 
 FINE_MM = 1.75
 COARSE_MM = 4.0
+SMOOTHING_MM = 1.0
 TISSUE_LEVEL = 0.15
 _BRAIN_LEVEL = 0.5
 # Air, fat, fluid, brain and bone each get a share of the scale, so that a histogram of 32 bins tells them apart.
@@ -31,6 +34,7 @@ class Head:
     voxels: np.ndarray
     grid: Grid
     is_ct: bool
+    hounsfield: np.ndarray | None = None  # a CT's own values, not smoothed
 
     @classmethod
     def of(cls, scan: sitk.Image) -> "Head":
@@ -39,18 +43,20 @@ class Head:
         if scan.GetPixelID() in (sitk.sitkUInt8, sitk.sitkInt8):
             scan = sitk.Cast(scan, sitk.sitkFloat32)
         small = _binned(scan, FINE_MM)
-        voxels = np.nan_to_num(sitk.GetArrayFromImage(small).astype(np.float32), posinf=0, neginf=0)
         is_ct = has_hounsfield_units(small)
-        voxels = np.interp(voxels, *_HOUNSFIELD_LEVELS).astype(np.float32) if is_ct else _scaled_mr(voxels)
+        if not is_ct and (quiet := _without_noisy_air(scan)):
+            small = _binned(quiet, FINE_MM)
+        values = np.nan_to_num(sitk.GetArrayFromImage(small).astype(np.float32), posinf=0, neginf=0)
+        voxels = np.interp(values, *_HOUNSFIELD_LEVELS).astype(np.float32) if is_ct else _scaled_mr(values)
         grid = Grid.of(small)
         box = bounding_box(voxels > TISSUE_LEVEL, np.ceil(3 * _MARGIN_MM / grid.spacing_mm).astype(int))
         if min(voxels[box].shape) < 4:
             raise RegistrationError("One of the scans is blank, so it cannot be registered.")
-        return cls(voxels[box], grid.part(box), is_ct).smoothed(1.0)
+        return cls(voxels[box], grid.part(box), is_ct, values[box] if is_ct else None).smoothed(SMOOTHING_MM)
 
     def smoothed(self, sigma_mm: float) -> "Head":
         voxels = ndimage.gaussian_filter(self.voxels, sigma_mm / self.grid.spacing_mm, mode="nearest", truncate=2.5)
-        return Head(voxels, self.grid, self.is_ct)
+        return replace(self, voxels=voxels)
 
     def binned(self, spacing_mm: float) -> "Head":
         small = _binned(self.grid.image(self.voxels), spacing_mm)
@@ -97,6 +103,24 @@ class Head:
 def _binned(image: sitk.Image, spacing_mm: float) -> sitk.Image:
     factors = np.clip(np.rint(spacing_mm / np.array(image.GetSpacing())), 1, np.array(image.GetSize()) // 4)
     return sitk.BinShrink(image, factors.astype(int).tolist())
+
+
+def _without_noisy_air(scan: sitk.Image) -> sitk.Image | None:
+    """Darken the air and bone of a ratio image, such as MP2RAGE's, where they are grey noise. Give None for others."""
+    voxels = sitk.GetArrayViewFromImage(scan)
+    if not np.isfinite(sample := voxels[::4, ::4, ::4]).all():
+        return None
+    dark, bright = np.percentile(sample, (1, 99))
+    corners = np.float32([voxels[::k, ::j, ::i][:4, :8, :8] for k, j, i in itertools.product((1, -1), repeat=3)])
+    level = np.median(corners.mean(axis=(1, 2, 3))) - dark
+    noise = np.median(np.abs(np.diff(corners)).mean(axis=(1, 2, 3)))
+    if level <= 0.3 * (bright - dark) or noise <= 0.08 * (bright - dark):
+        return None
+    # An edge in tissue is smooth along at least one axis, and noise along none.
+    values = voxels.astype(np.float32)
+    steps = (np.abs(np.diff(values, axis=axis, append=values.take([-1], axis))) for axis in range(3))
+    roughness = functools.reduce(np.minimum, (ndimage.uniform_filter(each, 3) for each in steps))
+    return Grid.of(scan).image(np.where(roughness > 0.4 * noise, np.float32(dark), values))
 
 
 def _scaled_mr(voxels: np.ndarray) -> np.ndarray:

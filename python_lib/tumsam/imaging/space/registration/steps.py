@@ -4,12 +4,14 @@ The limits were set on real glioma scans and on heads generated round them (Test
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
 from tumsam.imaging.space.registration.agreement import Agreement, measure_agreement
+from tumsam.imaging.space.registration.brain import BrainMatch, Cavity
 from tumsam.imaging.space.registration.fit import refine
 from tumsam.imaging.space.registration.head import Head
 from tumsam.imaging.space.registration.pose import Registration, RegistrationError
@@ -19,9 +21,35 @@ _LEAST_SHARE = 0.4
 # A real head fits clearly better than its mirror image. A symmetric phantom does not, and must fit nearly everywhere.
 _CLEAR_LEAD = 0.25
 _LEAST_SHARE_IF_SYMMETRIC = 0.75
-_MOST_OFFSET_MM = 2.0
 # With this many, any orientation is usually within 20 degrees of several.
 _ORIENTATIONS = 700
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """The best fit of two scans, against which another registration of them is judged."""
+
+    best: Registration
+    _swapped: bool
+    _brain: BrainMatch | None
+
+    @classmethod
+    def of(cls, moving: sitk.Image, fixed: sitk.Image, hint: np.ndarray | None = None) -> "Fit":
+        """Fit the scans as `register` does. `hint` is a rigid matrix to start from, if the first search fails."""
+        sampled, other, swapped = _roles(moving, fixed)
+        found, brain = _fit(sampled, other, np.linalg.inv(hint) if swapped and hint is not None else hint)
+        best = Registration(found.pose, found.share, found.residual_mm)
+        return cls(best.inverse() if swapped else best, swapped, brain)
+
+    def place_mm(self, centre_mm: np.ndarray, radius_mm: float) -> np.ndarray | None:
+        """Find where a ball of the moving scan lies in the fixed one, by the brain in and round it alone.
+
+        Give None if neither scan is a CT, or if that tissue has too little structure to tell.
+        """
+        sampled_mm = self.best.move(centre_mm) if self._swapped else centre_mm
+        if not (self._brain and (found := self._brain.fitted_round(sampled_mm, radius_mm))):
+            return None
+        return Registration(np.linalg.inv(found.pose) if self._swapped else found.pose).move(centre_mm)
 
 
 def register(moving: sitk.Image, fixed: sitk.Image) -> Registration:
@@ -30,35 +58,7 @@ def register(moving: sitk.Image, fixed: sitk.Image) -> Registration:
     Each may be a CT or an MR, whole or stripped. `RegistrationError` is raised for another patient's head, a mirrored
     one, another part of the body, and any other fit that fails.
     """
-    sampled, other, swapped = _roles(moving, fixed)
-    found = _fit(sampled, other)
-    registration = Registration(found.pose, found.share, found.residual_mm)
-    return registration.inverse() if swapped else registration
-
-
-def check_registration(moving: sitk.Image, fixed: sitk.Image, matrix: np.ndarray) -> Registration:
-    """Check a registration that was made elsewhere, and give it back unchanged, with its figures.
-
-    It must pass the checks of `register`, and lie within 2 mm of the best fit, on average over the head.
-    """
-    matrix = np.array(matrix, float)
-    linear = matrix[:3, :3]
-    if not np.allclose(linear @ linear.T, np.eye(3), atol=2e-3) or np.linalg.det(linear) < 0:
-        raise RegistrationError("The registration scales, shears or mirrors the scan. Give a rigid one.")
-    sampled, other, swapped = _roles(moving, fixed)
-    given = np.linalg.inv(matrix) if swapped else matrix
-    difference = _fit(sampled, other, given).pose - given
-    offset_mm = float(
-        np.linalg.norm(sampled.coarse.points_mm @ difference[:3, :3].T + difference[:3, 3], axis=1).mean()
-    )
-    if offset_mm > _MOST_OFFSET_MM:
-        raise RegistrationError(
-            f"The registration puts the head {offset_mm:.1f} mm from where the two scans fit, and the limit is "
-            f"{_MOST_OFFSET_MM:g} mm. Check that it belongs to these scans and runs the right way, or leave it out "
-            "so that TumSam registers them."
-        )
-    agreement = measure_agreement(sampled, other, given)
-    return Registration(matrix, agreement.share, agreement.residual_mm)
+    return Fit.of(moving, fixed).best
 
 
 def _roles(moving: sitk.Image, fixed: sitk.Image) -> tuple[Head, Head, bool]:
@@ -71,8 +71,8 @@ def _roles(moving: sitk.Image, fixed: sitk.Image) -> tuple[Head, Head, bool]:
     return (second, first, True) if swapped else (first, second, False)
 
 
-def _fit(sampled: Head, other: Head, given: np.ndarray | None = None) -> Agreement:
-    for starts in _starts(sampled, other, given):
+def _fit(sampled: Head, other: Head, hint: np.ndarray | None) -> tuple[Agreement, BrainMatch | None]:
+    for starts in _starts(sampled, other, hint):
         found = _best_from(starts, sampled, other)
         mirrored = _best_from(_mirrored_starts(sampled, other, found.pose), sampled, other)
         if mirrored.share >= _LEAST_SHARE and mirrored.total > found.total:
@@ -86,21 +86,34 @@ def _fit(sampled: Head, other: Head, given: np.ndarray | None = None) -> Agreeme
                 "Export both again from the archive, and do not use the mirrored one."
             )
         least_share = _LEAST_SHARE if lead >= _CLEAR_LEAD else _LEAST_SHARE_IF_SYMMETRIC
-        if lead > -_CLEAR_LEAD and found.share >= least_share:
-            finished = measure_agreement(sampled, other, refine(sampled, other, found.pose, sampled.edges, 50_000))
-            if finished.share >= least_share:
-                return finished
+        if (lead > -_CLEAR_LEAD and found.share >= least_share) or (other.is_ct and lead >= _CLEAR_LEAD):
+            pose, brain = _finished(sampled, other, found.pose)
+            finished = measure_agreement(sampled, other, pose)
+            # Displaced fat and distortion spoil the outer regions. A brain that fits by itself then shows the head.
+            if finished.share >= least_share or (brain and finished.lead_over(mirrored) >= _CLEAR_LEAD):
+                return finished, brain
     raise RegistrationError(
         "The registration failed: the two scans do not match at any pose. "
         "Check that both show the head of the same patient, and that they share most of the brain."
     )
 
 
-def _starts(sampled: Head, other: Head, given: np.ndarray | None) -> Iterator[Sequence[np.ndarray]]:
+def _finished(sampled: Head, other: Head, pose: np.ndarray) -> tuple[np.ndarray, BrainMatch | None]:
+    """Make the last, exact fit. On a CT the brain leads it or, if the CT shows too little of that, the inner skull."""
+    edges = sampled.edges
+    if other.is_ct and (cavity := Cavity.of(other, sampled, pose)):
+        if brain := BrainMatch.of(sampled, cavity, pose).fitted():
+            return brain.pose, brain
+        edges = edges.copy()
+        edges[sampled.edges] = cavity.with_inner_table(Registration(pose).move(sampled.grid.to_mm(np.argwhere(edges))))
+    return refine(sampled, other, pose, edges, 50_000), None
+
+
+def _starts(sampled: Head, other: Head, hint: np.ndarray | None) -> Iterator[Sequence[np.ndarray]]:
     """Yield sets of starting poses, the quickest to find first."""
-    if given is not None:
-        yield [given]
     yield best_shifts(sampled, other, [np.eye(3)], spacing_mm=8)
+    if hint is not None:
+        yield [hint]
     yield best_shifts(sampled, other, Rotation.random(_ORIENTATIONS, 0).as_matrix(), spacing_mm=14)[:8]
 
 
