@@ -29,8 +29,15 @@ def sam_weights():
     return weights_or_skip("sam")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_histories_of_the_user(tmp_path_factory):
+    """For the fixtures that several tests share."""
+    os.environ["TUMSAM_HISTORIES"] = str(tmp_path_factory.mktemp("histories"))
+
+
 @pytest.fixture(autouse=True)
-def _own_models_folder(tmp_path_factory, monkeypatch):
+def _own_folders(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("TUMSAM_HISTORIES", str(tmp_path_factory.mktemp("histories")))
     monkeypatch.setenv("TUMSAM_MODELS", str(tmp_path_factory.mktemp("models")))
 
 

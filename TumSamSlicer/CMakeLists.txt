@@ -48,6 +48,7 @@ set(MODULE_PYTHON_SCRIPTS
   TumSamSlicerLib/setup/sample.py
   TumSamSlicerLib/setup/tab.py
   TumSamSlicerLib/targets/__init__.py
+  TumSamSlicerLib/targets/checkerboard.py
   TumSamSlicerLib/targets/logic.py
   TumSamSlicerLib/targets/presenter.py
   TumSamSlicerLib/targets/tab.py

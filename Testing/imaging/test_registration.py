@@ -8,11 +8,12 @@ import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
 from support.chests import generate_chest
-from support.heads import mirrored, placed, random_pose, rescanned, whole_head
+from support.heads import as_ratio, bent, distorted, mirrored, placed, random_pose, rescanned, whole_head
+from support.planning import folded_head
 from support.small_brain import small_brain
-from tumsam.imaging import read_image
+from tumsam.imaging import image_like, read_image
 from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.space.registration import Registration, RegistrationError, check_registration, register
+from tumsam.imaging.space.registration import Fit, Registration, RegistrationError, register
 from tumsam.imaging.space.registration.pose import about
 
 
@@ -72,15 +73,41 @@ def test_a_blank_scan_is_refused(brain):
         register(brain * 0, brain)
 
 
-def test_a_given_registration_is_kept_if_it_is_right_and_refused_if_not(brain):
-    pose = random_pose(np.random.default_rng(4), brain)
-    moving, right, off = placed(brain, pose), np.linalg.inv(pose), np.zeros((4, 4))
-    off[2, 3] = 1
-    assert np.array_equal(check_registration(moving, brain, right + off).matrix, right + off)
-    with pytest.raises(RegistrationError, match=r"4\.0 mm from where"):
-        check_registration(moving, brain, right + 4 * off)
-    with pytest.raises(RegistrationError, match="rigid"):
-        check_registration(moving, brain, right @ np.diag([-1, 1, 1, 1]))
+PLACES_MM = np.array([[-28, -30, 28], [30, 40, -10], [35, -20, 10], [-30, 40, 25]])
+
+
+def test_displaced_fat_does_not_draw_the_fit_after_it():
+    mr, ct = folded_head(fat_shift_mm=(0, 2.5, 1), sunk_mm=2)
+    rng = np.random.default_rng(5)
+    pose = random_pose(rng, mr)
+    assert error_mm(register(rescanned(mr, pose, (2, 2, 4.4), rng), ct), pose, mr) < 0.5
+
+
+def test_the_whole_head_leads_where_the_ct_shows_nothing_of_the_brain():
+    mr, ct = folded_head()
+    values = sitk.GetArrayFromImage(ct)
+    soft = np.abs(values - 25) < 35
+    values[soft] = np.random.default_rng(6).normal(30, 4, np.count_nonzero(soft))
+    fit = Fit.of(mr, image_like(values, ct))
+    assert error_mm(fit.best, np.eye(4), mr) < 0.5
+    assert not fit.by_brain
+    assert fit.place_mm(PLACES_MM[0], 5) is None
+
+
+def test_the_grey_noise_round_a_ratio_image_is_taken_for_air():
+    mr, ct = folded_head()
+    assert error_mm(register(as_ratio(mr, np.random.default_rng(7)), ct), np.eye(4), mr) < 0.5
+
+
+@pytest.mark.parametrize("ct_moves", [False, True])
+def test_the_tissue_round_a_place_tells_what_distortion_leaves_of_the_fit(ct_moves):
+    mr, ct = folded_head()
+    mr, true_mm = distorted(mr, np.zeros(3), 2), bent(PLACES_MM, np.zeros(3), 2)
+    fit, starts_mm, ends_mm = (Fit.of(ct, mr), true_mm, PLACES_MM) if ct_moves else (Fit.of(mr, ct), PLACES_MM, true_mm)
+    local_mm = np.array([fit.place_mm(each, 5) for each in starts_mm])
+    by_fit, by_tissue = (np.linalg.norm(each - ends_mm, axis=1) for each in (fit.best.move(starts_mm), local_mm))
+    assert by_tissue.max() < by_fit.max()
+    assert by_tissue.mean() < 0.8 * by_fit.mean()
 
 
 def test_a_real_patient_fits_the_planning_ct_but_not_when_mirrored(real_data, tmp_path):

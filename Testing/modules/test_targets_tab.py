@@ -5,13 +5,14 @@ import vtk
 
 from support.bright_blocks import turned
 from support.planning import POSE, write_radiosurgery_patient
+from support.series import read_rows
 from support.waiting import until_idle
 from tumsam.errors import TumSamError
 from tumsam.imaging import Segment, named_segments, read_image
 from tumsam.scene import add_segments, new_segmentation
 from TumSamSlicerLib.scene.scan_identity import add_scan
 from TumSamSlicerLib.targets.logic import alignment, target_job
-from TumSamSlicerLib.targets.presenter import TargetsPresenter
+from TumSamSlicerLib.targets.presenter import Showing, TargetsPresenter
 
 _SWAP = np.diag([-1.0, -1, 1, 1])
 
@@ -68,7 +69,7 @@ def test_accepted_lesions_are_exported_only_after_the_fusion_is_confirmed(tab, w
         "Checked by eye by Dr Émile | A",
         "Accepted by Dr Émile | A",
         "Lesion 4 (rejected by",
-        "made by TumSam",
+        "TumSam made this rigid registration",
     ):
         assert text in page
 
@@ -78,6 +79,49 @@ def test_accepted_lesions_are_exported_only_after_the_fusion_is_confirmed(tab, w
     assert not tab.can_export
     assert (layers.GetBackgroundVolumeID(), layers.GetForegroundVolumeID()) == (tab.scan.GetID(), None)
     assert workspace.review.node.GetDisplayNode().GetVisibility()
+
+
+def test_a_nudge_shows_at_once_and_is_exported_only_when_it_is_applied_and_its_query_answered(
+    tab, workspace, scene, tmp_path
+):
+    def make():
+        tab.make()
+        until_idle(workspace.work)
+        tab.tick()
+
+    workspace.review.set_status(workspace.lesions[2].key, "accepted")
+    workspace.tick()
+    tab.choose(margin_mm=1)
+    tab.choose_margin_of("Lesion 3", 5)
+    make()
+    before = [float(row["anterior_mm"]) for row in tab.preview.gtvs]
+    assert [row["margin_mm"] for row in tab.preview.rows] == ["", "1.0", "", "5.0"]
+    assert not tab.preview.asked
+    tab.step(-1)
+    assert tab.preview.gtvs[tab.target]["name"] == "GTV3"
+    tab.show_as(Showing.EDGES)
+    assert scene.GetFirstNodeByName("Edges of the CT").GetDisplayNode().GetVisibility()
+
+    tab.confirm(True)
+    tab.nudge((0.0, 3.0, 0.0))
+    assert alignment(scene.GetFirstNodeByName("Targets"), tab.choices.ct)[:3, 3] == pytest.approx([0, -3, 0])
+    tab.confirm(True)
+    assert not tab.can_export
+    make()
+    assert [float(row["anterior_mm"]) for row in tab.preview.gtvs] == pytest.approx(np.add(before, 3), abs=0.1)
+    assert alignment(scene.GetFirstNodeByName("Targets"), tab.choices.ct) == pytest.approx(np.eye(4))
+    assert [(note.code, note.text[:5]) for note in tab.preview.asked] == [("local_offset", "GTV1:")]
+    tab.confirm(True)
+    assert not tab.can_export
+    tab.answer("yes")
+    tab.export(tmp_path)
+    until_idle(workspace.work)
+    page = tab.record.read_text(encoding="utf-8")
+    assert page.count("Moved 3.0 mm anterior by Dr Émile | A") == page.count("Yes, said Dr Émile | A") == 1
+    exported = [float(row["anterior_mm"]) for row in read_rows(tmp_path / "targets/targets.csv")[0:4:2]]
+    assert exported == [float(row["anterior_mm"]) for row in tab.preview.gtvs]
+    tab.choose_ct(None)
+    assert (tab.nudge_mm, scene.GetFirstNodeByName("Edges of the CT")) == ((0, 0, 0), None)
 
 
 def test_drafts_that_are_moved_on_the_scan_need_new_targets(tab, workspace, scene):

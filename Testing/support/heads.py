@@ -50,11 +50,11 @@ def mirrored(scan):
     return image_like(np.flip(sitk.GetArrayFromImage(scan), axis), scan)
 
 
-def whole_head(brain, seed=0, fat_shift_mm=(0, 0, 0), sunk_mm=0):
+def whole_head(brain, seed=0, fat_shift_mm=(0, 0, 0), sunk_mm=0, grey_hu=0):
     """An MR and a planning CT of one head, with a skull that follows the brain. The CT has a neck, mask and couch.
 
     On the MR, the fat of scalp and marrow is displaced by `fat_shift_mm` (LPS). A brain that has sunk back in the skull
-    leaves `sunk_mm` more fluid in front of it, on both scans.
+    leaves `sunk_mm` more fluid in front of it, on both scans. On the CT, grey matter is `grey_hu` denser than white.
     """
     rng = np.random.default_rng(seed)
     brain = sitk.DICOMOrient(sitk.Cast(brain, sitk.sitkFloat32), "LPS")
@@ -77,7 +77,7 @@ def whole_head(brain, seed=0, fat_shift_mm=(0, 0, 0), sunk_mm=0):
         mr += ndimage.shift(fat, np.divide(fat_shift_mm[::-1], spacing), order=1) - fat
     mr = np.where(neck, 0.8, mr) * (1 + 0.1 * smooth_noise(values.shape, 90 / spacing, rng))
     ct = np.interp(height_mm, layers_mm, (10, 10, 1300, 1300, 600, 1400, 1300, -90, 30, -1000))
-    ct = np.where(inside, np.interp(relative, (0.4, 0.8), (8, 34)), ct)
+    ct = np.where(inside, np.interp(relative, (0.4, 0.8, 1.15), (8, 34 + grey_hu / 2, 34 - grey_hu / 2)), ct)
     ct = np.where(neck, np.where(neck_mm < 14, 600, 50), ct)
     ct[(np.abs(height_mm - 19) < 1) & (back < 20) & ~neck] = -300
     ct[:, -4:] = 200

@@ -23,14 +23,30 @@ FRAME = "1.2.826.0.1.3680043.8.498.7"
 
 
 @cache
-def head():
-    """An MR and a CT of one head in one pose. It is lopsided, as real heads are."""
+def brain():
+    """The template's brain, made lopsided, as real ones are."""
     template, rng = load_template(), np.random.default_rng(0)
     grid = Grid.from_axes((52, 62, 54), list(3.0 * np.eye(3)[::-1]), np.array([-80.0, -90, -75]))
     points_mm = grid.to_mm(np.moveaxis(np.indices(grid.shape), 0, -1))
     points_mm += 2.5 * np.stack([smooth_noise(grid.shape, (6, 6, 6), rng) for _ in range(3)], axis=-1)
     inside = template.sample(template.depth_mm, points_mm) > 0
-    return whole_head(grid.image((template.sample(template.brain, points_mm) * inside).astype(np.float32)))
+    return grid.image((template.sample(template.brain, points_mm) * inside).astype(np.float32))
+
+
+@cache
+def head():
+    """An MR and a CT of one head in one pose."""
+    return whole_head(brain())
+
+
+@cache
+def folded_head(**flaws):
+    """As `head`, but with sulci, and with grey and white matter on the CT. The template is a blurred mean of many."""
+    voxels = sitk.GetArrayFromImage(brain())
+    folds = smooth_noise(voxels.shape, (3, 3, 3), np.random.default_rng(1))
+    return whole_head(
+        image_like(voxels * np.interp(folds, (-1.5, -0.8, 1), (0.45, 0.85, 1.15)), brain()), grey_hu=8, **flaws
+    )
 
 
 def reviewed(number, status):

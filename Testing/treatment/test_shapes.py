@@ -76,8 +76,23 @@ def test_a_speck_between_thick_slices_does_not_vanish():
 
 def test_names_keep_the_numbers_of_the_review_and_avoid_those_that_are_taken():
     names = ["Lesion 1", "Lesion 3", "left frontal", "GTV_cavity", "GTV_much_too_long_a_name"]
-    assert name_endings(names) == ["1", "3", "4", "_cavity", "5", "_total"]
+    assert name_endings(names) == ["1", "3", "4", "_cavity", "5^much_too_lo", "_total"]
     assert name_endings(names[:2], ["ptv1", "GTV_Total", "Brain"]) == ["4", "3", "_total2"]
+
+
+@pytest.mark.parametrize(
+    ("names", "taken", "expected"),
+    [
+        (["GTV 2 left", "GTV 1 right"], [], ["2^left", "1^right"]),
+        (["GTV12_left_frontal_lobe", "GTV_3"], [], ["12^left_front", "_3"]),
+        (["L frontal met #2", "Métastase 07", "Cavity 4"], [], ["2^L_frontal", "7", "4^Cavity"]),
+        (["GTV 1 left", "GTV 1 right", "GTV 1", "GTV1"], [], ["1^left", "1^right", "1^new", "1"]),
+        (["GTV 18 Gy", "GTV 2024-01-31", "Met 2"], [], ["3^18_Gy", "4^2024_01_31", "2"]),
+        (["GTV2", "Lesion 5"], ["GTV2", "PTV5^old"], ["2^new", "6"]),
+    ],
+)
+def test_a_physicians_number_is_kept_and_never_given_to_another_lesion(names, taken, expected):
+    assert name_endings(names, taken)[:-1] == expected
 
 
 NAMES = st.lists(

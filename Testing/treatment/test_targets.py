@@ -1,4 +1,5 @@
 import csv
+import html
 import shutil
 import subprocess
 from dataclasses import replace
@@ -11,6 +12,7 @@ import SimpleITK as sitk
 from support.heads import mirrored
 from support.planning import POSE, reviewed, write_radiosurgery_patient
 from support.scans import make_scan, voxels, write_series
+from support.series import read_rows
 from tumsam.errors import TumSamError
 from tumsam.imaging import (
     TISSUE,
@@ -27,10 +29,16 @@ from tumsam.imaging import (
     write_seg_nrrd,
 )
 from tumsam.imaging.choosing import LeftOut, Reason, in_words
+from tumsam.imaging.dicom.export import write_dicom
 from tumsam.imaging.dicom.spatial_registration import read_spatial_registration
 from tumsam.imaging.scans import hand_over_scan
 from tumsam.imaging.space.registration import Registration
+from tumsam.imaging.structures import Structure
+from tumsam.notes import Note
 from tumsam.progress import silent
+from tumsam.scan import Scan
+from tumsam.segmentation.brain import BRAIN_MR
+from tumsam.segmentation.limits import header_notes
 from tumsam.treatment import TargetOptions, make_targets, record
 from tumsam.treatment.job import prepare_targets
 
@@ -78,7 +86,8 @@ def test_the_record_tells_who_reviewed_what_was_rejected_and_which_ptvs_touch(pa
     page = (patient / "out/report.html").read_text(encoding="utf-8")
     for text in ("Phantom, Test", "Accepted by Ann Lee on 2024-03-05 at 14:07", "Lesion 4 (rejected by Ann Lee"):
         assert text in page
-    assert "PTV1: It touches or overlaps PTV2. No acceptance is recorded for GTV3." in page
+    assert "PTV1: It touches or overlaps PTV2." in page
+    assert "No acceptance is recorded for GTV3." in page
     assert "No check by eye is recorded" in page
 
 
@@ -114,7 +123,7 @@ def test_a_registration_of_the_users_own_is_used_as_it_is(patient, tmp_path, com
     shifted[0, 3] += 1.2
     sitk.WriteTransform(Registration(shifted).transform, tmp_path / "mine.h5")
     inputs = (patient / "lesions.seg.nrrd", "--scan", patient / "mr", "--ct", patient / "ct")
-    done = command("targets", *inputs, "--registration", tmp_path / "mine.h5", "-o", tmp_path / "out")
+    done = command("targets", *inputs, "--registration", tmp_path / "mine.h5", "--margin", 2, "-o", tmp_path / "out")
     assert "Left out of lesions.seg.nrrd: Lesion 3 (not accepted), Lesion 4 (rejected by Ann Lee" in done.out
     shape = measure_lesions(read_segments(patient / "lesions.seg.nrrd")[0])[0]
     expected_mm = -Registration(shifted).move(shape.centre_lps_mm)[0]
@@ -171,6 +180,9 @@ class TestWithoutRegistration:
         return make_targets(
             path, self.folder / scan, self.folder / "out", TargetOptions(overwrite=True, drafts=True, **options)
         )
+
+    def page(self):
+        return " ".join(html.unescape((self.folder / "out/report.html").read_text(encoding="utf-8")).split())
 
     def names(self, *arguments, **options):
         return [(each.name, each.lesion.name) for each in self.targets(*arguments, **options).targets if each.lesion]
@@ -238,6 +250,127 @@ class TestWithoutRegistration:
         with pytest.raises(TumSamError, match="holds no lesion"):
             self.targets()
 
+    def test_each_lesion_has_its_own_margin(self, command):
+        self.targets([Segment("Lesion 1", 1), Segment("Met 2 left", 2)])
+        inputs = ("targets", self.folder / "mask.seg.nrrd", "--scan", self.folder / "scan", "--drafts", "--overwrite")
+        inputs += ("-o", self.folder / "out")
+        assert command(*inputs, "--margin", "1=0", "--margin", "2").status == 0
+        rows = table(self.folder / "out")
+        assert [rows[name]["margin_mm"] for name in ("GTV1", "PTV1", "PTV2^left")] == ["", "0.0", "2.0"]
+        assert rows["PTV1"]["volume_ml"] == rows["GTV1"]["volume_ml"]
+        assert float(rows["PTV2^left"]["volume_ml"]) > 2.5 * float(rows["GTV2^left"]["volume_ml"])
+        assert "GTV1: It was given no margin" in command(*inputs, "--margin", "met 2 left=1").out
+        assert list(table(self.folder / "out")) == ["GTV1", "GTV2^left", "PTV2^left", "GTV_total"]
+        assert 'No lesion named "3"' in command(*inputs, "--margin", "3=1").err
+        assert "two margins" in command(*inputs, "--margin", "1=1", "--margin", "Lesion 1=2").err
+        assert "Two margins" in command(*inputs, "--margin", "1", "--margin", "2").err
+
+    def test_distances_to_organs_are_between_surfaces(self):
+        def structure(name, roi_type, box):
+            (mask := np.zeros_like(self.labels))[box] = 1
+            return Structure.of(Segment(name, len(organs) + 1, terminology=TISSUE, roi_type=roi_type), mask)
+
+        organs = []
+        for name, kind, box in (
+            ("Brainstem", "ORGAN", np.s_[2:9, 2:14, 17:25]),  # 5 mm beside the first lesion
+            ("Chiasm", "ORGAN", np.s_[10:, 4:12, 4:12]),  # 4 mm above it
+            ("Nerve", "AVOIDANCE", np.s_[5, 8, 8]),
+            ("Brain", "ORGAN", np.s_[:]),
+            ("Body", "EXTERNAL", np.s_[:]),
+        ):
+            organs.append(structure(name, kind, box))
+        write_dicom(organs, self.scan, self.folder / "scan", self.folder / "rs.dcm", None, "rtstruct")
+        gtv, ptv = self.targets(add_to=self.folder / "rs.dcm", margin_mm=1.5).targets[:2]
+        assert [(each.organ, each.within) for each in gtv.distances[:2]] == [("Brain", True), ("Nerve", False)]
+        assert [each.mm for each in gtv.distances] == pytest.approx([0, 0, 4, 5], abs=0.4)
+        assert [each.mm for each in ptv.distances] == pytest.approx([0, 0, 2.5, 3.5], abs=0.4)
+        assert table(self.folder / "out")["PTV1"]["nearest_organ"] == "Nerve"
+        assert len(read_rows(self.folder / "out/distances.csv")) == 4 * 4
+        assert "It lies within Brain. From PTV1: Nerve touched or entered, Chiasm 2." in self.page()
+
+    @pytest.mark.parametrize("padded", [False, True])
+    def test_a_lesion_that_the_scan_cuts_is_a_target_only_on_a_named_persons_word(self, padded):
+        self.labels[3:10, 4:12, 4:12] = 1
+        values = voxels(self.scan).copy()
+        values[10:] = 0
+        kept = slice(None if padded else 10)
+        self.scan = read_image(write_series(image_like(values, self.scan)[:, :, kept], self.folder / "short"))
+        self.labels = self.labels[kept]
+        with pytest.raises(TumSamError, match="Open query cut_by_scan: GTV1: It reaches the end of the scan"):
+            self.targets(scan="short")
+        assert not (self.folder / "out").exists()
+        with pytest.raises(TumSamError, match="recorded with a name"):
+            self.targets(scan="short", answers={"cut_by_scan": "yes"})
+
+        self.targets(scan="short", preview=True)
+        assert "not to be signed" in self.page()
+        assert not list((self.folder / "out").glob("*.dcm"))
+        with pytest.raises(TumSamError, match="Open query cut_by_scan"):
+            make_targets(
+                self.folder / "out/targets.seg.nrrd",
+                self.folder / "short",
+                self.folder / "x",
+                TargetOptions(drafts=True),
+            )
+
+        self.targets(scan="short", reviewer="Ann Lee", answers={"cut_by_scan": "yes"})
+        assert ["cut_by_scan" in table(self.folder / "out")[name]["notes"] for name in ("GTV1", "GTV2")] == [
+            True,
+            False,
+        ]
+        written = pydicom.dcmread(self.folder / "out/targets.rtstruct.dcm")
+        assert "Yes, said Ann Lee" in written.StructureSetROISequence[0].ROIDescription
+        assert "Yes, said Ann Lee" in self.page()
+
+        assert self.names(scan="short", reviewer="Ann Lee", answers={"cut_by_scan": "no"}) == [("GTV2", "Lesion 2")]
+        assert "No target was made from Lesion 1." in self.page()
+
+    def test_an_answer_to_no_query_is_refused(self):
+        with pytest.raises(TumSamError, match='There is no query "cut_by_scan"'):
+            self.targets(reviewer="Ann Lee", answers={"cut_by_scan": "yes"})
+
+    def test_the_record_has_every_note_that_the_lesions_carry(self):
+        carried = (
+            Note("partial_coverage", "The scan covers only about 60% of the brain."),
+            Note("models", "Detector: starter, which is not validated."),
+            Note("set_aside", "The automatic draft had 23 findings set aside."),
+            Note("uncertain", "The model was unsure of it.", of_scan=False),
+        )
+        self.targets([Segment("Lesion 1", 1, notes=carried), Segment("Lesion 2", 2)], margin_mm=1)
+        for text in (*(note.text for note in carried), "slices are 2 mm thick", "margin of 1 mm may add nothing above"):
+            assert text in self.page()
+
+    def test_an_mr_without_correction_for_distortion_is_noted_and_so_are_its_contours_on_another_series(self):
+        for name, kind in (("nd", "ND"), ("corrected", "DIS3D")):
+            write_series(self.scan, self.folder / name, ImageType=["ORIGINAL", "PRIMARY", "M", kind])
+        self.scan = read_image(self.folder / "nd")
+        held = [Segment("Lesion 1", 1), Segment("Lesion 2", 2)]
+        write_rtstruct(image_like(self.labels, self.scan), held, self.folder / "nd", self.folder / "rs.dcm")
+        for name, code in (("corrected", "other_series"), ("nd", "uncorrected")):
+            options = TargetOptions(drafts=True, overwrite=True)
+            result = make_targets(self.folder / "rs.dcm", self.folder / name, self.folder / "out", options)
+            assert {note.code for note in result.warnings} - {"thick_slices", "not_accepted"} == {code}
+        assert "not corrected for distortion (ND)" in self.page()
+        assert [note.code for note in header_notes(Scan.read(self.folder / "nd"), BRAIN_MR, False, True)] == [code]
+
+    def test_a_mask_of_unknown_origin_gets_one_of_dicoms_three_and_is_read_back_as_unknown(self):
+        sitk.WriteImage(image_like(self.labels, self.scan) == 1, self.folder / "plain.nii.gz")
+        make_targets(self.folder / "plain.nii.gz", self.folder / "scan", self.folder / "out")
+        (roi,) = pydicom.dcmread(path := self.folder / "out/targets.rtstruct.dcm").StructureSetROISequence
+        assert (roi.ROIGenerationAlgorithm, roi.ROIGenerationDescription) == ("SEMIAUTOMATIC", "Origin not known")
+        assert [each.origin for each in read_segments(path, self.scan)[1]] == [""]
+
+    def test_a_set_that_names_the_series_under_a_frame_of_its_own_is_added_to_in_that_frame(self):
+        path = self.folder / "rs.dcm"
+        write_rtstruct(image_like(self.labels, self.scan) == 2, [Segment("Brainstem", 1)], self.folder / "scan", path)
+        old = pydicom.dcmread(path)
+        old.walk(lambda _, each: each.keyword.endswith("FrameOfReferenceUID") and setattr(each, "value", "1.2.3"))
+        old.save_as(path)
+        self.targets(add_to=path)
+        new = pydicom.dcmread(path := self.folder / "out/targets.rtstruct.dcm")
+        assert {each.value for each in new.iterall() if each.keyword.endswith("FrameOfReferenceUID")} == {"1.2.3"}
+        assert voxels(read_mask(path, self.scan, "GTV1")).sum() == pytest.approx((self.labels == 1).sum(), rel=0.03)
+
     def test_a_ptv_beyond_the_last_slice_is_noted(self):
         assert "PTV1: It reaches the edge of the planning scan, and is cut off there." in map(
             str, self.targets(margin_mm=8).warnings
@@ -261,6 +394,7 @@ class TestWithoutRegistration:
         write_rtstruct(image_like(self.labels, self.scan), theirs, self.folder / "scan", path := self.folder / "rs.dcm")
         old = pydicom.dcmread(path)
         old.ApprovalStatus, old.ReviewerName, old.ReviewDate, old.ReviewTime = "APPROVED", "Lee^Ann", "20240305", "1407"
+        old.StructureSetLabel = old.StructureSetName = old.StructureSetDescription = "Approved by Lee"
         del old.OperatorsName
         old.save_as(path)
         before = path.read_bytes()
@@ -273,8 +407,13 @@ class TestWithoutRegistration:
         assert names == ["gtv1", "Hirnstamm ü", "GTV3", "PTV3", "GTV2", "PTV2", "GTV_total", "PTV_total"]
         assert [each.ReferencedROINumber for each in new.ROIContourSequence] == list(range(1, 9))
         assert (new.ApprovalStatus, "ReviewerName" in new) == ("UNAPPROVED", False)
+        assert "Approved by Lee" not in str(new)
         assert new.file_meta.MediaStorageSOPInstanceUID == new.SOPInstanceUID != old.SOPInstanceUID
         assert "Error" not in run("dciodvfy", self.folder / "out/targets.rtstruct.dcm").stderr
+        old.ApprovalStatus = "REJECTED"
+        old.save_as(path)
+        with pytest.raises(TumSamError, match="was rejected"):
+            self.targets(add_to=path)
 
     def test_the_structure_set_of_another_series_is_refused(self):
         other = write_series(self.scan, self.folder / "other")

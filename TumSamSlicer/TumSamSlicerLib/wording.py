@@ -9,6 +9,7 @@ CONTROLS = {
 }
 NOT_INSTALLED = "Nothing was installed. To use a Python that already has the packages, choose it under Advanced."
 REMEDIES = {
+    "all_treated": 'To treat them again, tick "Also lesions that were treated before".',
     "bad_device": 'Choose "CPU" under Advanced > Device. Advanced > Check shows what is wrong.',
     "bad_model": "Choose another model under Advanced. Contours that another program made can be refined here.",
     "edited": "Then press Update.",
@@ -20,5 +21,6 @@ REMEDIES = {
     "missing_slices": "Load the whole series.",
     "outdated": "Nothing was replaced.",
     "other_sequence": "Choose that series.",
+    "wrong_frame": "Under Registration, choose TumSam's fit.",
     "several_series": "Choose a folder that holds only this scan's series, or name it in the table of visits.",
 }

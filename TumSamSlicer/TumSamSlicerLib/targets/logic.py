@@ -1,7 +1,8 @@
 """Targets from a review: the job, and the files that it needs. No Qt, so scripts can call it."""
 
 import json
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,9 @@ class TargetChoices:
 
     ct: Scan | None = None
     margin_mm: float | None = None
+    margins_mm: Mapping[str, float] = field(default_factory=dict)  # by the lesion's name
+    refit: bool = False  # use TumSam's fit, though the scans share a frame of reference
+    nudge_mm: tuple[float, ...] = (0.0, 0.0, 0.0)
     as_aligned: bool = False  # use the transforms that the two scans have in the scene
     registration: Path | None = None
     add_to: Path | None = None
@@ -45,6 +49,7 @@ def target_job(review: Review, scan: Scan, choices: TargetChoices, folder: Path)
     options = TargetOptions(
         series=series,
         margin_mm=choices.margin_mm,
+        margins_mm=choices.margins_mm,
         add_to=choices.add_to,
         drafts=choices.drafts,
         accepted_only=not choices.drafts,
@@ -60,7 +65,13 @@ def target_job(review: Review, scan: Scan, choices: TargetChoices, folder: Path)
             )
         ct_path, ct_series = source_of(ct, folder / "ct")
         options = replace(
-            options, ct=ct_path, ct_series=ct_series, registration=_own_registration(scan, choices, folder)
+            options,
+            ct=ct_path,
+            ct_series=ct_series,
+            registration=_own_registration(scan, choices, folder),
+            refit=choices.refit,
+            nudge_mm=choices.nudge_mm,
+            reviewer=review.reviewer if any(choices.nudge_mm) else "",
         )
     return TargetJob(mask, path, folder / "targets", options)
 

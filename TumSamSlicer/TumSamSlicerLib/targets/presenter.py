@@ -1,9 +1,10 @@
-"""The Targets tab's state and decisions, in plain Python: make the targets, confirm the fusion, then export."""
+"""The Targets tab's state and decisions, in plain Python: make the targets, check the fusion, answer, then export."""
 
 import csv
 import itertools
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from tumsam.errors import TumSamError
 from tumsam.imaging.choosing import in_words
 from tumsam.imaging.selection import Selection, Want
-from tumsam.imaging.structure_types import TREATED_TAG
+from tumsam.notes import Answer, Note
 from tumsam.runtime.activity import Steps
 from tumsam.scene.volumes import volume_grid
 from tumsam.treatment import TargetJob
@@ -26,6 +27,15 @@ from TumSamSlicerLib.targets.view import TargetsView
 from TumSamSlicerLib.workspace import Workspace
 
 _MOST_NAMES = 4
+_NO_NUDGE = (0.0, 0.0, 0.0)
+
+
+class Showing(StrEnum):
+    """How the fusion is shown."""
+
+    BLEND = "Blend"
+    CHECKERBOARD = "Checkerboard"
+    EDGES = "Edges of the CT"
 
 
 @dataclass
@@ -37,7 +47,19 @@ class Preview:
     job: TargetJob
     registration: Path | None
     rows: list[dict[str, str]]
+    queries: list[Note]  # those that were open when it was made
+    answers: dict[str, Answer] = field(default_factory=dict)
     confirmed: bool = False
+
+    @property
+    def gtvs(self) -> list[dict[str, str]]:
+        return [row for row in self.rows if row["type"] == "GTV"]
+
+    @property
+    def asked(self) -> list[Note]:
+        """The next queries to answer. They have one code, and get one answer."""
+        waiting = [note for note in self.queries if note.code not in self.answers]
+        return [note for note in waiting if note.code == waiting[0].code]
 
 
 class TargetsPresenter:
@@ -47,11 +69,13 @@ class TargetsPresenter:
         self.workspace, self.choices = workspace, TargetChoices()
         self.preview: Preview | None = None
         self.record: Path | None = None  # of the last export
-        self.scan_share = 0.5
+        self.scan_share, self.showing = 0.5, Showing.BLEND
+        self.nudge_mm: tuple[float, ...] = _NO_NUDGE  # as it is shown; the targets have that of `choices`
+        self.target: int | None = None  # the place among the GTVs of the one that is looked at
         self._view: TargetsView | None = None
         self._scan: Scan | None = None
         self._loaded: list[Scan] = []
-        self._chosen: tuple[object, tuple[bool, str]] = (None, (False, ""))
+        self._chosen: tuple[object, tuple[bool, str, list[str]]] = (None, (False, "", []))
 
     @property
     def scan(self) -> Scan | None:
@@ -63,8 +87,9 @@ class TargetsPresenter:
         return self._choice()[0]
 
     @property
-    def has_treated(self) -> bool:
-        return any(lesion.counts and TREATED_TAG in lesion.tags for lesion in self.workspace.lesions)
+    def lesion_names(self) -> list[str]:
+        """The lesions that would become targets."""
+        return self._choice()[2]
 
     @property
     def summary(self) -> str:
@@ -72,18 +97,49 @@ class TargetsPresenter:
         return self._choice()[1]
 
     @property
+    def is_nudged(self) -> bool:
+        """Whether the views show a nudge that the targets do not have yet."""
+        return bool(self.preview) and self.nudge_mm != self.choices.nudge_mm
+
+    @property
+    def is_checkered(self) -> bool:
+        return bool(self._view and self.choices.ct) and self.showing == Showing.CHECKERBOARD
+
+    @property
     def can_export(self) -> bool:
-        return bool(self.preview and (self.preview.confirmed or not self.choices.ct))
+        preview = self.preview
+        return bool(preview and (preview.confirmed or not self.choices.ct) and not (preview.asked or self.is_nudged))
+
+    @property
+    def about_target(self) -> str:
+        """Give the offset of the target that is looked at, and the organ nearest to it."""
+        if not self.preview or self.target is None:
+            return ""
+        gtv = self.preview.gtvs[self.target]
+        outer = [row for row in self.preview.rows if row["name"][3:] == gtv["name"][3:]][-1]
+        offset = f"Offset {mm} mm." if (mm := gtv["local_offset_mm"]) else "Its offset cannot be measured."
+        organ = (
+            outer["nearest_organ"]
+            and f"{outer['name']} lies {outer['organ_distance_mm']} mm from {outer['nearest_organ']}."
+        )
+        return " ".join(filter(None, (gtv["from_fit_mm"] and offset, organ)))
 
     def choose(self, **choices: Any) -> None:
-        """Set fields of `TargetChoices`."""
+        """Set fields of `TargetChoices`. A nudge belongs to the registration that it was made on."""
+        if choices.keys() & {"ct", "as_aligned", "registration", "refit"}:
+            self.nudge_mm = choices["nudge_mm"] = _NO_NUDGE
         self.choices = replace(self.choices, **choices)
         self.tick()
 
     def choose_ct(self, ct: Scan | None) -> None:
         """A registration that the user has already made in the scene is the one that they expect."""
         moved = bool(ct and self.scan and ct.GetTransformNodeID() != self.scan.GetTransformNodeID())
-        self.choose(ct=ct, as_aligned=moved, registration=None, add_to=None)
+        self.choose(ct=ct, as_aligned=moved, registration=None, refit=False, add_to=None)
+
+    def choose_margin_of(self, lesion: str, margin_mm: float | None) -> None:
+        """Give one lesion a margin of its own, or take that away."""
+        margins_mm = {**self.choices.margins_mm, lesion: margin_mm}
+        self.choose(margins_mm={name: mm for name, mm in margins_mm.items() if mm is not None})
 
     def tick(self) -> None:
         """Follow the scene, and show the targets while the tab is in view."""
@@ -91,7 +147,7 @@ class TargetsPresenter:
         if self.scan is not self._scan or (ct and not self.workspace.logic.scene.IsNodePresent(ct)):
             # Nothing but the margin is carried over to another patient.
             self._scan, self.choices, self.record = self.scan, TargetChoices(margin_mm=self.choices.margin_mm), None
-            self._loaded = []
+            self._loaded, self.nudge_mm = [], _NO_NUDGE
         self._offer_ct()
         if self.preview and not self.workspace.work.busy and self.preview.state != self._state():
             self.discard()
@@ -99,8 +155,8 @@ class TargetsPresenter:
         if self.preview and self.scan and not self._view and not self.workspace.work.busy:
             names = [row["name"] for row in self.preview.rows]
             self._view = TargetsView(self.scan, self.choices.ct, Path(self.preview.work.name) / "targets", names)
-            self._view.blend(self.scan_share)
-            self._view.look_at(_centre(self.preview.rows[0]))
+            self._show()
+            self.look_at(self.target)
 
     def hide(self) -> None:
         if self._view:
@@ -118,26 +174,59 @@ class TargetsPresenter:
             self.workspace.settle_types(review, self.scan)
         if self.scan and self.can_make and not self.workspace.work.busy:
             self.discard()
+            margins_mm = {name: mm for name, mm in self.choices.margins_mm.items() if name in self.lesion_names}
+            self.choices = replace(self.choices, margins_mm=margins_mm, nudge_mm=self.nudge_mm)
             self.workspace.begin(self._making(self.scan), "reports")
 
     def blend(self, scan_share: float) -> None:
         self.scan_share = scan_share
-        if self._view:
-            self._view.blend(scan_share)
+        self._show()
 
-    def look_at(self, row: int) -> None:
+    def show_as(self, showing: Showing) -> None:
+        self.showing = showing
+        self._show()
+
+    def nudge(self, nudge_mm: tuple[float, ...]) -> None:
+        """Move the scan on the CT to the right, anterior and superior. The targets must then be made again."""
+        self.nudge_mm = nudge_mm
+        self.confirm(False)
+        self._show()
+
+    def look_at(self, target: int | None) -> None:
+        """Turn the views to one target, or to the whole head."""
+        self.target = target
         if self._view and self.preview:
-            self._view.look_at(_centre(self.preview.rows[row]), float(self.preview.rows[row]["diameter_mm"]))
+            row = self.preview.gtvs[target or 0]
+            self._view.look_at(_centre(row), *([] if target is None else [float(row["diameter_mm"])]))
+
+    def step(self, by: int) -> None:
+        """Look at the next target, or the one before."""
+        if self.preview:
+            self.look_at((min(by, 0) if self.target is None else self.target + by) % len(self.preview.gtvs))
+
+    def answer(self, answer: Answer) -> None:
+        if self.preview and (asked := self.preview.asked) and not self.is_nudged:
+            self.preview.answers[asked[0].code] = answer
+            names = listed(note.text.partition(":")[0] for note in asked if not note.of_scan) or "every target"
+            self.workspace.work.say(
+                "Your answer will be recorded." if answer == "yes" else f"The export will leave out {names}."
+            )
 
     def confirm(self, checked: bool) -> None:
         if self.preview:
-            self.preview.confirmed = checked
+            self.preview.confirmed = checked and not self.is_nudged
 
     def export(self, parent: Path) -> None:
         """Write the targets into a new folder inside `parent`."""
         self.tick()
         if self.scan and self.preview and self.can_export:
             self.workspace.begin(self._exporting(self.preview, parent), "reports")
+
+    def _show(self) -> None:
+        if self._view:
+            self._view.blend(self.scan_share if self.showing == Showing.BLEND else 1)
+            self._view.show_edges(self.showing == Showing.EDGES)
+            self._view.nudge(np.subtract(self.nudge_mm, self.choices.nudge_mm).tolist())
 
     def _offer_ct(self) -> None:
         """Choose the CT if the scene has just one of this patient, so that targets do not stay on the MR unnoticed."""
@@ -160,51 +249,60 @@ class TargetsPresenter:
         folder = Path(work.name)
         try:
             job = target_job(review, scan, self.choices, folder)
-            done = yield from self.workspace.logic.running(job)
+            done = yield from self.workspace.logic.running(replace(job, options=replace(job.options, preview=True)))
         except BaseException:
             work.cleanup()
             raise
         with (folder / "targets" / "targets.csv").open(encoding="utf-8", newline="") as file:
             rows = [row for row in csv.DictReader(file) if row["lesion"]]
-        registration = (job.options.registration or job.output / "registration.tfm") if self.choices.ct else None
-        self.preview = Preview(work, state, job, registration, rows)
-        step = "Check the fusion in all three views, then confirm it." if registration else "The targets are ready."
-        return " ".join([step, *map(str, done.notes)])
+        registration = job.output / "registration.tfm" if self.choices.ct else None
+        self.preview = Preview(work, state, job, registration, rows, [note for note in done.notes if note.is_open])
+        self.target = self.target if self.target in range(len(self.preview.gtvs)) else None
+        step = "Check the fusion at each target, then confirm it." if registration else "The targets are ready."
+        return " ".join([step, *(str(note) for note in done.notes if not note.is_open)])
 
     def _exporting(self, preview: Preview, parent: Path) -> Steps[str]:
         review = self.workspace.review
         assert review
         names = itertools.chain(["targets"], (f"targets-{number}" for number in itertools.count(2)))
         output = next(parent / name for name in names if not (parent / name).exists())
-        checked_by = review.reviewer if preview.registration else ""
-        options = replace(preview.job.options, registration=preview.registration, fusion_checked_by=checked_by)
+        # The file is the registration that was seen. It holds the nudge, and tells how it came about.
+        options = replace(
+            preview.job.options,
+            registration=preview.registration,
+            refit=False,
+            nudge_mm=_NO_NUDGE,
+            fusion_checked_by=review.reviewer if preview.registration else "",
+            reviewer=review.reviewer if preview.answers else "",
+            answers=dict(preview.answers),
+        )
         done = yield from self.workspace.logic.running(replace(preview.job, output=output, options=options))
         if preview.state != self._state():
             raise TumSamError(f"Something changed during the export, so {output} is out of date. Do not use it.")
         self.record = output / "report.html"
         return " ".join([f"Wrote the targets to {output}. Nothing is approved.", *map(str, done.notes)])
 
-    def _choice(self) -> tuple[bool, str]:
-        """Whether there may be a target, and the summary. Choosing reads voxels, so it is done once for each state."""
+    def _choice(self) -> tuple[bool, str, list[str]]:
+        """Whether there may be a target, the summary, and the lesions. It reads voxels, so it is done once a state."""
         review, choices, lesions = self.workspace.review, self.choices, self.workspace.lesions
         if not (review and self.scan):
-            return False, "Contour and review a scan first."
+            return False, "Contour and review a scan first.", []
         if self._chosen[0] != (state := (review, choices, lesions)):
             self._chosen = (state, self._described(review))
         return self._chosen[1]
 
-    def _described(self, review: Review) -> tuple[bool, str]:
+    def _described(self, review: Review) -> tuple[bool, str, list[str]]:
         if names := [f'"{each.name}"' for each in self.workspace.lesions if each.is_present and not each.type]:
-            return True, f"You will first be asked for the type of {listed(names, _MOST_NAMES)}."
+            return True, f"You will first be asked for the type of {listed(names, _MOST_NAMES)}.", []
         drafts, retreat = self.choices.drafts, ("*",) if self.choices.retreat else ()
         selection = Selection(want=Want.LESIONS, drafts=drafts, accepted_only=not drafts, retreat=retreat)
         try:
             chosen = review.choose(selection, self.scan)
         except TumSamError as error:
-            return False, str(error)
-        sources = listed((each.name for each in chosen.segments), _MOST_NAMES)
-        summary = f"Targets from {sources}." if sources else "No lesion would become a target."
-        return bool(sources), f"{summary} Left out: {in_words(chosen.left_out)}." if chosen.left_out else summary
+            return False, str(error), []
+        names = [each.name for each in chosen.segments]
+        summary = f"Targets from {listed(names, _MOST_NAMES)}." if names else "No lesion would become a target."
+        return bool(names), f"{summary} Left out: {in_words(chosen.left_out)}." if chosen.left_out else summary, names
 
     def _state(self) -> object:
         scans = [each for each in (self.scan, self.choices.ct) if each and each.GetImageData()]

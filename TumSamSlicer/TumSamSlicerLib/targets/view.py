@@ -1,21 +1,26 @@
 """The fusion in the slice views: the registered scan over the CT, with the targets. The user's nodes are not moved."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
 import slicer
+import vtk
+from vtk.util.numpy_support import vtk_to_numpy
 
+from tumsam.imaging import TISSUE, Segment
 from tumsam.imaging.files.transform_files import read_transform_file
 from tumsam.imaging.space.registration import Registration
-from tumsam.scene import new_segmentation
+from tumsam.scene import add_segments, new_segmentation
 from tumsam.scene.volumes import volume_grid
 from tumsam.scene.voxels import ijk_to_ras
+from tumsam.treatment.edges import BONE_COLOUR, FLUID_COLOUR, bone_and_fluid
 from TumSamSlicerLib.logic import Scan
 from TumSamSlicerLib.scene.segments import to_world
 from TumSamSlicerLib.scene.views import TemporaryNodes, hide_contours, look_at, nodes_of, zoom_to
 
 _HEAD_MM = 110  # as the size of a lesion, at which the views show the whole head
+_BRAIN_WINDOW = (100, 40)  # its width and middle, in Hounsfield units
 
 
 class TargetsView:
@@ -31,7 +36,17 @@ class TargetsView:
         self._places = {view: _place_of(view) for view in nodes_of(self._scene, "vtkMRMLSliceNode")}
         # Contours on the scan would lie in the wrong place on the CT.
         self._hidden = hide_contours(self._scene)
-        fused = self._add_registered(scan, folder / "registration.tfm") if ct else None
+        self._nudge = self._keep(
+            self._scene.AddNewNodeByClass("vtkMRMLLinearTransformNode", "Nudge"),
+            self._planning.GetParentTransformNode(),
+        )
+        self._fused = fused = self._add_registered(scan, folder / "registration.tfm") if ct else None
+        self._edges: slicer.vtkMRMLSegmentationNode | None = None
+        # A window that Slicer chose for a CT shows nothing of the brain.
+        self._windowed = display if ct and (display := ct.GetDisplayNode()) and display.GetAutoWindowLevel() else None
+        if self._windowed:
+            self._windowed.SetAutoWindowLevel(False)
+            self._windowed.SetWindowLevel(*_BRAIN_WINDOW)
         self._add_targets(folder / "targets.seg.nrrd", names)
         for layers in self._layers:
             layers.SetBackgroundVolumeID(self._planning.GetID())
@@ -43,6 +58,19 @@ class TargetsView:
     def blend(self, scan_share: float) -> None:
         for layers in self._layers:
             layers.SetForegroundOpacity(scan_share)
+
+    def show_edges(self, shown: bool) -> None:
+        """Outline the CT's bone and fluid."""
+        if shown and self._fused and not self._edges:
+            self._edges = self._add_edges(self._fused)
+        if self._edges:
+            self._edges.GetDisplayNode().SetVisibility(shown)
+
+    def nudge(self, shift_ras_mm: Sequence[float]) -> None:
+        """Show the scan and the targets moved on the CT."""
+        shift = vtk.vtkTransform()
+        shift.Translate(*shift_ras_mm)
+        self._nudge.SetMatrixTransformToParent(shift.GetMatrix())
 
     def look_at(self, centre_ras: tuple[float, ...], diameter_mm: float = _HEAD_MM) -> None:
         look_at(self._scene, to_world(self._planning, np.array(centre_ras)))
@@ -64,6 +92,8 @@ class TargetsView:
                 view.SetXYZOrigin(*origin)
                 view.SetFieldOfView(*field)
                 view.UpdateMatrices()
+        if self._windowed:
+            self._windowed.SetAutoWindowLevel(True)
         self._nodes.discard()
 
     def _add_registered(self, scan: Scan, transform: Path) -> Scan:
@@ -75,8 +105,22 @@ class TargetsView:
         if own := scan.GetDisplayNode():
             node.GetDisplayNode().SetAutoWindowLevel(False)
             node.GetDisplayNode().SetWindowLevel(own.GetWindow(), own.GetLevel())
-        self._keep(node)
-        return node
+        return self._keep(node, self._nudge)
+
+    def _add_edges(self, fused: Scan) -> slicer.vtkMRMLSegmentationNode:
+        grid = volume_grid(self._planning)
+        box = grid.box_reaching(volume_grid(fused))
+        values = vtk_to_numpy(self._planning.GetImageData().GetPointData().GetScalars()).reshape(grid.shape)[box]
+        bone, fluid = bone_and_fluid(values, grid.spacing_mm)
+        node = new_segmentation(self._scene, "Edges of the CT", self._planning)
+        segments = [
+            Segment("Bone", 1, BONE_COLOUR, terminology=TISSUE),
+            Segment("Fluid", 2, FLUID_COLOUR, terminology=TISSUE),
+        ]
+        add_segments(node, grid.part(box).image(np.where(bone, np.uint8(1), np.uint8(2) * fluid)), segments)
+        node.GetDisplayNode().SetOpacity2DFill(0)
+        node.GetDisplayNode().SetSliceIntersectionThickness(1)
+        return self._keep(node, self._planning.GetParentTransformNode())
 
     def _add_targets(self, path: Path, names: Collection[str]) -> None:
         node = new_segmentation(self._scene, "Targets", self._planning)
@@ -88,12 +132,12 @@ class TargetsView:
                 segmentation.RemoveSegment(each)
         node.GetDisplayNode().SetOpacity2DFill(0)
         node.GetDisplayNode().SetSliceIntersectionThickness(2)
-        self._keep(node)
+        self._keep(node, self._nudge)
 
-    def _keep(self, node: slicer.vtkMRMLDisplayableNode) -> None:
-        node.SetAndObserveTransformNodeID(self._planning.GetTransformNodeID())
+    def _keep(self, node: slicer.vtkMRMLNode, parent: slicer.vtkMRMLTransformNode | None) -> slicer.vtkMRMLNode:
+        node.SetAndObserveTransformNodeID(parent and parent.GetID())
         node.SetHideFromEditors(True)
-        self._nodes.keep(node)
+        return self._nodes.keep(node)
 
 
 def _place_of(view: slicer.vtkMRMLSliceNode) -> tuple[tuple[float, ...], ...]:

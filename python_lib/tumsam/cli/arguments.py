@@ -36,6 +36,19 @@ def add_series(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--series", metavar="NUMBER|UID", help="which series, if a scan is a folder of several")
 
 
+def add_answer(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--answer", nargs="+", action="extend", default=[], type=_answer, metavar="CODE=yes|no", help="settle a query"
+    )
+
+
+def _answer(text: str) -> tuple[str, str]:
+    code, _, answer = (part.strip().casefold() for part in text.partition("="))
+    if answer not in ("yes", "no"):
+        raise argparse.ArgumentTypeError(f"write {code or 'CODE'}=yes or {code or 'CODE'}=no")
+    return code, answer
+
+
 def add_aligned(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--aligned", action="store_true", help="take masks of another scan or grid to be aligned with this one already"

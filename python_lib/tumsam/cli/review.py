@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tumsam.cli.arguments import Commands, add_command
+from tumsam.cli.arguments import Commands, add_answer, add_command
 from tumsam.cli.console import Console
 from tumsam.errors import TumSamError
 from tumsam.wording import millilitres
@@ -21,19 +21,10 @@ def register(commands: Commands) -> None:
         parser.add_argument(
             f"--{verb}", nargs="+", action="extend", default=[], metavar="LESION", help='a name or number, or "*"'
         )
-    parser.add_argument(
-        "--answer", nargs="+", action="extend", default=[], type=_answer, metavar="CODE=yes|no", help="settle a query"
-    )
+    add_answer(parser)
     followed = parser.add_argument_group("in a result of `tumsam follow`")
     followed.add_argument("--patient", metavar="NAME", help="which patient, if there are several")
     followed.add_argument("--visit", metavar="DATE", help="which visit, as 2024-01-31 or 2024-01-31-ct")
-
-
-def _answer(text: str) -> tuple[str, str]:
-    code, _, answer = (part.strip().casefold() for part in text.partition("="))
-    if answer not in ("yes", "no"):
-        raise argparse.ArgumentTypeError(f"write {code or 'CODE'}=yes or {code or 'CODE'}=no")
-    return code, answer
 
 
 def _run(arguments: argparse.Namespace, console: Console) -> None:

@@ -4,8 +4,9 @@ import argparse
 from dataclasses import fields
 from pathlib import Path
 
-from tumsam.cli.arguments import Commands, add_aligned, add_command, add_output, add_series, label_values
+from tumsam.cli.arguments import Commands, add_aligned, add_answer, add_command, add_output, add_series, label_values
 from tumsam.cli.console import Console
+from tumsam.errors import TumSamError
 
 
 def register(commands: Commands) -> None:
@@ -16,12 +17,32 @@ def register(commands: Commands) -> None:
     add_output(parser)
     parser.add_argument("--ct", type=Path, help="the planning CT (default: the targets stay on SCAN)")
     parser.add_argument("--ct-series", metavar="NUMBER|UID", help="which series, if CT is a folder of several")
-    parser.add_argument("--margin", type=float, dest="margin_mm", metavar="MM", help="GTV to PTV (default: no PTV)")
+    parser.add_argument(
+        "--margin",
+        action="append",
+        default=[],
+        type=_margin,
+        metavar="[LESION=]MM",
+        help="GTV to PTV, for all lesions or for one; repeatable (default: no PTV)",
+    )
     parser.add_argument("--add-to", type=Path, metavar="RTSTRUCT", help="write a copy of this, with the targets added")
     parser.add_argument(
         "--registration", type=Path, metavar="FILE", help="your own: a transform from Slicer, or a DICOM registration"
     )
     parser.add_argument("--fusion-checked-by", default="", metavar="NAME", help="who checked that registration by eye")
+    parser.add_argument("--refit", action="store_true", help="use TumSam's fit, though the scans share a frame")
+    parser.add_argument(
+        "--nudge",
+        nargs=3,
+        type=float,
+        dest="nudge_mm",
+        default=(0.0, 0.0, 0.0),
+        metavar=("RIGHT", "ANTERIOR", "SUPERIOR"),
+        help="move the scan on the CT by these millimetres",
+    )
+    parser.add_argument("--preview", action="store_true", help="write all but DICOM, even while a query is open")
+    parser.add_argument("--reviewer", default="", metavar="NAME", help="who answers or nudges; it is recorded")
+    add_answer(parser)
     status = parser.add_mutually_exclusive_group()
     status.add_argument("--drafts", action="store_true", help="also take drafts, which nobody has accepted")
     status.add_argument("--accepted-only", action="store_true", help="also leave out lesions of unknown status")
@@ -36,14 +57,26 @@ def register(commands: Commands) -> None:
     add_aligned(parser)
 
 
+def _margin(text: str) -> tuple[str, float]:
+    lesion, _, margin_mm = text.rpartition("=")
+    try:
+        return lesion.strip(), float(margin_mm)
+    except ValueError:
+        raise argparse.ArgumentTypeError('write millimetres, as in 1.5 or "Lesion 2=1.5"') from None
+
+
 def _run(options: argparse.Namespace, console: Console) -> None:
     from tumsam.treatment import TargetJob, TargetOptions
 
+    if len(margins_mm := dict(options.margin)) < len(set(options.margin)):
+        raise TumSamError("Two margins are given for the same lesions. Keep one.")
+    vars(options).update(margin_mm=margins_mm.pop("", None), margins_mm=margins_mm, answers=dict(options.answer))
     settings = TargetOptions(**{field.name: getattr(options, field.name) for field in fields(TargetOptions)})
     result = options.engine.run(TargetJob(options.mask, options.scan, options.output, settings), console.progress)
     for target in result.targets:
         source = f", from {target.lesion.name}, location {target.location}" if target.lesion else ""
-        console.say(f"{target.name}: {target.volume_ml:.3f} mL{source}")
+        offset = "" if target.local_offset_mm is None else f", offset {target.local_offset_mm:.1f} mm"
+        console.say(f"{target.name}: {target.volume_ml:.3f} mL{source}{offset}")
     if left_out := result.all_left_out():
         console.say(left_out)
     for note in result.warnings:

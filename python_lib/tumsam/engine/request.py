@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import MISSING, asdict, fields, is_dataclass
 from pathlib import Path
 from pkgutil import resolve_name
@@ -45,6 +45,8 @@ def _typed(value: Any, hint: Any, name: str) -> Any:
         return None if value is None else _typed(value, parts[0], name)
     if origin in (tuple, Sequence, Collection) and isinstance(value, list):
         return tuple(_typed(each, parts[0], name) for each in value)
+    if origin is Mapping and isinstance(value, dict):
+        return {key: _typed(each, parts[1], name) for key, each in value.items()}
     if origin is Literal and value in parts:
         return value
     if is_dataclass(hint) and isinstance(hint, type) and isinstance(value, dict):

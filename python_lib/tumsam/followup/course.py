@@ -8,6 +8,7 @@ import numpy as np
 from tumsam.followup import rano
 from tumsam.followup.decisions import ANSWER, CONFIRM, CONFIRM_GONE, REJECT, TARGETS, Decisions
 from tumsam.followup.findings import Finding
+from tumsam.followup.histories import patient_key
 from tumsam.followup.history import History, PlacedVisit, Seen
 from tumsam.followup.queries import assess_with_queries
 from tumsam.followup.record import (
@@ -70,7 +71,7 @@ def _present(placed: PlacedVisit, seen: Seen, earlier: Sequence[Sighting]) -> Si
         volume_ml=round(whole.volume_ml, 4),
         reviewed=checked or bool(seen.confirmed),
         checked_in_mask=checked,
-        cut=any(map(placed.examination.coverage.cuts, pieces)),
+        cut=any(placed.examination.coverage.cuts(piece.grid) for piece in pieces),
         unseen_before=(seen.unseen_before or was_unseen) and not seen.confirmed,
         centre_mm=whole.centre_mm.round(2).tolist(),
     )
@@ -148,6 +149,7 @@ def _time_point(placed: PlacedVisit, lesions: dict[str, Sighting], decisions: De
         scan=str(visit.scan),
         series=examination.identity.series or None,
         scan_id=placed.scan_id,
+        patient_key=patient_key(examination.identity.patient),
         to_first=placed.to_first.matrix.tolist(),
         agreement=placed.to_first.agreement,
         residual_mm=placed.to_first.residual_mm,

@@ -45,9 +45,9 @@ class Coverage:
         beyond = self._beyond(points_mm, 0.5).mean()
         return bool(beyond <= 0.1 and in_mask(self.coarse, self.coarse_grid, points_mm).mean() >= 0.5)
 
-    def cuts(self, finding: Finding) -> bool:
-        """Tell whether a finding reaches the end of the scan, and so may go on beyond it."""
-        return bool(self._beyond(finding.grid.corners_mm(), -0.5).any())
+    def cuts(self, box: Grid) -> bool:
+        """Tell whether the box round a lesion reaches the end of the scan, and so may go on beyond it."""
+        return bool(self._beyond(box.corners_mm(), -0.5).any())
 
     def _beyond(self, points_mm: np.ndarray, margin_voxels: float) -> np.ndarray:
         indices, (first, last) = self.grid.to_index(points_mm), np.transpose(self.cut_sides)

@@ -106,6 +106,8 @@ class TimePoint:
     scan: str = ""
     series: str | None = None
     scan_id: str = ""
+    patient_key: str = ""
+    """A digest of the patient's ID in the scan's header, by which this follow-up is found again."""
     inputs_id: str = ""
     contours_id: str = ""
     to_first: list[list[float]] = field(default_factory=list)

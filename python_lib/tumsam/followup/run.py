@@ -16,6 +16,7 @@ from tumsam.files.output import check_replaceable, fresh_file, spare_inputs
 from tumsam.followup.cache import Cache
 from tumsam.followup.decisions import DECISIONS
 from tumsam.followup.examiner import Examiner
+from tumsam.followup.histories import remember
 from tumsam.followup.patient import digest_of, follow_patient
 from tumsam.followup.record import COURSE, MEMORY, REPORT, Course, Run, courses_in, memory_of
 from tumsam.followup.tables import TABLES, write_tables
@@ -124,6 +125,8 @@ def _follow(job: FollowJob, engine: Engine, progress: Progress) -> FollowUp:
             shutil.copyfile(output / courses[0].folder_name / REPORT, path)
         else:
             write_cohort_report(courses, batch.problems, path)
+    for course in courses:
+        remember(course, output)
     return FollowUp(courses, batch)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from tumsam.errors import TumSamError, setting
 from tumsam.imaging.identity import Identity
+from tumsam.notes import Note
 
 # DICOM's and the makers' terms, in the image type, the scanning sequence or the acquisition contrast.
 _KIND_OF_TERMS = {
@@ -71,6 +72,17 @@ def _is_fat_image(identity: Identity) -> bool:
     if terms & (DIXON_WATER | DIXON_IN_PHASE | DIXON_OPPOSED):
         return False
     return bool(terms & DIXON_FAT or _FAT_IMAGE_NAME.search(identity.description.casefold()))
+
+
+def distortion_notes(identity: Identity) -> Iterator[Note]:
+    """State that an MR was not corrected for its gradients, which Siemens marks ND."""
+    terms = set(identity.technique.upper().split())
+    if identity.modality == "MR" and "ND" in terms and not terms & {"DIS2D", "DIS3D"}:
+        yield Note(
+            "uncorrected",
+            "The scan's header marks it as not corrected for distortion (ND), so a lesion far from its centre may lie "
+            "millimetres from its true place.",
+        )
 
 
 def header_faults(identity: Identity, needs_contrast_t1: bool = True) -> Iterator[TumSamError]:

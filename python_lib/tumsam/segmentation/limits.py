@@ -5,7 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from tumsam.imaging.suitability import header_faults
+from tumsam.imaging.suitability import distortion_notes, header_faults
 from tumsam.notes import Note, NoteCode
 from tumsam.scan import Scan
 from tumsam.segmentation.brain import BRAIN_MR
@@ -30,6 +30,7 @@ def header_notes(scan: Scan, kind: ScanKind, insist: bool, detecting: bool) -> I
         code = cast(NoteCode, fault.code)
         text = f"{fault.cause} It was contoured on your word, so check every finding."
         yield Note(code, text, _QUESTIONS[code] if detecting else "")
+    yield from distortion_notes(scan.identity)
 
 
 def limits_of(prepared: PreparedScan) -> Iterator[Note]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tumsam.engine import Engine, EngineJob, Outcome
-from tumsam.errors import TumSamError
+from tumsam.errors import TumSamError, setting
 from tumsam.files.output import check_replaceable, fresh_folder, spare_inputs, write_csv
 from tumsam.imaging.dicom.datasets import Frame
 from tumsam.imaging.dicom.rtstruct_addition import save_with_additions
@@ -18,17 +18,20 @@ from tumsam.imaging.dicom.series import Series
 from tumsam.imaging.dicom.source_series import save
 from tumsam.imaging.dicom.spatial_registration import build_spatial_registration
 from tumsam.imaging.files.seg_nrrd import write_layers
+from tumsam.imaging.structure_types import GTV
 from tumsam.imaging.structures import Structure
 from tumsam.notes import Note, codes
 from tumsam.progress import Progress, silent
-from tumsam.treatment.fusion import write_transform
-from tumsam.treatment.job import TargetOptions, TargetSet, prepare_targets
+from tumsam.treatment.fusion import shares_frame, write_transform
+from tumsam.treatment.job import TargetSet, prepare_targets
+from tumsam.treatment.options import TargetOptions
 from tumsam.treatment.shapes import area_and_centre
-from tumsam.treatment.targets import Target
+from tumsam.treatment.targets import Distance, Target
 
 _FILES = (
     "targets.seg.nrrd",
     "targets.csv",
+    "distances.csv",
     "targets.rtstruct.dcm",
     "registration.tfm",
     "registration.dcm",
@@ -51,7 +54,9 @@ class TargetJob(EngineJob[TargetSet]):
         return make_targets(self.mask, self.scan, self.output, self.options, progress=progress)
 
     def outcome(self, result: TargetSet) -> Outcome:
-        return Outcome(result.all_left_out(), result.warnings)
+        return Outcome(
+            result.all_left_out(), [*(note for note in result.notes if note.code == "not_made"), *result.warnings]
+        )
 
 
 def make_targets(
@@ -65,6 +70,7 @@ def make_targets(
     """Turn the lesions in `mask`, drawn on `scan`, into targets, and write them to the new folder `output`.
 
     If the registration fails or the files do not belong together, `TumSamError` is raised and nothing is written.
+    The same holds while a query is open, except for a preview.
     """
     from tumsam.treatment.record import write_record  # Slicer builds the job, and has no Jinja
 
@@ -73,6 +79,14 @@ def make_targets(
     spare_inputs(output, [mask, scan, *(Path(each) for each in others if each)])
     check_replaceable(output, options.overwrite, _FILES)
     result = prepare_targets(mask, scan, options, progress)
+    if (queries := result.open_queries) and not options.preview:
+        raise TumSamError(
+            " ".join(["No target is made until a person has answered.", *(note.labelled() for note in queries)]),
+            f"Look at the record that {setting('preview')} writes. Then run this again with "
+            f"{setting('reviewer', 'NAME')} and {setting('answer', f'{queries[0].code}=yes')}, or with no to leave "
+            "out what the query is about.",
+            "open_query",
+        )
     progress("Writing the targets")
     with fresh_folder(output, overwrite=options.overwrite, owned=_FILES) as folder:
         notes = [note for note in result.notes if note.code != "not_exported"]
@@ -80,13 +94,16 @@ def make_targets(
         write_layers(structures, result.planning.image, folder / "targets.seg.nrrd")
         rows = [_row(target, notes) for target in result.targets]
         write_csv(folder / "targets.csv", list(rows[0]), rows)
-        if result.planning.series:
+        if distances := [_distance_row(each, distance) for each in result.targets for distance in each.distances]:
+            write_csv(folder / "distances.csv", list(distances[0]), distances)
+        if result.planning.series and not options.preview:
             _write_rtstruct(result, structures, result.planning.series, folder / "targets.rtstruct.dcm")
         if fusion := result.fusion:
             write_transform(fusion, folder / "registration.tfm")
-            if result.scan.series and result.planning.series:
+            needed = not (options.preview or shares_frame(result.scan, result.planning))
+            if needed and result.scan.series and result.planning.series:
                 pair = (result.scan.series, result.planning.series)
-                dataset = build_spatial_registration(fusion.registration.matrix, *pair, not fusion.taken_from)
+                dataset = build_spatial_registration(fusion.registration.matrix, *pair, fusion.is_our_fit)
                 save(dataset, folder / "registration.dcm")
         write_record(result, options, folder / "report.html")
     return result
@@ -125,6 +142,7 @@ def _contours(target: Target, series: Series) -> list[tuple[Frame, np.ndarray]]:
 
 def _row(target: Target, notes: Sequence[Note]) -> dict[str, Any]:
     left, posterior, superior = target.centre_lps_mm.round(2).tolist()
+    nearest = next((each for each in target.distances if not each.within), None)
     return {
         "name": target.name,
         "type": str(target.type),
@@ -136,5 +154,15 @@ def _row(target: Target, notes: Sequence[Note]) -> dict[str, Any]:
         "diameter_mm": target.diameter_mm and round(target.diameter_mm, 1),
         "lesion": target.lesion and target.lesion.name,
         "status": str(target.segment.status),
+        "margin_mm": target.margin_mm if target.lesion and target.type != GTV else None,
+        "local_offset_mm": target.local_offset_mm,
+        "from_fit_mm": target.offset and round(float(np.linalg.norm(target.offset.to_fit_mm)), 1),
+        "nearest_organ": nearest and nearest.organ,
+        "organ_distance_mm": nearest and nearest.mm,
         "notes": codes([*target.segment.notes, *notes]),
     }
+
+
+def _distance_row(target: Target, distance: Distance) -> dict[str, Any]:
+    within = "yes" if distance.within else "no"
+    return {"target": target.name, "organ": distance.organ, "distance_mm": distance.mm, "lesion_within": within}

@@ -1,64 +1,37 @@
 """Read a job's scans and lesions, check that they belong together, and make the targets."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import date
 from pathlib import Path
 
 import SimpleITK as sitk
 from pydicom import Dataset
 
-from tumsam.errors import TumSamError, setting
+from tumsam.errors import TumSamError, reword_settings, setting
+from tumsam.followup.examination import Coverage
 from tumsam.imaging.choosing import Chosen, LeftOut, Reason, choose, in_words
 from tumsam.imaging.dicom.fields import named_series
 from tumsam.imaging.dicom.index import index_dicom
 from tumsam.imaging.dicom.rtstruct_addition import check_drawn_on, read_structure_set, structure_names
 from tumsam.imaging.identity import check_same_patient
 from tumsam.imaging.masks import referenced_series
-from tumsam.imaging.selection import Selection, Want
+from tumsam.imaging.selection import Selection, Want, matching
 from tumsam.imaging.space.geometry import Grid, is_volume
-from tumsam.imaging.structure_types import ACCEPTED, GTV
+from tumsam.imaging.structure_types import ACCEPTED, GTV, TREATED_TAG
 from tumsam.imaging.structures import Structure
-from tumsam.notes import Note, distinct
+from tumsam.notes import Note, answer_queries, distinct
 from tumsam.progress import Progress
 from tumsam.scan import Scan
+from tumsam.treatment import doubts
+from tumsam.treatment.earlier import with_earlier_treatments
 from tumsam.treatment.fusion import Fusion, fuse
-from tumsam.treatment.targets import Target, build_targets
+from tumsam.treatment.options import TargetOptions
+from tumsam.treatment.organs import with_distances
+from tumsam.treatment.targets import Planned, Target, ball_of, build_targets
+from tumsam.wording import listed
 
-MAX_MARGIN_MM, MAX_TARGETS = 30, 200
-LEFT_OUT_CODES = ("left_out", "rejected", "set_aside")
-_MOST_DAYS_APART = 14  # beyond this, lesions may have grown, or the CT may be that of an earlier course
-
-
-@dataclass(frozen=True)
-class TargetOptions:
-    """The settings of `tumsam targets`. Without a margin there is no PTV, and without a CT no registration.
-
-    `retreat` names the lesions that were treated before and are to be treated again.
-    """
-
-    segments: Sequence[str] = ()
-    labels: Collection[int] = ()
-    accepted_only: bool = False
-    retreat: Sequence[str] = ()
-    aligned: bool = False
-    drafts: bool = False
-    ct: Path | None = None
-    margin_mm: float | None = None
-    add_to: Path | None = None
-    registration: Path | None = None
-    fusion_checked_by: str = ""
-    series: str | None = None
-    ct_series: str | None = None
-    overwrite: bool = False
-
-    def __post_init__(self) -> None:
-        if self.margin_mm is not None and not 0 <= self.margin_mm <= MAX_MARGIN_MM:
-            raise TumSamError(f"A margin must be from 0 to {MAX_MARGIN_MM} mm. Change {setting('margin')}.")
-        if (self.registration or self.ct_series) and not self.ct:
-            raise TumSamError(f"A registration or a CT series needs the planning CT. Give it with {setting('ct')}.")
-        if self.fusion_checked_by and not self.registration:
-            raise TumSamError(f"Give the registration that was checked, with {setting('registration')}.")
+MAX_TARGETS = 200
+LEFT_OUT_CODES = ("left_out", "rejected", "set_aside", "not_made")
 
 
 @dataclass(frozen=True)
@@ -74,18 +47,23 @@ class TargetSet:
     structure_set: Dataset | None  # the one to add to
 
     @property
+    def scan_warnings(self) -> list[Note]:
+        return [note for note in self.notes if note.code not in ("models", "history", *LEFT_OUT_CODES)]
+
+    @property
     def warnings(self) -> list[Note]:
         """The notes to show a planner: on the scans, on each target under its name, and on what nobody has accepted."""
         drawn = [target for target in self.targets if target.lesion]
-        notes = [note for note in self.notes if note.code not in ("models", *LEFT_OUT_CODES)]
-        for target in drawn:
-            own = (note for note in target.segment.notes if not note.of_scan and note.code != "models")
-            notes += [replace(note, text=f"{target.name}: {note.text}") for note in own if target.shows(note)]
+        notes = self.scan_warnings + [note for target in drawn for note in target.warnings]
         gtvs = [target for target in drawn if target.type == GTV]
         if names := [target.name for target in gtvs if target.segment.status != ACCEPTED]:
             which = "any lesion" if len(names) == len(gtvs) else ", ".join(names)
             notes.append(Note("not_accepted", f"No acceptance is recorded for {which}."))
         return notes
+
+    @property
+    def open_queries(self) -> list[Note]:
+        return [note for note in self.warnings if note.holds_back]
 
     def all_left_out(self) -> str:
         """Name what this job left out, and what was left out on the lesions' way here."""
@@ -106,21 +84,31 @@ def prepare_targets(mask: Path, scan_path: Path, options: TargetOptions, progres
     chosen, lesions = _choose_lesions(mask, scan.image, options)
     for drawn_on in chosen.file.identities if not scan.identity.patient else ():
         check_same_patient(drawn_on, planning.identity, f"{mask} and the CT")
+    lesions, history = with_earlier_treatments(lesions, scan, planning, progress)
+    margins_mm = _margins_mm(lesions, options)
+    lesions, treated = _untreated(lesions, options.retreat)
     fusion = None
     if options.ct:
         progress("Registering the scan to the CT")
-        fusion = fuse(scan.image, planning.image, options.registration and Path(options.registration))
-    taken = structure_names(structure_set) if structure_set else []
-    registration = fusion.registration if fusion else None
-    targets = build_targets(lesions, scan, Grid.of(planning.image), registration, options.margin_mm, taken, progress)
-    notes = distinct([*chosen.notes, *(_notes_on(scan, planning) if fusion else ())])
-    return TargetSet(targets, chosen.left_out, notes, scan, planning, fusion, structure_set)
+        fusion = fuse(scan, planning, options)
+    planned = _with_doubts(lesions, margins_mm, scan, fusion)
+    planned, notes = _answered(planned, [*chosen.notes, *history], options)
+    registration, taken = fusion and fusion.registration, structure_names(structure_set) if structure_set else []
+    targets = build_targets(planned, scan, Grid.of(planning.image), registration, taken, progress)
+    if options.add_to:
+        progress("Measuring the distances to the organs")
+        targets = with_distances(targets, Path(options.add_to), planning)
+    notes += [Note("not_made", f"No target was made from {in_words(treated)}.")] if treated else []
+    notes += doubts.notes_on_scan(scan, chosen.file, chosen.notes)
+    notes += doubts.notes_on_margins([each.margin_mm for each in planned], planning)
+    notes += doubts.notes_on_pair(scan, planning, fusion) if fusion else ()
+    return TargetSet(targets, chosen.left_out + treated, distinct(notes), scan, planning, fusion, structure_set)
 
 
 def _choose_lesions(mask: Path, scan: sitk.Image, options: TargetOptions) -> tuple[Chosen, list[Structure]]:
     """Read the lesions that become targets, and refuse while a query could change any of them."""
     rules = {name: getattr(options, name) for name in ("drafts", "accepted_only", "aligned")}
-    selection = Selection(tuple(options.labels), tuple(options.segments), Want.LESIONS, retreat=tuple(options.retreat))
+    selection = Selection(tuple(options.labels), tuple(options.segments), Want.LESIONS, retreat=None)
     chosen = choose(mask, scan, replace(selection, **rules))
     if not (lesions := chosen.lesions()):
         because = f" Left out: {in_words(chosen.left_out)}." if chosen.left_out else ""
@@ -140,20 +128,63 @@ def _choose_lesions(mask: Path, scan: sitk.Image, options: TargetOptions) -> tup
     return chosen, lesions
 
 
-def _notes_on(scan: Scan, ct: Scan) -> Iterator[Note]:
-    identities = scan.identity, ct.identity
-    if not all(each.patient for each in identities):
-        text = "A scan has no patient ID, so only the anatomy shows that the two are of one patient."
-        yield Note("no_patient_id", text)
-    days = [date.fromisoformat(each.date) for each in identities if each.date]
-    if days and (apart := (max(days) - min(days)).days) > _MOST_DAYS_APART:
-        text = f"The scan and the CT were taken {apart} days apart. Check that both belong to this course."
-        yield Note("days_apart", text)
-    if not ct.series:
-        yield Note("not_exported", "The CT is not DICOM, so there is no RTSTRUCT.")
-    elif not scan.series:
-        text = "The scan does not come straight from DICOM files, so there is no DICOM registration object."
-        yield Note("not_exported", text)
+def _named(lesions: Sequence[Structure], name: str) -> list[int]:
+    """Give the labels of the lesions that a name, a pattern or a number means. Refuse one that means none."""
+    segments = [each.segment for each in lesions]
+    if not (places := matching(segments, name) or matching(segments, f"Lesion {name.strip()}")):
+        remedy = f"""Choose from: {", ".join(f'"{each.name}"' for each in segments)}."""
+        raise TumSamError(f'No lesion named "{name}" can become a target.', remedy, "no_such_segment")
+    return [segments[place].label for place in places]
+
+
+def _margins_mm(lesions: Sequence[Structure], options: TargetOptions) -> dict[int, float | None]:
+    """Give each lesion's margin, by its label."""
+    own_mm: dict[int, float] = {}
+    for name, margin_mm in options.margins_mm.items():
+        if any(own_mm.setdefault(label, margin_mm) != margin_mm for label in _named(lesions, name)):
+            raise TumSamError(f'"{name}" is given two margins. Keep one.')
+    return {each.segment.label: own_mm.get(each.segment.label, options.margin_mm) for each in lesions}
+
+
+def _untreated(lesions: Sequence[Structure], retreat: Sequence[str]) -> tuple[list[Structure], list[LeftOut]]:
+    """Leave out the lesions that were treated before, unless they are named."""
+    again = {label for name in retreat for label in _named(lesions, name)}
+    out = [each for each in lesions if each.segment.tags.get(TREATED_TAG) and each.segment.label not in again]
+    treated = [LeftOut(each.segment, Reason.TREATED) for each in out]
+    if len(out) == len(lesions):
+        remedy = f"To treat one again, name it with {setting('retreat')}."
+        raise TumSamError(f"Every lesion was treated before: {in_words(treated)}.", remedy, "all_treated")
+    return [each for each in lesions if each not in out], treated
+
+
+def _with_doubts(
+    lesions: Sequence[Structure], margins_mm: Mapping[int, float | None], scan: Scan, fusion: Fusion | None
+) -> list[Planned]:
+    grid, coverage, planned = Grid.of(scan.image), Coverage.of(scan.image), []
+    for lesion in lesions:
+        margin_mm, offset = margins_mm[lesion.segment.label], fusion and fusion.offset_at(*ball_of(lesion, grid))
+        notes = [*doubts.cut_query(lesion, grid, coverage), *(doubts.offset_notes(offset, margin_mm) if offset else ())]
+        planned.append(Planned(Structure.of(lesion.segment.with_notes(notes), lesion), margin_mm, offset))
+    return planned
+
+
+def _answered(planned: list[Planned], notes: list[Note], options: TargetOptions) -> tuple[list[Planned], list[Note]]:
+    """Record the reviewer's answers. A lesion whose query is answered with no becomes no target."""
+    if not options.answers:
+        return planned, notes
+    every = [*notes, *(note for each in planned for note in each.lesion.segment.notes)]
+    answered = answer_queries(every, options.answers, options.signature())
+    kept, notes = [], [answered.get(note, note) for note in notes]
+    for each in planned:
+        own = tuple(answered.get(note, note) for note in each.lesion.segment.notes)
+        if refused := [note for note in (*own, *notes) if note.answer == "no"]:
+            notes.append(Note("not_made", f"No target was made from {each.lesion.segment.name}. {refused[0]}"))
+        else:
+            kept.append(each._replace(lesion=each.lesion.described(notes=own)))
+    if not kept:
+        names = listed(each.lesion.segment.name for each in planned)
+        raise TumSamError(f"The answer no leaves out {names}, so there is no target.", code="no_lesion")
+    return kept, notes
 
 
 def _read_scan(path: Path, series: str | None, preferred: Sequence[frozenset[str] | set[str]]) -> Scan:
@@ -169,7 +200,7 @@ def _read_ct(path: Path, series: str | None, named: frozenset[str], scan: Scan) 
     try:
         ct = _read_scan(path, series, [named, _series_in(path, "CT")])
     except TumSamError as error:
-        remedy = error.remedy.replace(setting("series"), setting("ct_series"))
+        remedy = reword_settings(error.remedy, lambda name, _: setting("ct_series") if name == "series" else None)
         raise TumSamError(error.cause, remedy, error.code) from error
     if ct.identity.modality not in ("", "CT"):
         raise TumSamError(f"{path} is not a CT, but {ct.modality}. Give the planning CT with {setting('ct')}.")

@@ -2,38 +2,67 @@
 
 import itertools
 import re
-from collections.abc import Collection, Sequence
+import unicodedata
+from collections.abc import Collection, Iterator, Sequence
 
-_LONGEST = 16
+_LONGEST_ENDING = 13
 _STANDARD = re.compile(r"GTV([\w^+-]*)", re.ASCII | re.IGNORECASE)
-_NUMBERED = re.compile(r"(?:lesion|met|metastasis|tumou?r|gtv|segment|label)[ _-]*0*([1-9]\d{0,3})", re.IGNORECASE)
+_OUR_OWN = re.compile(r"Lesion \d+")
+_WORD = r"(?<![^\W_])(?:gtv[pnm]?|lesion\w?|met|mets|meta|metastas[ie]s?|tumou?r|target|segment|label)"
+# A dose, a size or part of a date is no number of a target.
+_NUMBER = r"0*([1-9]\d{0,3})(?![\d]|[.,/-]\d|[ _]?(?:gy|cgy|mm|cm|cc|ml|fx)(?![a-z]))"
+_NUMBERED = (re.compile(rf"{_WORD}[ _#.-]*{_NUMBER}", re.I), re.compile(r"(?<=[^\W\d_])[ _#]*0*([1-9]\d?)$"))
 
 
 def name_endings(lesion_names: Sequence[str], taken: Collection[str] = ()) -> list[str]:
     """Give what follows "GTV" and "PTV" for each lesion, and last for the combined structures.
 
-    "Lesion 3" becomes GTV3, so that the numbers stay those of the review, and a standard name is kept. Any other
-    lesion, and one whose GTV or PTV would share a name with one of `taken`, gets the next free number.
+    A standard name is kept. So is a name's number, with the rest after a ^: "GTV 2 left" becomes GTV2^left. A lesion
+    without a number gets the next free one, as does a "Lesion 3" of TumSam's if `taken` has a GTV3 or a PTV3.
     """
     used = {name.strip().casefold()[3:] for name in taken if name.strip().casefold()[:3] in ("gtv", "ptv")}
+    numbers = {_parts(f"GTV{ending}")[0] for ending in used}
 
-    def claim(ending: str | None) -> str | None:
-        if ending is None or ending.casefold() in used:
-            return None
+    def claim(ending: str) -> bool:
+        is_free = ending.casefold() not in used
         used.add(ending.casefold())
-        return ending
+        return is_free
 
-    kept = [claim(_own_ending(name)) for name in lesion_names]
-    last = max((int(ending) for ending in used if ending.isdecimal() and len(ending) < 5), default=0)
-    numbers = filter(claim, map(str, itertools.count(last + 1)))
-    endings = [next(numbers) if ending is None else ending for ending in kept]
+    # Names that are standard already come first, so that no other takes their place.
+    kept: dict[int, str | None] = {}
+    for place, name in sorted(enumerate(lesion_names), key=lambda pair: not _STANDARD.fullmatch(pair[1])):
+        in_use = _OUR_OWN.fullmatch(name) and _parts(name)[0] in numbers
+        kept[place] = None if in_use else next(filter(claim, _own_endings(name)), None)
+        numbers.add(_parts(name)[0])
+    free = itertools.count(max(numbers, default=0) + 1)
+    endings = []
+    for place, name in enumerate(lesion_names):
+        remark = _parts(name)[1] if name.casefold().startswith("gtv") else ""
+        numbered = filter(claim, (_joined(number, remark) for number in free))
+        endings.append(next(numbered) if (ending := kept[place]) is None else ending)
     totals = itertools.chain(["_total"], (f"_total{number}" for number in itertools.count(2)))
     return [*endings, next(filter(claim, totals))]
 
 
-def _own_ending(name: str) -> str | None:
+def _own_endings(name: str) -> Iterator[str]:
+    """Yield the endings that keep a lesion's identity, the best first."""
     standard = _STANDARD.fullmatch(name)
-    if standard and len(name) <= _LONGEST and "total" not in name.casefold():
-        return standard[1]
-    numbered = _NUMBERED.fullmatch(name)
-    return numbered[1] if numbered else None
+    if standard and len(standard[1]) <= _LONGEST_ENDING and "total" not in name.casefold():
+        yield standard[1]
+    number, remark = _parts(name)
+    if number:
+        yield _joined(number, remark)
+        yield from (_joined(number, f"new{copy if copy > 1 else ''}") for copy in itertools.count(1))
+
+
+def _parts(name: str) -> tuple[int, str]:
+    """Give a name's number, or 0, and the rest of it in the characters that TG-263 allows."""
+    plain = "".join(each for each in unicodedata.normalize("NFKD", name.strip()) if not unicodedata.combining(each))
+    found = next(filter(None, (pattern.search(plain) for pattern in _NUMBERED)), None)
+    rest = f"{plain[: found.start()]} {plain[found.end() :]}" if found else plain
+    words = re.findall(r"[A-Za-z0-9]+", re.sub("^gtv", "", rest, flags=re.I))
+    return int(found[1]) if found else 0, "_".join(words)
+
+
+def _joined(number: int, remark: str) -> str:
+    return f"{number}^{remark}"[:_LONGEST_ENDING].rstrip("^_")

@@ -1,4 +1,4 @@
-"""The one-page record of a patient's targets."""
+"""The record of a patient's targets."""
 
 from pathlib import Path
 from typing import Any
@@ -9,26 +9,24 @@ from scipy.spatial.transform import Rotation
 
 from tumsam.imaging import Segment, identity_of
 from tumsam.imaging.dicom.fields import day_in, text_in
+from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.structure_types import GTV, Origin
 from tumsam.report.page import write_page
-from tumsam.treatment.job import Scan, TargetOptions, TargetSet
+from tumsam.scan import Scan
+from tumsam.treatment.fusion import Fusion, in_directions
+from tumsam.treatment.job import TargetSet
+from tumsam.treatment.options import TargetOptions
 from tumsam.treatment.pictures import fusion_picture, target_picture
 from tumsam.treatment.targets import Target
+from tumsam.wording import listed
 
-# Up to so many lesions: the columns, whether the CT is shown too, and the height of a picture in millimetres.
-_LAYOUTS = ((3, 1, True, 30), (8, 2, True, 23), (18, 3, False, 17), (np.inf, 4, False, 10))
+_ORGANS_NAMED = 3
+_NO_HISTORY = "No follow-up on this computer records one"
 
 
 def write_record(result: TargetSet, options: TargetOptions, path: Path) -> None:
-    """Write the page. Its pictures shrink as the lesions grow in number, so that it stays one printed page."""
+    """Write the page to print and sign."""
     gtvs = [target for target in result.targets if target.type == GTV and target.lesion]
-    _, columns, with_ct, picture_mm = next(layout for layout in _LAYOUTS if len(gtvs) <= layout[0])
-    with_ct = with_ct and result.fusion is not None
-    lesions = []
-    for gtv in gtvs:
-        pair = [target for target in result.targets if target.lesion is gtv.lesion]
-        picture = target_picture(result, pair, with_ct, max(picture_mm / 25.4, 1.2))
-        lesions.append({"gtv": gtv, "targets": pair, "picture": picture, "review": _review(gtv.segment)})
     series = result.planning.series or result.scan.series
     header = series.header if series else Dataset()
     write_page(
@@ -42,15 +40,13 @@ def write_record(result: TargetSet, options: TargetOptions, path: Path) -> None:
         models=_models(result, gtvs),
         options=options,
         added_to=Path(options.add_to).name if options.add_to else "",
-        lesions=lesions,
-        reviews=_reviews(gtvs),
-        columns=columns,
-        with_ct=with_ct,
-        picture_mm=picture_mm,
+        lesions=[_lesion(result, gtv) for gtv in gtvs],
+        history=_history(result),
         totals=[target for target in result.targets if not target.lesion],
         left_out=result.all_left_out(),
-        notes=result.warnings,
-        fusion=_fusion(result) if result.fusion else None,
+        notes=[*result.scan_warnings, *(note for note in result.warnings if note.code == "not_accepted")],
+        open_queries=result.open_queries,
+        fusion=result.fusion and _fusion(result, result.fusion),
     )
 
 
@@ -69,13 +65,38 @@ def _review(segment: Segment) -> str:
     return (review := segment.review())[0].upper() + review[1:]
 
 
-def _reviews(gtvs: list[Target]) -> dict[str, list[str]]:
-    """Group the targets by who accepted them on which day."""
-    groups: dict[str, list[str]] = {}
-    for segment in (gtv.segment for gtv in gtvs):
-        that_day = segment.decision and segment.decision._replace(at=segment.decision.at[:10])
-        groups.setdefault(_review(segment.decided(segment.status, that_day)), []).append(segment.name)
-    return groups
+def _lesion(result: TargetSet, gtv: Target) -> dict[str, Any]:
+    pair = [target for target in result.targets if target.lesion is gtv.lesion]
+    return {
+        "gtv": gtv,
+        "targets": pair,
+        "picture": target_picture(result, pair),
+        "review": _review(gtv.segment),
+        "offset": _offset(gtv, result.fusion) if result.fusion else "",
+        "organs": _organs(pair[-1]),
+        "notes": [note for target in pair for note in target.warnings],
+    }
+
+
+def _offset(gtv: Target, fusion: Fusion) -> str:
+    assert gtv.offset
+    local_mm, to_fit_mm = gtv.offset
+    local = "" if local_mm is None else f"Offset {gtv.local_offset_mm:.1f} mm ({in_directions(local_mm)})."
+    return local if fusion.is_our_fit else f"{local} TumSam's own fit lies {np.linalg.norm(to_fit_mm):.1f} mm away."
+
+
+def _organs(target: Target) -> str:
+    within = listed(each.organ for each in target.distances if each.within)
+    others = [each for each in target.distances if not each.within]
+    nearest = [each for rank, each in enumerate(others) if rank < _ORGANS_NAMED or not each.mm]
+    apart = ", ".join(f"{each.organ} {f'{each.mm:.1f} mm' if each.mm else 'touched or entered'}" for each in nearest)
+    return " ".join(filter(None, (within and f"It lies within {within}.", apart and f"From {target.name}: {apart}.")))
+
+
+def _history(result: TargetSet) -> str:
+    consulted = " ".join(note.text for note in result.notes if note.code == "history")
+    unknown = any(note.code == "history_unknown" for note in result.notes)
+    return consulted or ("Not known: see below" if unknown else _NO_HISTORY)
 
 
 def _models(result: TargetSet, gtvs: list[Target]) -> str:
@@ -85,13 +106,19 @@ def _models(result: TargetSet, gtvs: list[Target]) -> str:
     return stated or ("None: the lesions were drawn by hand" if by_hand else "Not recorded with the lesions")
 
 
-def _fusion(result: TargetSet) -> dict[str, Any]:
-    assert result.fusion
-    registration = result.fusion.registration
+def _fusion(result: TargetSet, fusion: Fusion) -> dict[str, Any]:
+    sources = {
+        "fit": "TumSam made this rigid registration.",
+        "frame": "The scans share a frame of reference, which was trusted. TumSam's fit only checked it.",
+        "file": f"This rigid registration is from {fusion.taken_from}.",
+    }
+    middle_mm = Grid.of(result.scan.image).corners_mm().mean(axis=0)
+    turn = Rotation.from_matrix(fusion.registration.matrix[:3, :3])
     return {
         "picture": fusion_picture(result),
-        "taken_from": result.fusion.taken_from,
-        "degrees": np.degrees(Rotation.from_matrix(registration.matrix[:3, :3]).magnitude()),
-        "agreement": registration.agreement,
-        "residual_mm": registration.residual_mm,
+        "source": sources[fusion.source],
+        "nudges": fusion.nudges,
+        "shift": in_directions(fusion.registration.move(middle_mm) - middle_mm),
+        "degrees": np.degrees(turn.magnitude()),
+        "turns": np.abs(turn.as_rotvec(degrees=True)),
     }

@@ -170,8 +170,8 @@ def _smooth_part(mask: np.ndarray, grid: Grid, planning: Grid) -> tuple[Piece, K
     even = Grid.from_axes(extent_mm // step_mm + 1, list(step_mm * grid.directions), grid.affine[:3, 3])
     piece = Piece(box, distances_mm - level_mm)
     # With the contours' own points, the margin is exact within each slice.
-    on_slices_mm = _crossings_mm(piece.distances_mm, _points(planning, box), axes=(1, 2))
-    return piece, KDTree(np.concatenate([_crossings_mm(sampled(even) - level_mm, even, axes=(0, 1, 2)), on_slices_mm]))
+    on_slices_mm = crossings_mm(piece.distances_mm, _points(planning, box), axes=(1, 2))
+    return piece, KDTree(np.concatenate([crossings_mm(sampled(even) - level_mm, even, axes=(0, 1, 2)), on_slices_mm]))
 
 
 def _distances_mm(mask: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
@@ -226,7 +226,7 @@ def _widened(piece: Piece, surface: KDTree, margin_mm: float, planning: Grid) ->
     return Piece(box, np.where(inside, own_mm, distances_mm) - np.float32(margin_mm))
 
 
-def _crossings_mm(values: np.ndarray, grid: Grid, axes: Sequence[int]) -> np.ndarray:
+def crossings_mm(values: np.ndarray, grid: Grid, axes: Sequence[int]) -> np.ndarray:
     """Find where the values pass through zero between neighbours along these axes."""
     found = []
     for axis in axes:

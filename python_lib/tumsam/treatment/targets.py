@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from tumsam.imaging.structures import Structure
 from tumsam.notes import Note, NoteCode, lesion_note
 from tumsam.progress import Progress, silent
 from tumsam.scan import Scan
+from tumsam.treatment.fusion import Offset
 from tumsam.treatment.names import name_endings
 from tumsam.treatment.shapes import Shape, SmoothLesion, smooth_lesion
 
@@ -25,6 +27,22 @@ PTV = RoiType.PTV
 MAX_LESION_MM = 150
 COLOURS = {GTV: (1.0, 0.25, 0.2), PTV: (0.2, 0.65, 1.0)}
 _TOUCHING_MM = 0.1
+
+
+class Planned(NamedTuple):
+    """A lesion that is to become a target."""
+
+    lesion: Structure
+    margin_mm: float | None = None
+    offset: Offset | None = None
+
+
+class Distance(NamedTuple):
+    """The least distance from a target to an organ. It is 0 if they touch or overlap."""
+
+    mm: float
+    organ: str
+    within: bool  # whether the whole lesion lies in the organ
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +54,10 @@ class Target:
     lesion: Segment | None = None
     location: str = ""
     diameter_mm: float | None = None  # the longest of the lesion as it was drawn, and for a PTV its margins too
+    smooth: SmoothLesion | None = None
+    margin_mm: float = 0.0
+    offset: Offset | None = None  # None without a CT
+    distances: tuple[Distance, ...] = ()
 
     @property
     def name(self) -> str:
@@ -45,9 +67,18 @@ class Target:
     def type(self) -> RoiType:
         return self.segment.roi_type
 
-    def shows(self, note: Note) -> bool:
-        """Tell whether a note is shown under its name. A PTV does not repeat those of its lesion."""
-        return self.type == GTV or not (self.lesion and note in self.lesion.notes)
+    @property
+    def local_offset_mm(self) -> float | None:
+        """How far the tissue round it still is from matching the CT, if that can be measured."""
+        measured = self.offset and self.offset.local_mm
+        return None if measured is None else round(float(np.linalg.norm(measured)), 1)
+
+    @property
+    def warnings(self) -> list[Note]:
+        """Its own notes, each under its name. A PTV does not repeat those of its lesion."""
+        shown = self.lesion.notes if self.lesion and self.type == PTV else ()
+        own = (note for note in self.segment.notes if not (note.of_scan or note.code == "models" or note in shown))
+        return [replace(note, text=f"{self.name}: {note.text}") for note in own]
 
     def noted(self, code: NoteCode, text: str) -> "Target":
         return replace(self, segment=self.segment.with_notes([lesion_note(code, text)]))
@@ -69,41 +100,51 @@ class Target:
         return Structure(replace(self.segment.with_notes(notes), label=label), *self.shape.voxels())
 
 
+def ball_of(lesion: Structure, grid: Grid) -> tuple[np.ndarray, float]:
+    """Give a lesion's centre in LPS, and the radius of a ball of its volume."""
+    centre_mm = grid.part(lesion.box).to_mm(np.argwhere(lesion.voxels).mean(axis=0))
+    return centre_mm, float(np.cbrt(lesion.count * grid.spacing_mm.prod() * 3 / (4 * np.pi)))
+
+
 def build_targets(
-    lesions: Sequence[Structure],
+    planned: Sequence[Planned],
     scan: Scan,
     planning: Grid,
     registration: Registration | None = None,
-    margin_mm: float | None = None,
     taken: Collection[str] = (),
     progress: Progress = silent,
 ) -> list[Target]:
-    """Make each lesion's GTV and, with a margin, its PTV; then the combined ones."""
+    """Make each lesion's GTV and, if it has a margin, its PTV; then the combined ones."""
     grid = registration.moved(Grid.of(scan.image)) if registration else Grid.of(scan.image)
+    lesions = [each.lesion for each in planned]
     for lesion in lesions:
         _check_lesion(lesion, grid, planning)
     *endings, total = name_endings([lesion.segment.name for lesion in lesions], taken)
-    gtvs, ptvs, smooth = list[Target](), list[Target](), list[SmoothLesion]()
-    for lesion, ending, location in zip(lesions, endings, _locations(lesions, scan), strict=True):
-        progress("Drawing the targets", len(gtvs), len(lesions))
-        smooth.append(smooth_lesion(lesion.voxels, grid.part(lesion.box), planning))
-        diameter_mm, segment = longest_diameter_mm(lesion.voxels, grid.spacing_mm.tolist()), lesion.segment
-        gtv = Target(_segment(segment, GTV, ending, location), smooth[-1].shape, segment, location, diameter_mm)
+    groups: list[list[Target]] = []
+    for (lesion, margin_mm, offset), ending, location in zip(planned, endings, _locations(lesions, scan), strict=True):
+        progress("Drawing the targets", len(groups), len(lesions))
+        smooth, segment = smooth_lesion(lesion.voxels, grid.part(lesion.box), planning), lesion.segment
+        across_mm = longest_diameter_mm(lesion.voxels, grid.spacing_mm.tolist())
+        gtv = Target(
+            _segment(segment, GTV, ending, location), smooth.shape, segment, location, across_mm, smooth, 0, offset
+        )
         if treated := segment.tags.get(TREATED_TAG):
             gtv = gtv.noted("treated_before", f"It was treated on {treated}, and is a target again.")
         if len(gtv.shape.pieces) > 1:
             gtv = gtv.noted("separate_parts", f"It has {len(gtv.shape.pieces)} separate parts.")
-        gtvs.append(gtv)
-        if margin_mm is not None:
-            shape, diameter_mm = smooth[-1].with_margin(margin_mm), diameter_mm + 2 * margin_mm
-            ptvs.append(Target(_segment(segment, PTV, ending, location), shape, segment, location, diameter_mm))
-    _note_touching(ptvs or gtvs, smooth, margin_mm or 0)
+        if margin_mm is None:
+            others_have = any(each.margin_mm is not None for each in planned)
+            groups.append([gtv.noted("no_margin", "It was given no margin, so it has no PTV.") if others_have else gtv])
+        else:
+            ptv = replace(gtv, segment=_segment(segment, PTV, ending, location), shape=smooth.with_margin(margin_mm))
+            groups.append([gtv, replace(ptv, diameter_mm=across_mm + 2 * margin_mm, margin_mm=margin_mm)])
+    for one, other in itertools.combinations(groups, 2):
+        if _touch(one[-1], other[-1]):
+            one[-1] = one[-1].noted("touching", f"It touches or overlaps {other[-1].name}.")
     cut_off = "It reaches the edge of the planning scan, and is cut off there."
-    gtvs, ptvs = (
-        [each.noted("cut_by_ct", cut_off) if each.shape.is_cut_off() else each for each in g] for g in (gtvs, ptvs)
-    )
-    targets = [target for pair in itertools.zip_longest(gtvs, ptvs) for target in pair if target]
-    return targets + [_combined(group, total) for group in (gtvs, ptvs) if len(group) > 1]
+    targets = [each.noted("cut_by_ct", cut_off) if each.shape.is_cut_off() else each for g in groups for each in g]
+    kinds = ([each for each in targets if each.type == kind] for kind in (GTV, PTV))
+    return targets + [_combined(kind, total) for kind in kinds if len(kind) > 1]
 
 
 def _segment(lesion: Segment, kind: RoiType, ending: str, location: str) -> Segment:
@@ -142,10 +183,10 @@ def _locations(lesions: Sequence[Structure], scan: Scan) -> list[str]:
     ]
 
 
-def _note_touching(targets: list[Target], lesions: Sequence[SmoothLesion], margin_mm: float) -> None:
-    for one, other in itertools.combinations(range(len(targets)), 2):
-        if lesions[one].is_within(lesions[other], 2 * margin_mm + _TOUCHING_MM):
-            targets[one] = targets[one].noted("touching", f"It touches or overlaps {targets[other].name}.")
+def _touch(one: Target, other: Target) -> bool:
+    assert one.smooth
+    assert other.smooth
+    return one.smooth.is_within(other.smooth, one.margin_mm + other.margin_mm + _TOUCHING_MM)
 
 
 def _combined(targets: Sequence[Target], ending: str) -> Target:

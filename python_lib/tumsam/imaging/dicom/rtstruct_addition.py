@@ -13,13 +13,13 @@ from tumsam.imaging.scans import existing_path, is_dicom
 _RENEWED = (
     *("SOPInstanceUID", "InstanceCreationDate", "InstanceCreationTime", "SeriesInstanceUID", "SeriesDescription"),
     *("StructureSetDate", "StructureSetTime", "ApprovalStatus", "Manufacturer", "ManufacturerModelName"),
-    "SoftwareVersions",
+    *("SoftwareVersions", "StructureSetLabel", "StructureSetName"),
 )
 _REQUIRED = ("FrameOfReferenceUID", "PositionReferenceIndicator", "OperatorsName")  # which older programs leave out
 # They speak of the original, or of its approval.
 _DROPPED = (
     *("ReviewDate", "ReviewTime", "ReviewerName", "DigitalSignaturesSequence", "MACParametersSequence"),
-    *("InstanceCreatorUID", "SeriesDate", "SeriesTime", "DeviceSerialNumber", "StationName"),
+    *("InstanceCreatorUID", "SeriesDate", "SeriesTime", "DeviceSerialNumber", "StationName", "StructureSetDescription"),
 )
 
 
@@ -35,11 +35,14 @@ def read_structure_set(path: Path) -> Dataset:
 
 
 def check_drawn_on(structure_set: Dataset, scan: Identity, path: Path) -> None:
-    """Refuse a structure set of another patient or another series."""
+    """Refuse a structure set of another patient or another series, and one that was rejected."""
+    if text_in(structure_set, "ApprovalStatus").upper() == "REJECTED":
+        raise TumSamError(f"{path} was rejected, which a copy would no longer show. Give the set that is in use.")
     check_same_patient(identity_in(structure_set), scan, f"{path} and the planning scan")
-    if (scan.frame and scan.frame not in _frames(structure_set)) or scan.series not in (
-        named_series(structure_set) or [scan.series]
-    ):
+    named, frames = named_series(structure_set), _frames(structure_set)
+    # Some programs give a set a frame of reference of its own. The one series that it names then decides.
+    in_frame = not scan.frame or scan.frame in frames or (len(named) == len(frames) == 1)
+    if not in_frame or scan.series not in (named or [scan.series]):
         raise TumSamError(
             f"{path} was drawn on another scan than the planning scan. Give the two that belong together."
         )
@@ -51,9 +54,11 @@ def structure_names(structure_set: Dataset) -> list[str]:
 
 def save_with_additions(structure_set: Dataset, ours: Dataset, path: Path) -> None:
     """Turn a structure set into a new and unapproved one that also holds the structures of `ours`, and write it."""
-    last = _last_number(structure_set)
+    last, frames = _last_number(structure_set), _frames(structure_set)
     for roi in ours.StructureSetROISequence:
         roi.ROINumber += last
+        if len(frames) == 1:  # all structures of a set must be in a frame that it lists
+            roi.ReferencedFrameOfReferenceUID = ours.FrameOfReferenceUID = min(frames)
     for each in (*ours.ROIContourSequence, *ours.RTROIObservationsSequence):
         each.ReferencedROINumber += last
     for observation in ours.RTROIObservationsSequence:
@@ -79,7 +84,7 @@ def _frames(structure_set: Dataset) -> set[str]:
     items = structure_set.get("ReferencedFrameOfReferenceSequence") or ()
     rois = structure_set.get("StructureSetROISequence") or ()
     frames = {text_in(each, "FrameOfReferenceUID") for each in (structure_set, *items)}
-    return frames | {text_in(roi, "ReferencedFrameOfReferenceUID") for roi in rois}
+    return (frames | {text_in(roi, "ReferencedFrameOfReferenceUID") for roi in rois}) - {""}
 
 
 def _last_number(structure_set: Dataset) -> int:

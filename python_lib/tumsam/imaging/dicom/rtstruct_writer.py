@@ -8,10 +8,10 @@ from pydicom import Dataset, uid
 from tumsam.imaging.dicom.datasets import Frame
 from tumsam.imaging.dicom.fields import code_string, dicom_text, item, terminology_item
 from tumsam.imaging.dicom.outlines import trace_outlines
-from tumsam.imaging.dicom.segment_record import add_record, checksum_of, stated_type
+from tumsam.imaging.dicom.segment_record import UNKNOWN_ORIGIN, add_record, checksum_of, stated_type
 from tumsam.imaging.dicom.series import Series
 from tumsam.imaging.dicom.source_series import DRAFT_NOTE, decimals, dicom_names, image_reference, new_dataset
-from tumsam.imaging.structure_types import ALGORITHM_TAG
+from tumsam.imaging.structure_types import ALGORITHM_TAG, Origin
 from tumsam.imaging.structures import Structure
 
 _DETACHED_STUDY_MANAGEMENT = "1.2.840.10008.3.1.2.3.1"
@@ -49,8 +49,8 @@ def add_structure(dataset: Dataset, structure: Structure, name: str, series: Ser
     """Add a structure to a structure set, with its label as its number."""
     segment, frame_uid = structure.segment, dataset.ReferencedFrameOfReferenceSequence[0].FrameOfReferenceUID
     roi = item(ROINumber=segment.label, ROIName=name, ReferencedFrameOfReferenceUID=frame_uid)
-    roi.ROIGenerationAlgorithm = str(segment.origin)
-    if algorithm := segment.tags.get(ALGORITHM_TAG):
+    roi.ROIGenerationAlgorithm = str(segment.origin or Origin.SEMIAUTOMATIC)  # IHE-RO wants one of the three
+    if algorithm := segment.tags.get(ALGORITHM_TAG) if segment.origin else UNKNOWN_ORIGIN:
         roi.ROIGenerationDescription = dicom_text(algorithm)
     drawn = item(ReferencedROINumber=segment.label, ROIDisplayColor=[round(255 * part) for part in segment.colour])
     if contours := [_contour(frame, points) for frame, points in outline(structure, series)]:

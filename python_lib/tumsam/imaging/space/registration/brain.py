@@ -5,6 +5,8 @@ cut into cubes. In each, the CT's values are predicted from the scan's by a curv
 brightness, oedema and contrast agent do no harm. The best pose is the one at which the cubes predict best.
 """
 
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,20 +15,22 @@ from scipy.spatial.transform import Rotation
 
 from tumsam.boxes import clipped
 from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.space.registration.head import SMOOTHING_MM, TISSUE_LEVEL, Head
+from tumsam.imaging.space.registration.head import SMOOTHING_MM, Head
 from tumsam.imaging.space.registration.pose import Registration, about
 
 _SOFT_HU, _BRAIN_HU = (-25, 150), (-5, 70)
 _NARROW_MM = 5  # half the width of the openings through which the skull's cavity must not leak
-_CUBE_MM, _POINTS_PER_CUBE = 16, 160
+_CUBE_MM, _POINTS_PER_CUBE = 14, 200
+_BACKGROUND = 10  # the terms of a quadratic in three dimensions
 _BENDS = (0.1, 0.35, 0.7, 0.96)  # the quantiles of the scan's brightness at which a cube's curve may bend
 _LEAST_VARIANCE = 0.25  # in square Hounsfield units
 _LEVER_MM = 50.0  # a turn is measured by how far it moves a point this far from its centre
 _MOST_STEPS, _LONGEST_STEP_MM, _SETTLED_MM = 20, 1.5, 0.03
-_FEWEST_CUBES = 10
+_FEWEST_CUBES, _CUBES_FOR_STIFFNESS = 10, 150
 _REACHES_MM = (24, 40)  # how far round a place its tissue counts. The second is for where the first shows too little.
-# A result is given only if its standard error in every direction is under this.
-_MOST_ERROR_MM = 0.35
+# A result is given only if its standard error in every direction is under this. A rough fit of the whole brain is
+# still better than one of the scalp, but a rough offset would raise false doubts.
+_MOST_ERROR_MM, _MOST_LOCAL_ERROR_MM = 0.45, 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +38,7 @@ class Cavity:
     """The soft tissue within a CT's skull, blurred as much as the other scan is."""
 
     grid: Grid
-    mask: np.ndarray
-    share: np.ndarray  # of each blurred voxel that comes from within the mask
+    share: np.ndarray  # of each blurred voxel that comes from that tissue
     fields: np.ndarray  # the Hounsfield units, and their slope along each axis of the grid
 
     @classmethod
@@ -56,26 +59,24 @@ class Cavity:
         extents_mm = grid.directions @ pose[:3, :3] @ sampled.grid.affine[:3, :3]
         wider_mm2 = np.maximum(np.square(extents_mm).sum(axis=1) - grid.spacing_mm**2, 0) / 12
         sigma = np.sqrt(SMOOTHING_MM**2 + wider_mm2) / grid.spacing_mm
-        share, total = (ndimage.gaussian_filter(each, sigma, output=np.float32, mode="constant", truncate=3) for each in (mask, values * mask))
+        share, total = (
+            ndimage.gaussian_filter(each, sigma, output=np.float32, mode="constant", truncate=3)
+            for each in (mask, values * mask)
+        )
         blurred = (total + 0.01 * np.median(values[mask])) / (share + 0.01)
-        return cls(grid, mask, share, np.array([blurred, *np.gradient(blurred)]))
+        return cls(grid, share, np.array([blurred, *np.gradient(blurred)]))
 
     def holds(self, points_mm: np.ndarray) -> np.ndarray:
         """Tell which points lie so deep in it that neither scan shows bone or fat there."""
-        return self._at(self.share, points_mm) > 0.9
-
-    def with_inner_table(self, points_mm: np.ndarray) -> np.ndarray:
-        """Tell which points lie in it, or in the first millimetres of bone round it."""
-        indices = np.moveaxis(self.grid.to_index(points_mm), -1, 0) + 2
-        return ndimage.map_coordinates(ndimage.binary_dilation(np.pad(self.mask, 2), iterations=2), indices, order=0)
+        return self._at([self.share], points_mm)[0] > 0.6
 
     def values_and_slopes(self, points_mm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values, *slopes = (self._at(field, points_mm) for field in self.fields)
+        values, *slopes = self._at(self.fields, points_mm)
         return values, np.stack(slopes, axis=-1) @ np.linalg.inv(self.grid.affine[:3, :3])
 
-    def _at(self, field: np.ndarray, points_mm: np.ndarray) -> np.ndarray:
-        indices = np.moveaxis(self.grid.to_index(points_mm), -1, 0)
-        return ndimage.map_coordinates(field, indices, order=1, mode="nearest")
+    def _at(self, fields: Iterable[np.ndarray], points_mm: np.ndarray) -> list[np.ndarray]:
+        indices = np.ascontiguousarray(np.moveaxis(self.grid.to_index(points_mm), -1, 0))
+        return [ndimage.map_coordinates(field, indices, order=1, mode="nearest") for field in fields]
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +87,7 @@ class BrainMatch:
     pose: np.ndarray
     points_mm: np.ndarray
     weights: np.ndarray  # 0 for a point outside the cavity
-    terms: np.ndarray  # orthonormal in each cube: four for a sloping background, and then those of the curve
+    terms: np.ndarray  # orthonormal in each cube: those of a smooth background, and then those of the curve
 
     @classmethod
     def of(cls, sampled: Head, cavity: Cavity, pose: np.ndarray) -> "BrainMatch":
@@ -98,12 +99,13 @@ class BrainMatch:
         indices = corners[:, None] + inside
         used = (indices < sampled.grid.shape).all(axis=-1) & cavity.holds(move(sampled.grid.to_mm(indices)))
         at = tuple(np.moveaxis(indices * used[..., None], -1, 0))
-        used &= _not_blank(sampled)[at]
         kept = used.mean(axis=1) > 0.3
         indices, used, values = indices[kept], used[kept], sampled.voxels[at][kept]
         bends = np.quantile(values[used], _BENDS) if used.any() else ()
-        terms = [np.ones_like(values), *(inside / sides).T[:, None] * used, values]
-        terms = np.stack([*terms, *(np.maximum(values - bend, 0) for bend in bends)], axis=-1) * used[..., None]
+        along = (np.ones(len(inside)), *(inside / sides - 0.5).T)
+        background = (one * other * used for one, other in itertools.combinations_with_replacement(along, 2))
+        terms = np.stack([*background, values, *(np.maximum(values - bend, 0) for bend in bends)], axis=-1)
+        terms *= used[..., None]
         axes, sizes = np.linalg.qr(terms)
         axes *= np.abs(sizes.diagonal(axis1=1, axis2=2))[:, None] > 1e-4  # a cube may have no value beyond some bend
         return cls(cavity, pose, sampled.grid.to_mm(indices), used.astype(float), axes)
@@ -117,11 +119,12 @@ class BrainMatch:
         distances_mm = np.linalg.norm(self.points_mm - centre_mm, axis=-1) - radius_mm
         for reach_mm in _REACHES_MM:
             weights = self.weights * np.cos(np.pi / 2 * np.clip(distances_mm / reach_mm - 0.3, 0, 1)) ** 2
-            near = weights.max(axis=1, initial=0) > 0.05
-            part = BrainMatch(self.cavity, self.pose, self.points_mm[near], weights[near], self.terms[near])
-            if found := part._solved(turns=False):
+            if found := self._of_cubes(weights.max(axis=1, initial=0) > 0.05, weights)._solved(turns=False):
                 return found
         return None
+
+    def _of_cubes(self, chosen: np.ndarray | slice, weights: np.ndarray) -> "BrainMatch":
+        return replace(self, points_mm=self.points_mm[chosen], weights=weights[chosen], terms=self.terms[chosen])
 
     def _solved(self, turns: bool) -> "BrainMatch | None":
         if len(self.weights) < _FEWEST_CUBES:
@@ -136,15 +139,18 @@ class BrainMatch:
             taken, before = gain * step * _LONGEST_STEP_MM / max(length_mm, _LONGEST_STEP_MM), step
             match = match._moved(taken)
             if length_mm < _SETTLED_MM:
-                return match if match._error_mm(pulls[:, :3]) < _MOST_ERROR_MM else None
+                return match if match._error_mm(pulls) < (_MOST_ERROR_MM if turns else _MOST_LOCAL_ERROR_MM) else None
         return None
 
     def _error_mm(self, pulls: np.ndarray) -> float:
-        """Give the standard error of the shift in its least certain direction, from how much the cubes disagree.
+        """Give the standard error in the least certain direction, from how much the cubes disagree.
 
         The stiffness is measured, since noise alone would make the calculated one large.
         """
-        stiffness = pulls.sum(axis=0) - [self._moved(step)._pulls(False)[0].sum(axis=0) for step in np.eye(3)]
+        every, steps = max(len(pulls) // _CUBES_FOR_STIFFNESS, 1), np.eye(pulls.shape[1])
+        some = self._of_cubes(slice(None, None, every), self.weights)
+        rest, *moved = (some._moved(step)._pulls(len(step) > 3)[0].sum(axis=0) for step in (0 * steps[0], *steps))
+        stiffness = every * (rest - moved)
         stiffness = (stiffness + stiffness.T) / 2
         if np.linalg.eigvalsh(stiffness)[0] <= 0:
             return np.inf
@@ -159,7 +165,7 @@ class BrainMatch:
         used = (self.weights > 0)[..., None]
         both = np.concatenate([values[..., None], slopes], axis=-1) * used
         sizes = self.terms.transpose(0, 2, 1) @ both
-        varying = (both - self.terms[..., :4] @ sizes[:, :4]) * used
+        varying = (both - self.terms[..., :_BACKGROUND] @ sizes[:, :_BACKGROUND]) * used
         unexplained = (both - self.terms @ sizes) * used
         total, left = (each.transpose(0, 2, 1) @ each / used.sum(axis=1)[..., None] for each in (varying, unexplained))
         before, after = (each[:, 0, :1] + _LEAST_VARIANCE for each in (total, left))
@@ -175,8 +181,3 @@ class BrainMatch:
         motion = about(self._centre_mm(), turn)
         motion[:3, 3] += step[:3]
         return replace(self, pose=motion @ self.pose)
-
-
-def _not_blank(sampled: Head) -> np.ndarray:
-    """Give the voxels that are not next to a part that was stripped or blanked."""
-    return ndimage.minimum_filter(sampled.voxels > TISSUE_LEVEL / 10, 3)

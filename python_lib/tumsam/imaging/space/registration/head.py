@@ -1,7 +1,5 @@
 """A scan prepared for registration: coarse voxels on one scale of brightness, and the part of it that is rigid."""
 
-import functools
-import itertools
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,6 +9,7 @@ from scipy import ndimage
 
 from tumsam.boxes import bounding_box
 from tumsam.imaging.hounsfield import has_hounsfield_units
+from tumsam.imaging.noisy_air import without_noisy_air
 from tumsam.imaging.space.geometry import Grid, is_volume
 from tumsam.imaging.space.registration.pose import RegistrationError
 
@@ -44,7 +43,7 @@ class Head:
             scan = sitk.Cast(scan, sitk.sitkFloat32)
         small = _binned(scan, FINE_MM)
         is_ct = has_hounsfield_units(small)
-        if not is_ct and (quiet := _without_noisy_air(scan)):
+        if not is_ct and (quiet := without_noisy_air(scan)):
             small = _binned(quiet, FINE_MM)
         values = np.nan_to_num(sitk.GetArrayFromImage(small).astype(np.float32), posinf=0, neginf=0)
         voxels = np.interp(values, *_HOUNSFIELD_LEVELS).astype(np.float32) if is_ct else _scaled_mr(values)
@@ -103,24 +102,6 @@ class Head:
 def _binned(image: sitk.Image, spacing_mm: float) -> sitk.Image:
     factors = np.clip(np.rint(spacing_mm / np.array(image.GetSpacing())), 1, np.array(image.GetSize()) // 4)
     return sitk.BinShrink(image, factors.astype(int).tolist())
-
-
-def _without_noisy_air(scan: sitk.Image) -> sitk.Image | None:
-    """Darken the air and bone of a ratio image, such as MP2RAGE's, where they are grey noise. Give None for others."""
-    voxels = sitk.GetArrayViewFromImage(scan)
-    if not np.isfinite(sample := voxels[::4, ::4, ::4]).all():
-        return None
-    dark, bright = np.percentile(sample, (1, 99))
-    corners = np.float32([voxels[::k, ::j, ::i][:4, :8, :8] for k, j, i in itertools.product((1, -1), repeat=3)])
-    level = np.median(corners.mean(axis=(1, 2, 3))) - dark
-    noise = np.median(np.abs(np.diff(corners)).mean(axis=(1, 2, 3)))
-    if level <= 0.3 * (bright - dark) or noise <= 0.08 * (bright - dark):
-        return None
-    # An edge in tissue is smooth along at least one axis, and noise along none.
-    values = voxels.astype(np.float32)
-    steps = (np.abs(np.diff(values, axis=axis, append=values.take([-1], axis))) for axis in range(3))
-    roughness = functools.reduce(np.minimum, (ndimage.uniform_filter(each, 3) for each in steps))
-    return Grid.of(scan).image(np.where(roughness > 0.4 * noise, np.float32(dark), values))
 
 
 def _scaled_mr(voxels: np.ndarray) -> np.ndarray:

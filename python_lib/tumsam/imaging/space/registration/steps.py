@@ -41,6 +41,11 @@ class Fit:
         best = Registration(found.pose, found.share, found.residual_mm)
         return cls(best.inverse() if swapped else best, swapped, brain)
 
+    @property
+    def by_brain(self) -> bool:
+        """Whether a CT's brain led the fit. Otherwise the whole head did, with its fat."""
+        return self._brain is not None
+
     def place_mm(self, centre_mm: np.ndarray, radius_mm: float) -> np.ndarray | None:
         """Find where a ball of the moving scan lies in the fixed one, by the brain in and round it alone.
 
@@ -99,14 +104,11 @@ def _fit(sampled: Head, other: Head, hint: np.ndarray | None) -> tuple[Agreement
 
 
 def _finished(sampled: Head, other: Head, pose: np.ndarray) -> tuple[np.ndarray, BrainMatch | None]:
-    """Make the last, exact fit. On a CT the brain leads it or, if the CT shows too little of that, the inner skull."""
-    edges = sampled.edges
-    if other.is_ct and (cavity := Cavity.of(other, sampled, pose)):
-        if brain := BrainMatch.of(sampled, cavity, pose).fitted():
-            return brain.pose, brain
-        edges = edges.copy()
-        edges[sampled.edges] = cavity.with_inner_table(Registration(pose).move(sampled.grid.to_mm(np.argwhere(edges))))
-    return refine(sampled, other, pose, edges, 50_000), None
+    """Make the last, exact fit. On a CT the brain alone leads it, unless the CT shows too little of the brain."""
+    cavity = Cavity.of(other, sampled, pose) if other.is_ct else None
+    if cavity and (brain := BrainMatch.of(sampled, cavity, pose).fitted()):
+        return brain.pose, brain
+    return refine(sampled, other, pose, sampled.edges, 50_000), None
 
 
 def _starts(sampled: Head, other: Head, hint: np.ndarray | None) -> Iterator[Sequence[np.ndarray]]:

@@ -1,0 +1,78 @@
+"""Where each treated patient's follow-up lies, so that other work can consult it.
+
+The folder holds one small file for each patient and follow-up. It has no name, ID or date: patients are known by a
+digest of their ID or, for scans that have none, by the digests of those scans.
+"""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from tumsam.errors import TumSamError
+from tumsam.files.output import fresh_file, write_json
+from tumsam.followup.record import Course, courses_in, read_stored
+
+_FORMAT_VERSION = 1
+
+
+class Found(NamedTuple):
+    output: Path  # the result of `tumsam follow`
+    course: Course | None  # None if it is no longer there
+
+
+def histories_folder() -> Path:
+    return Path(os.environ.get("TUMSAM_HISTORIES") or Path.home() / ".tumsam" / "histories")
+
+
+def patient_key(patient_id: str) -> str:
+    return patient_id and _digest(patient_id.casefold())
+
+
+def remember(course: Course, output: Path) -> None:
+    """Note where a course lies, if it holds a treatment. This replaces the places of follow-ups that have moved."""
+    if not any(lesion.treated_on for visit in course.visits for lesion in visit.lesions.values()):
+        return
+    # Where no scan has an ID, the table's name for the patient may be it.
+    keys = {visit.patient_key for visit in course.visits} - {""} or {patient_key(course.patient)}
+    keys |= {visit.scan_id for visit in course.visits if not visit.patient_key}
+    try:
+        histories_folder().mkdir(0o700, parents=True, exist_ok=True)
+        for key in keys:
+            _note(
+                histories_folder() / key, {"follow_up": str(output.resolve()), "patient": _digest(course.folder_name)}
+            )
+    except OSError as error:
+        raise TumSamError(
+            f"The follow-up is written, but its place cannot be noted in {histories_folder()} ({error.strerror}), so "
+            "`tumsam targets` will not know what was treated.",
+            "Set TUMSAM_HISTORIES to a folder that you can write to.",
+        ) from error
+
+
+def histories_of(patient_id: str, scan_digest: str) -> list[Found]:
+    """Read each follow-up of a patient that has been noted."""
+    keys = filter(None, (patient_key(patient_id), scan_digest))
+    paths = {path.name: path for key in keys for path in (histories_folder() / key).glob("*.json")}
+    entries = (read_stored(path, _FORMAT_VERSION) for _, path in sorted(paths.items()))
+    return [Found(Path(each["follow_up"]), (file := _course_file(each)) and Course.read(file)) for each in entries]
+
+
+def _note(folder: Path, entry: dict[str, str]) -> None:
+    if (path := folder / f"{_digest(str(entry))}.json").exists():
+        return
+    folder.mkdir(exist_ok=True)
+    for other in folder.glob("*.json"):
+        if not _course_file(read_stored(other, _FORMAT_VERSION)):
+            other.unlink(missing_ok=True)
+    with fresh_file(path, overwrite=True) as new:
+        write_json(new, {"format_version": _FORMAT_VERSION, **entry})
+
+
+def _course_file(entry: dict[str, str]) -> Path | None:
+    courses = courses_in(Path(entry["follow_up"]))
+    return next((path for name, path in courses.items() if _digest(name) == entry["patient"]), None)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24]

@@ -1,0 +1,84 @@
+"""Mark the lesions that the patient's follow-up knows as treated."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tumsam.errors import TumSamError
+from tumsam.followup.histories import histories_of
+from tumsam.followup.record import Course, TimePoint
+from tumsam.imaging.space.geometry import Grid
+from tumsam.imaging.space.registration import Registration, RegistrationError, register
+from tumsam.imaging.structure_types import TREATED_TAG
+from tumsam.imaging.structures import Structure
+from tumsam.notes import Note
+from tumsam.progress import Progress
+from tumsam.scan import Scan
+from tumsam.treatment.targets import ball_of
+from tumsam.wording import listed
+
+_SCANS_TRIED = 3
+
+
+def with_earlier_treatments(
+    lesions: Sequence[Structure], scan: Scan, planning: Scan, progress: Progress
+) -> tuple[list[Structure], list[Note]]:
+    """Tag each lesion with the day on which it was last treated before this scan, and say what was consulted."""
+    marked, notes = list(lesions), []
+    for output, course in histories_of(scan.identity.patient or planning.identity.patient, scan.digest):
+        if not course:
+            text = f"This patient had a follow-up with treatments in {output}. It is gone, and was not consulted."
+            notes.append(Note("history_unknown", text))
+            continue
+        own = next((visit for visit in course.visits if visit.scan_id.startswith(scan.digest)), None)
+        day = own.date if own else scan.identity.date or "9999"
+        if not (days := sorted({each for name in course.lesions for each in _treatments(course, name, day)})):
+            continue
+        progress("Comparing with the earlier treatments")
+        treated = f"The follow-up in {output.name} records treatment on {listed(days)}"
+        try:
+            visit, to_visit = (own, Registration(np.eye(4))) if own else _registered(scan, course)
+        except RegistrationError:
+            text = f"{treated} under this patient's ID. Its scans do not fit this head, so it was not consulted."
+            notes.append(Note("history_unknown", text))
+        except FileNotFoundError:
+            text = f"{treated}. Its scans have been moved or changed, so TumSam cannot tell which lesions those were."
+            notes.append(Note("history_unknown", text, "Have you checked which lesions were treated before?"))
+        else:
+            marked = [_marked(each, Grid.of(scan.image), to_visit, visit, course, day) for each in marked]
+            notes.append(Note("history", f"{treated}, and each lesion was compared with it."))
+    return marked, notes
+
+
+def _treatments(course: Course, lesion: str, before: str) -> list[str]:
+    days = (visit.lesions[lesion].treated_on for visit in course.visits if lesion in visit.lesions)
+    return [day for day in days if "" < day < before]
+
+
+def _registered(scan: Scan, course: Course) -> tuple[TimePoint, Registration]:
+    """Give the last visit, which knows every lesion, and the motion from the scan to it by way of any visit's scan."""
+    last, failures = course.visits[-1], list[RegistrationError]()
+    for visit in sorted(course.visits, key=lambda each: (not each.is_ct, each.date), reverse=True):
+        try:
+            earlier = Scan.read(Path(visit.scan), visit.series)
+            if visit.scan_id.startswith(earlier.digest):
+                return last, Registration(visit.to(last) @ register(scan.image, earlier.image).matrix)
+        except RegistrationError as failure:
+            failures.append(failure)
+            if len(failures) == _SCANS_TRIED:
+                break
+        except (TumSamError, OSError):
+            continue
+    raise failures[0] if failures else FileNotFoundError
+
+
+def _marked(
+    lesion: Structure, grid: Grid, to_visit: Registration, visit: TimePoint, course: Course, day: str
+) -> Structure:
+    centre_mm, radius_mm = ball_of(lesion, grid)
+    known = visit.lesion_at(to_visit.move(centre_mm).tolist(), radius_mm)
+    names = [name for name, each in visit.lesions.items() if each is known]
+    days = [each for name in names for each in _treatments(course, name, day)]
+    tags = lesion.segment.tags
+    return lesion.described(tags={**tags, TREATED_TAG: max(tags.get(TREATED_TAG, ""), *days)}) if days else lesion
