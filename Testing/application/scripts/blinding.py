@@ -98,6 +98,7 @@ assert ui.patientsTable.rowCount == 3
 ui.createButton.click()
 wait_until(lambda: not panel.coordinator.presenter.work.busy)
 assert panel.coordinator.presenter.readers, panel.coordinator.presenter.work.notice
+assert "Style was evened out" in panel.coordinator.presenter.work.notice
 assert leaks(widget_texts), "the search cannot even find the coordinator's own form"
 
 wait_until(lambda: ui.previewButton.enabled, 60)

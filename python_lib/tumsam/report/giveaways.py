@@ -16,6 +16,7 @@ from tumsam.study.coordinator.preview import Preview
 _SIDE_IN, _DPI = 2.4, 110
 _CAPTION_PX, _GAP_PX = 44, 12
 _PAIRS_IN_ROW = 2
+_ALIKE = 0.85  # times the best slice's overlap
 
 
 def draw_giveaways(study: Path) -> Path | None:
@@ -39,16 +40,17 @@ def draw_giveaways(study: Path) -> Path | None:
 
 
 def telling_slice(scan: sitk.Image, marked: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """Give the union of two masks in the slice where the first has the most outline beyond the other's."""
+    """Give two masks' union in the slice where the first has most extra outline, of those where the two agree well."""
     union = (marked | other) > 0
     if union.ndim == 3:
-        slices = np.moveaxis(union, axial_axis(scan), 0)
-        own, others = (np.moveaxis(mask, axial_axis(scan), 0) for mask in (marked, other))
-        excess = sum(
-            sign * np.count_nonzero(np.diff(mask, axis=axis), axis=(1, 2))
-            for sign, mask in ((1, own), (-1, others))
-            for axis in (1, 2)
-        )
-        both = own.any(axis=(1, 2)) & others.any(axis=(1, 2))
-        slices[np.arange(len(slices)) != np.lexsort(np.array([excess, slices.any(axis=(1, 2)), both]))[-1]] = False
+        slices, own, others = (np.moveaxis(mask, axial_axis(scan), 0) for mask in (union, marked, other))
+        areas = slices.sum(axis=(1, 2))
+        overlap = np.count_nonzero(own & others, axis=(1, 2)) / np.maximum(areas, 1)
+        alike = (areas > 0) & (overlap >= _ALIKE * overlap.max())
+        slices[np.arange(len(slices)) != np.where(alike, _outline(own) - _outline(others), -np.inf).argmax()] = False
     return union
+
+
+def _outline(slices: np.ndarray) -> np.ndarray:
+    down, across = (np.count_nonzero(np.diff(slices, axis=axis), axis=(1, 2)) for axis in (1, 2))
+    return down + across

@@ -57,7 +57,10 @@ def clearest_examples(shapes: Sequence[Recognition]) -> list[tuple[Habit, int]]:
     ranked = [
         (rank, habit, item) for pair in shapes for habit in pair.habits for rank, item in enumerate(habit.clearest)
     ]
-    return [(habit, item) for _, habit, item in sorted(ranked, key=lambda each: each[0])[:_EXAMPLES]]
+    habit_of: dict[int, Habit] = {}
+    for _, habit, item in sorted(ranked, key=lambda each: each[0]):
+        habit_of.setdefault(item, habit)
+    return [(habit, item) for item, habit in habit_of.items()][:_EXAMPLES]
 
 
 def shape_finding(pair: Recognition | None) -> str:
