@@ -67,7 +67,8 @@ def demo_study(folder: Path, progress: Progress = silent) -> Path:
         left, right = (accuracy[item.number][source] for source in view.sources)
         return "left" if random.random() < special.expit(_LOG_ODDS_PER_DICE * (left - right)) else "right"
 
-    simulate_reading(study, choose)
+    guessing = np.random.default_rng(0)
+    simulate_reading(study, choose, guess=lambda *_: str(guessing.choice(key.task.guesses)))
     report_study(study, folder / "analysis", progress=progress)
     return folder / "analysis" / REPORT_FILE
 

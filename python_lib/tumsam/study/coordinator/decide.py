@@ -125,8 +125,9 @@ def evidence_in(key: Key, logs: Mapping[str, list[Answer]]) -> Evidence:
     planned, balanced = (mean_shares(len(place_of), len(opponents), places[at], wins[at]) for at in (..., kept))
     reason = reason_after(planned, finished, key.margin)
     if reason in (BETTER, NON_INFERIOR):
-        guesses, without_style = guesses_in(key, logs).get(key.under_test), reason_after(balanced, finished, key.margin)
-        if without_style == FUTILE or (guesses and guesses.recognised) or not np.isfinite(balanced).any(axis=1).all():
+        recognised = any(one.recognised for one in guesses_in(key, logs).values())
+        without_style = reason_after(balanced, finished, key.margin)
+        if without_style == FUTILE or recognised or not np.isfinite(balanced).any(axis=1).all():
             reason = STYLE
         elif without_style != BETTER:
             reason = without_style

@@ -63,14 +63,14 @@ def recognise(items: Sequence[Item], source: str, other: str) -> Recognition:
     style = seen[:, np.isin(list(CUES), STYLE_CUES)]
     votes = (style * leanings(style, patients, from_others=True)).sum(axis=1)
     index = blinding_index(np.sign(votes), patients)
+    doubtful = len(set(patients)) < LEAST_PATIENTS or index.estimate >= MOST_RECOGNISED
     habits = []
-    for place, (cue, lean) in enumerate(zip(CUES, np.sign(leanings(seen, patients)).tolist(), strict=True)):
-        if lean:
+    for place, (cue, share) in enumerate(zip(CUES, leanings(seen, patients).tolist(), strict=True)):
+        if (lean := np.sign(share)) and (doubtful or abs(share) >= MOST_RECOGNISED):
             count = int((seen[:, place] == lean).sum())
             clearest = [items[at].number for at in np.argsort(-lean * gaps[:, place], kind="stable")[: min(count, 4)]]
             more, less = (source, other) if lean > 0 else (other, source)
             habits.append(Habit(cue, more, less, count, len(items), clearest))
-    doubtful = len(set(patients)) < LEAST_PATIENTS or index.estimate >= MOST_RECOGNISED
     verdict = BROKEN if is_shown(index) else UNKNOWN if doubtful else HOLDS
     return Recognition((source, other), len(set(patients)), index.mapped(lambda net: (1 + net) / 2), verdict, habits)
 
