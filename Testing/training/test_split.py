@@ -104,3 +104,12 @@ def test_a_whole_head_is_stripped_without_regard_to_its_reference(job, tmp_path,
     (scan,) = (each for each in job.scans if each.patient not in validation_patients(job.scans, 0.2, job.seed))
     expected = prepare_brain(sitk.ReadImage(scan.scan), CPU).z_scores.values
     assert np.allclose(whole_scene(case, CPU).z_scores, expected, atol=0.01)
+
+
+@pytest.mark.parametrize("pattern", [None, r"(p\d)"])
+def test_patients_that_nobody_stated_are_not_passed_off_as_known(job, tmp_path, pattern):
+    scans = find_labelled_scans(write_small_brains(tmp_path / "named", ("p0", "p1")), patient_pattern=pattern)
+    assert [note.code for note in scans[0].notes] == ([] if pattern else ["patients_not_stated"])
+    split = prepare_cases(replace(job, scans=scans), tmp_path, CPU, silent)
+    entry = publish(DetectorEntry(name="new", folder=tmp_path), [], replace(job, scans=scans), split, None, "", "")
+    assert ("read from their names" in entry.validated_on) == (not pattern)

@@ -11,6 +11,7 @@ from tumsam.errors import TumSamError
 NoteCode: TypeAlias = Literal[
     # Of a user's table
     "unused_columns",
+    "patients_not_stated",
     # Of a scan, and of the run that contoured it
     "other_sequence",
     "missing_slices",

@@ -156,7 +156,7 @@ def evaluate(
         {source.name: _selections(source.name, read) for source in cohort.sources},
         {source.name: by_case for source in cohort.sources if (by_case := _left_out(source.name, read))},
         sum(read[case.name].in_pixels for case in cases),
-        {name: found for name in names if (found := _models(name, read))},
+        {name: models for name in names if (models := _models(name, read))},
     )
 
 

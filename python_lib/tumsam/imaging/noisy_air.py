@@ -16,7 +16,8 @@ def without_noisy_air(scan: sitk.Image) -> sitk.Image | None:
     if not np.isfinite(sample := voxels[::4, ::4, ::4]).all():
         return None
     dark, bright = np.percentile(sample, (1, 99))
-    corners = np.float32([voxels[::k, ::j, ::i][:4, :8, :8] for k, j, i in itertools.product((1, -1), repeat=3)])
+    ways = itertools.product((1, -1), repeat=3)
+    corners = np.array([voxels[::k, ::j, ::i][:4, :8, :8] for k, j, i in ways], np.float32)
     level = np.median(corners.mean(axis=(1, 2, 3))) - dark
     noise = np.median(np.abs(np.diff(corners)).mean(axis=(1, 2, 3)))
     if level <= 0.3 * (bright - dark) or noise <= 0.08 * (bright - dark):

@@ -26,6 +26,8 @@ def publish(
     if left_out := sum(case.left_out for case in split.training + split.validation):
         recipe += f" Not taken as lesion: {counted(left_out, 'structure')} of the masks, such as rejected findings."
     checked = f"Checked only on {counted(len(split.patients['validation']), 'other patient')} of its data set."
+    if any(note.code == "patients_not_stated" for case in job.scans for note in case.notes):
+        checked += " Nobody stated which scans are one patient's, so that was read from their names."
     terms = job.terms or "Those of the data it was trained on."
     if base and base.terms not in terms:
         terms += f" The terms of the model that it started from apply too: {base.terms}"

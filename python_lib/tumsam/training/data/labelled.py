@@ -7,6 +7,7 @@ from pathlib import Path
 import SimpleITK as sitk
 
 from tumsam.cohorts import MASK, SCAN, Case, check_labels_of, find_cases, read_manifest
+from tumsam.cohorts.finding import patient_in
 from tumsam.cohorts.manifest import is_manifest
 from tumsam.errors import TumSamError, setting
 from tumsam.files.output import FILE_BROWSER_LITTER
@@ -15,6 +16,8 @@ from tumsam.imaging.choosing import Chosen, choose
 from tumsam.imaging.masks import read_contoured_image
 from tumsam.imaging.selection import Selection, Want
 from tumsam.models.entry import sha256
+from tumsam.notes import Note
+from tumsam.wording import counted
 
 REJECTED = "rejected"
 
@@ -49,6 +52,14 @@ def find_labelled_scans(
         if (first := first_of.setdefault(case.scan, case.name)) != case.name:
             raise TumSamError(f"Cases {first} and {case.name} have the same scan, {case.scan}. List each scan once.")
     check_labels_of(cases, {MASK: Selection(labels, shared=True)})
+    stated = patient_pattern or (manifest and manifest.patients())
+    if guessed := [case.name for case in cases if not (stated or patient_in(case.files.values()))]:
+        doubt = (
+            f"Nothing states the patient of {counted(len(guessed), 'case')}, so it was read from the name. If two "
+            "names are one patient's, the validation is too favourable. State them in a manifest's column 'patient', "
+            f"or with {setting('patient_pattern')}."
+        )
+        cases = [replace(case, notes=(*case.notes, Note("patients_not_stated", doubt))) for case in cases]
     # An unfinished training knows its cases by their places in this order, so it must not change.
     return tuple(map(_with_rejected, sorted(cases, key=lambda case: case.name)))
 
