@@ -124,6 +124,19 @@ def test_a_nudge_shows_at_once_and_is_exported_only_when_it_is_applied_and_its_q
     assert (tab.nudge_mm, scene.GetFirstNodeByName("Edges of the CT")) == ((0, 0, 0), None)
 
 
+def test_a_decision_just_before_making_the_targets_does_not_discard_them(tab, workspace):
+    tab.choose(ct=None)
+    tab.make()
+    until_idle(workspace.work)
+    workspace.review.set_status(workspace.lesions[1].key, "accepted")
+    tab.make()
+    until_idle(workspace.work)
+    workspace.review.locate(workspace.lesions[0].key, "left frontal")
+    workspace.tick()
+    tab.tick()
+    assert len(tab.preview.rows) == 2
+
+
 def test_drafts_that_are_moved_on_the_scan_need_new_targets(tab, workspace, scene):
     workspace.review.set_status(workspace.lesions[0].key, "draft")
     workspace.tick()

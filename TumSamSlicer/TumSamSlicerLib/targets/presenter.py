@@ -13,6 +13,7 @@ import numpy as np
 from tumsam.errors import TumSamError
 from tumsam.imaging.choosing import in_words
 from tumsam.imaging.selection import Selection, Want
+from tumsam.imaging.structure_types import TREATED_TAG
 from tumsam.notes import Answer, Note
 from tumsam.runtime.activity import Steps
 from tumsam.scene.volumes import volume_grid
@@ -308,11 +309,12 @@ class TargetsPresenter:
         scans = [each for each in (self.scan, self.choices.ct) if each and each.GetImageData()]
         aligned = alignment(*scans) if self.choices.as_aligned and len(scans) == 2 else None
         files = [each for each in (self.choices.registration, self.choices.add_to) if each and each.exists()]
-        review, lesions = self.workspace.review, self.workspace.lesions
+        review = self.workspace.review
+        lesions = review.lesions() if review else []
         on_scan = alignment(review.node, self.scan) if review and self.scan else None
         return (
             self.choices,
-            lesions,
+            [replace(each, tags={TREATED_TAG: each.tags.get(TREATED_TAG, "")}) for each in lesions],  # not a location
             [(each.GetID(), version_of(each), volume_grid(each).affine.tobytes()) for each in scans],
             [np.asarray(each).tolist() for each in (aligned, on_scan)],
             [each.stat().st_mtime_ns for each in files],
