@@ -88,7 +88,8 @@ def _make_targets(test: TestCase, panel: Panel, folder: Path) -> None:
     wait_until(lambda: tab.make.enabled, 30)
     tab.make.click()
     _finish(test, panel)
-    test.assertEqual((tab.chosen.count, tab.export.enabled), (1, True), panel.workspace.work.notice)
+    listed = [tab.chosen.itemText(row)[:4] for row in range(1, tab.chosen.count)]  # after the whole head
+    test.assertEqual((listed, tab.export.enabled), (["GTV1"], True), panel.workspace.work.notice)
 
 
 def _work_through_a_list(test: TestCase, panel: Panel, folder: Path) -> None:
