@@ -41,8 +41,6 @@ def inputs(open_folder):
     study, _ = make_study(open_folder, readers={"ra": "A"})
     shutil.copytree(study, open_folder / "unread")
     simulate_choices(study)
-    for private in (study / "coordinator", study / "coordinator/key.sqlite"):
-        private.chmod(0o755)  # `read_only` makes root another user
     scan = scans.make_scan()
     scans.write_series(scan, open_folder / "dicom")
     for name, image in zip(("lesions", "brain", "core"), (scans.awkward_lesions(scan), *small_brain()), strict=True):
@@ -89,6 +87,8 @@ def test_a_command_under_each_fault(command, enter, line, replaced):
     assert not list(work.rglob(".partial-*"))
 
     work = enter(earlier)
+    for private in ("coordinator", "coordinator/key.sqlite"):
+        (work.parent / "study" / private).chmod(0o755)  # `read_only` makes root another user
     with read_only(work):
         refused = command(*arguments)
     assert refused.status == 1

@@ -119,7 +119,7 @@ def _check(arguments: argparse.Namespace, console: Console) -> None:
     )
     if arguments.cases:
         cases = find_labelled_scans(arguments.cases, arguments.masks, labels=arguments.labels)
-        for note in cases[0].notes:
+        for note in (note for note in cases[0].notes if note.code != "patients_not_stated"):  # a check splits nobody
             console.say(note.labelled())
         contours = LesionChoice(arguments.segment, arguments.labels, arguments.aligned)
         console.say(check_on_cases(options, cases, contours, console.progress).verdict(arguments.name))
