@@ -12,9 +12,10 @@ SOURCES = ("AI", "A")
 
 
 class Sitting:
-    def __init__(self, logic, folder, design="pairwise", ending=".nii.gz", extra=""):
+    def __init__(self, logic, folder, design="pairwise", ending=".nii.gz", extra="", guesses=0):
         write_cases(folder, patients=3, lesions=1, sources=SOURCES, ending=ending)
-        study_file = write_study(folder, design, SOURCES, {"reader": ""}, ending, extra=f"repeats = 0\n{extra}")
+        extra = f"repeats = 0\nguesses = {guesses}\n{extra}"
+        study_file = write_study(folder, design, SOURCES, {"reader": ""}, ending, extra)
         create_study(read_study_file(study_file), folder / "study")
         self.bundle, self.now = folder / "study" / "readers" / "reader", 0.0
         self.presenter = ReaderPresenter(logic, lambda: self.now)
@@ -91,7 +92,7 @@ def test_an_answer_records_the_slices_and_views_that_showed_the_contours(logic, 
     ("design", "answer", "guess"), [("pairwise", "left", "right"), ("rating", "correct", "person")]
 )
 def test_a_guess_is_asked_for_once_and_only_after_the_answer_is_on_disk(logic, tmp_path, design, answer, guess):
-    sitting = Sitting(logic, tmp_path, design, extra="guesses = 1")
+    sitting = Sitting(logic, tmp_path, design, guesses=1)
     presenter = sitting.presenter
     assert "guess" not in presenter.question
     sitting.answer(answer)

@@ -100,6 +100,15 @@ def test_a_real_preference_is_still_found(tmp_path, command):
     assert "'Hand' has a contour over 30% larger" in key.warnings[0]
 
 
+def test_lesions_too_small_to_even_out_are_not_said_to_look_alike(tmp_path):
+    def draw(random, depth_mm):
+        small_mm = depth_mm - depth_mm.max() + 1
+        return outline(random, small_mm, 0.1), outline(random, small_mm, 0.1, 0.6) | (small_mm > 0.9)
+
+    _, key, _ = styled_study(tmp_path, 12, draw=draw)
+    assert "Shape gives a source away" in describe_plan(key)
+
+
 def test_too_few_patients_are_never_taken_for_a_blind_that_holds(tmp_path):
     study, key, _ = styled_study(tmp_path, 3)
     assert "too few patients to tell" in describe_plan(key)

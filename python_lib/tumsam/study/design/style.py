@@ -65,10 +65,14 @@ def roughness(crop: Mask, spacing_mm: Sequence[float]) -> float:
     That majority is smaller, the more so for a small lesion, which is allowed for. Thick slices are taken one by one.
     """
     axes = np.flatnonzero(fine_axes(spacing_mm) & (np.array(crop.shape) > 1)).tolist()
-    mask = np.pad(crop, 1)
-    smooth = ndimage.uniform_filter(mask.astype(np.float32), 3, mode="constant", axes=axes) > 0.5
-    if not axes or (kept := smooth.sum() / mask.sum()) <= 0.25:
+    if not axes:
         return math.nan
+    mask = np.pad(crop, 1).astype(np.float32)
+    smooth = ndimage.uniform_filter(mask, 3, mode="constant", axes=axes) > 0.5
+    if smooth.sum() <= mask.sum() / 4:  # too small or thin for a majority, so take as many voxels from its core
+        depth = ndimage.gaussian_filter(mask, 1, mode="constant", axes=axes)
+        smooth.flat[np.argsort(-depth, axis=None, kind="stable")[: np.count_nonzero(crop)]] = True
+    kept = smooth.sum() / mask.sum()
     own, least = (sum(np.count_nonzero(np.diff(each, axis=axis)) for axis in axes) for each in (mask, smooth))
     return math.log(own / least) + (1 - 1 / len(axes)) * math.log(kept)
 
