@@ -89,6 +89,7 @@ def test_the_record_tells_who_reviewed_what_was_rejected_and_which_ptvs_touch(pa
     assert "PTV1: It touches or overlaps PTV2." in page
     assert "No acceptance is recorded for GTV3." in page
     assert "No check by eye is recorded" in page
+    assert "another series" not in page
 
 
 @pytest.mark.parametrize("name", ["targets.rtstruct.dcm", "registration.dcm"])

@@ -36,7 +36,7 @@ class Showing(StrEnum):
 
     BLEND = "Blend"
     CHECKERBOARD = "Checkerboard"
-    EDGES = "Edges of the CT"
+    EDGES = "CT's edges"
 
 
 @dataclass
@@ -116,6 +116,8 @@ class TargetsPresenter:
         """Give the offset of the target that is looked at, and the organ nearest to it."""
         if not self.preview or self.target is None:
             return ""
+        if self.is_nudged:
+            return "Apply the nudge, to measure its offset again."
         gtv = self.preview.gtvs[self.target]
         outer = [row for row in self.preview.rows if row["name"][3:] == gtv["name"][3:]][-1]
         offset = f"Offset {mm} mm." if (mm := gtv["local_offset_mm"]) else "Its offset cannot be measured."
@@ -196,9 +198,10 @@ class TargetsPresenter:
     def look_at(self, target: int | None) -> None:
         """Turn the views to one target, or to the whole head."""
         self.target = target
-        if self._view and self.preview:
-            row = self.preview.gtvs[target or 0]
-            self._view.look_at(_centre(row), *([] if target is None else [float(row["diameter_mm"])]))
+        if self._view and target is None:
+            self._view.look_at_head()
+        elif self._view and self.preview and target is not None:
+            self._view.look_at(_centre(row := self.preview.gtvs[target]), float(row["diameter_mm"]))
 
     def step(self, by: int) -> None:
         """Look at the next target, or the one before."""
@@ -209,9 +212,8 @@ class TargetsPresenter:
         if self.preview and (asked := self.preview.asked) and not self.is_nudged:
             self.preview.answers[asked[0].code] = answer
             names = listed(note.text.partition(":")[0] for note in asked if not note.of_scan) or "every target"
-            self.workspace.work.say(
-                "Your answer will be recorded." if answer == "yes" else f"The export will leave out {names}."
-            )
+            effect = "" if answer == "yes" else f" The export will leave out {names}."
+            self.workspace.work.say(f"The answer will be recorded as that of {self.workspace.reviewer}.{effect}")
 
     def confirm(self, checked: bool) -> None:
         if self.preview:

@@ -13,7 +13,7 @@ from tumsam.imaging.files.transform_files import read_transform_file
 from tumsam.imaging.space.registration import Registration
 from tumsam.scene import add_segments, new_segmentation
 from tumsam.scene.volumes import volume_grid
-from tumsam.scene.voxels import ijk_to_ras
+from tumsam.scene.voxels import LPS_TO_RAS, ijk_to_ras
 from tumsam.treatment.edges import BONE_COLOUR, FLUID_COLOUR, bone_and_fluid
 from TumSamSlicerLib.logic import Scan
 from TumSamSlicerLib.scene.segments import to_world
@@ -42,11 +42,10 @@ class TargetsView:
         )
         self._fused = fused = self._add_registered(scan, folder / "registration.tfm") if ct else None
         self._edges: slicer.vtkMRMLSegmentationNode | None = None
-        # A window that Slicer chose for a CT shows nothing of the brain.
-        self._windowed = display if ct and (display := ct.GetDisplayNode()) and display.GetAutoWindowLevel() else None
-        if self._windowed:
-            self._windowed.SetAutoWindowLevel(False)
-            self._windowed.SetWindowLevel(*_BRAIN_WINDOW)
+        # The window that a CT comes with seldom shows the brain.
+        self._window = ct and (display := ct.GetDisplayNode()) and (display, *_window_of(display))
+        if self._window:
+            _set_window(self._window[0], False, *_BRAIN_WINDOW)
         self._add_targets(folder / "targets.seg.nrrd", names)
         for layers in self._layers:
             layers.SetBackgroundVolumeID(self._planning.GetID())
@@ -72,9 +71,13 @@ class TargetsView:
         shift.Translate(*shift_ras_mm)
         self._nudge.SetMatrixTransformToParent(shift.GetMatrix())
 
-    def look_at(self, centre_ras: tuple[float, ...], diameter_mm: float = _HEAD_MM) -> None:
+    def look_at(self, centre_ras: tuple[float, ...], diameter_mm: float) -> None:
         look_at(self._scene, to_world(self._planning, np.array(centre_ras)))
         zoom_to(self._scene, diameter_mm)
+
+    def look_at_head(self) -> None:
+        middle_mm = volume_grid(self._fused or self._planning).corners_mm().mean(axis=0)
+        self.look_at(tuple(middle_mm * LPS_TO_RAS), _HEAD_MM)
 
     def remove(self) -> None:
         # If the user has since shown another scan, these contours must not come back on top of it.
@@ -92,8 +95,8 @@ class TargetsView:
                 view.SetXYZOrigin(*origin)
                 view.SetFieldOfView(*field)
                 view.UpdateMatrices()
-        if self._windowed:
-            self._windowed.SetAutoWindowLevel(True)
+        if self._window:
+            _set_window(*self._window)
         self._nodes.discard()
 
     def _add_registered(self, scan: Scan, transform: Path) -> Scan:
@@ -103,8 +106,7 @@ class TargetsView:
         node.SetIJKToRASMatrix(ijk_to_ras(moved))
         node.CreateDefaultDisplayNodes()
         if own := scan.GetDisplayNode():
-            node.GetDisplayNode().SetAutoWindowLevel(False)
-            node.GetDisplayNode().SetWindowLevel(own.GetWindow(), own.GetLevel())
+            _set_window(node.GetDisplayNode(), False, own.GetWindow(), own.GetLevel())
         return self._keep(node, self._nudge)
 
     def _add_edges(self, fused: Scan) -> slicer.vtkMRMLSegmentationNode:
@@ -138,6 +140,16 @@ class TargetsView:
         node.SetAndObserveTransformNodeID(parent and parent.GetID())
         node.SetHideFromEditors(True)
         return self._nodes.keep(node)
+
+
+def _window_of(display: slicer.vtkMRMLScalarVolumeDisplayNode) -> tuple[bool, float, float]:
+    return display.GetAutoWindowLevel(), display.GetWindow(), display.GetLevel()
+
+
+def _set_window(display: slicer.vtkMRMLScalarVolumeDisplayNode, automatic: bool, width: float, middle: float) -> None:
+    display.SetAutoWindowLevel(False)
+    display.SetWindowLevel(width, middle)
+    display.SetAutoWindowLevel(automatic)
 
 
 def _place_of(view: slicer.vtkMRMLSliceNode) -> tuple[tuple[float, ...], ...]:

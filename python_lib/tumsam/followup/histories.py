@@ -55,7 +55,8 @@ def histories_of(patient_id: str, scan_digest: str) -> list[Found]:
     keys = filter(None, (patient_key(patient_id), scan_digest))
     paths = {path.name: path for key in keys for path in (histories_folder() / key).glob("*.json")}
     entries = (read_stored(path, _FORMAT_VERSION) for _, path in sorted(paths.items()))
-    return [Found(Path(each["follow_up"]), (file := _course_file(each)) and Course.read(file)) for each in entries]
+    files = ((Path(each["follow_up"]), _course_file(each)) for each in entries)
+    return [Found(output, Course.read(file) if file else None) for output, file in files]
 
 
 def _note(folder: Path, entry: dict[str, str]) -> None:

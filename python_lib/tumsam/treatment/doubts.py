@@ -6,7 +6,8 @@ from datetime import date
 import numpy as np
 
 from tumsam.followup.examination import Coverage
-from tumsam.imaging.files.mask_file import MaskFile, is_among
+from tumsam.imaging.files.mask_file import MaskFile
+from tumsam.imaging.identity import digest
 from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.structures import Structure
 from tumsam.imaging.suitability import distortion_notes
@@ -46,8 +47,8 @@ def notes_on_scan(scan: Scan, mask: MaskFile, carried: Sequence[Note]) -> Iterat
     if slice_mm > _THICKEST_MM and all(note.code != "thick_slices" for note in carried):
         text = f"The scan's slices are {slice_mm:g} mm thick, so a lesion's ends may be {slice_mm / 2:g} mm off."
         yield Note("thick_slices", text)
-    named = mask.series_uids or {mask.fingerprint.series} - {""}
-    if scan.identity.series and named and not is_among(scan.image, named):
+    named = {*map(digest, mask.series_uids), mask.fingerprint.series} - {""}
+    if scan.identity.series and named and scan.identity.fingerprint.series not in named:
         yield Note(
             "other_series",
             "The lesions were drawn on another series than this scan. If the patient moved between the two, or only "

@@ -93,7 +93,8 @@ def prepare_targets(mask: Path, scan_path: Path, options: TargetOptions, progres
         fusion = fuse(scan, planning, options)
     planned = _with_doubts(lesions, margins_mm, scan, fusion)
     planned, notes = _answered(planned, [*chosen.notes, *history], options)
-    registration, taken = fusion and fusion.registration, structure_names(structure_set) if structure_set else []
+    registration = fusion.registration if fusion else None
+    taken = structure_names(structure_set) if structure_set else []
     targets = build_targets(planned, scan, Grid.of(planning.image), registration, taken, progress)
     if options.add_to:
         progress("Measuring the distances to the organs")
@@ -162,7 +163,8 @@ def _with_doubts(
 ) -> list[Planned]:
     grid, coverage, planned = Grid.of(scan.image), Coverage.of(scan.image), []
     for lesion in lesions:
-        margin_mm, offset = margins_mm[lesion.segment.label], fusion and fusion.offset_at(*ball_of(lesion, grid))
+        margin_mm = margins_mm[lesion.segment.label]
+        offset = fusion.offset_at(*ball_of(lesion, grid)) if fusion else None
         notes = [*doubts.cut_query(lesion, grid, coverage), *(doubts.offset_notes(offset, margin_mm) if offset else ())]
         planned.append(Planned(Structure.of(lesion.segment.with_notes(notes), lesion), margin_mm, offset))
     return planned
