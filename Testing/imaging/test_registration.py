@@ -110,11 +110,14 @@ def test_the_tissue_round_a_place_tells_what_distortion_leaves_of_the_fit(ct_mov
     assert by_tissue.mean() < 0.8 * by_fit.mean()
 
 
-def test_a_real_patient_fits_the_planning_ct_but_not_when_mirrored(real_data, tmp_path):
-    for name in ("mr-2020-05-20", "ct-2020-01-10"):
+def test_a_real_patient_fits_the_planning_ct_at_the_lesion_but_not_when_mirrored(real_data, tmp_path):
+    names = ("mr-2020-01-07", "mr-2020-05-20", "ct-2020-01-10")
+    for name in names:
         with zipfile.ZipFile(real_data / "radiosurgery-patient" / f"{name}.zip") as archive:
-            archive.extractall(tmp_path / name[:2])
-    mr, ct = read_image(tmp_path / "mr"), read_image(tmp_path / "ct")
+            archive.extractall(tmp_path / name)
+    first, mr, ct = (read_image(tmp_path / name) for name in names)
+    # The centres of the lesion's enhancement, as benchmarks/registration_at_target.py finds them on each scan.
+    assert np.linalg.norm(register(first, ct).move([28.89, 39.61, 45.37]) - [28.55, -184.25, 2.57]) < 1
     assert register(mr, ct).agreement > 0.7
     with pytest.raises(RegistrationError, match="mirror image"):
         register(mirrored(mr), ct)

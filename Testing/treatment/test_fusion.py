@@ -83,6 +83,8 @@ def test_a_registration_is_judged_at_each_target_and_a_named_person_may_use_it(t
     done = targets("--margin", 1, "--reviewer", "Bo Ek", "--answer", "local_offset=yes", registration=turn)
     for name in ("local_offset_mm", "from_fit_mm"):
         assert column(done, name) == pytest.approx(true_mm, abs=0.4)
+    total = read_rows(tmp_path / "out/targets.csv")[-1]
+    assert (total["name"], total["local_offset_mm"]) == ("PTV_total", done.rows[0]["local_offset_mm"])
     assert ["local_offset" in row["notes"] for row in done.rows] == [True, False]
     for text in (f"Offset {done.rows[0]['local_offset_mm']} mm", "Yes, said Bo Ek", "turns the scan by 1.8°"):
         assert text in done.page

@@ -81,7 +81,8 @@ def _lesion(result: TargetSet, gtv: Target) -> dict[str, Any]:
 def _offset(gtv: Target, fusion: Fusion) -> str:
     assert gtv.offset
     local_mm, to_fit_mm = gtv.offset
-    local = "" if local_mm is None else f"Offset {gtv.local_offset_mm:.1f} mm ({in_directions(local_mm)})."
+    way = f" ({in_directions(local_mm)})" if local_mm is not None and gtv.local_offset_mm else ""
+    local = "" if local_mm is None else f"Offset {gtv.local_offset_mm:.1f} mm{way}."
     return local if fusion.is_our_fit else f"{local} TumSam's own fit lies {np.linalg.norm(to_fit_mm):.1f} mm away."
 
 

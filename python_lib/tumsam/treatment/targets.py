@@ -47,7 +47,7 @@ class Distance(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """One structure for the planning system. A combined one has no `lesion`, location or diameter."""
+    """One structure for the planning system. A combined one has no `lesion`, and the worst of the offsets."""
 
     segment: Segment
     shape: Shape
@@ -192,6 +192,6 @@ def _touch(one: Target, other: Target) -> bool:
 def _combined(targets: Sequence[Target], ending: str) -> Target:
     segment = merged([target.segment for target in targets], targets[0].type + ending)
     shape = Shape(targets[0].shape.grid, [piece for target in targets for piece in target.shape.pieces])
-    return Target(
-        replace(segment, tags={tag: text for tag, text in segment.tags.items() if tag != LOCATION_TAG}), shape
-    )
+    tags = {tag: text for tag, text in segment.tags.items() if tag != LOCATION_TAG}
+    worst = max(targets, key=lambda each: np.inf if each.local_offset_mm is None else each.local_offset_mm)
+    return Target(replace(segment, tags=tags), shape, offset=worst.offset)
