@@ -268,6 +268,17 @@ def test_an_irregular_series_is_corrected_before_it_is_contoured(presenter, work
     assert (exported & mask_of(workspace, 0)).sum() > 0.9 * 405
 
 
+@pytest.mark.parametrize("scrambled", [False, True])
+def test_a_series_that_add_data_has_stacked_out_of_order_is_read_again(presenter, workspace, tmp_path, scrambled):
+    scan, files = workspace.scan, sorted(write_series(SCAN, tmp_path / "dicom").iterdir())
+    scan.AddDefaultStorageNode(str(files[0]))
+    for file in files:
+        scan.GetStorageNode().AddFileName(str(file))
+    if scrambled:  # it then takes the spacing from whichever two files came first and last
+        scan.SetSpacing(*scan.GetSpacing()[:2], scan.GetSpacing()[2] / 3)
+    assert contour(presenter).scan.GetName() == ("T1 corrected" if scrambled else "T1")
+
+
 @pytest.mark.parametrize(("error_mm", "refused"), [(0.01, False), (1.0, True)])
 def test_slicers_correction_counts_only_if_it_moves_a_voxel(presenter, workspace, scene, error_mm, refused):
     transform, shifts = (

@@ -22,6 +22,7 @@ NoteCode: TypeAlias = Literal[
     "not_placed",
     "models",
     "device",
+    "not_installed",
     "not_exported",
     "set_aside",
     # Of a choice among structures

@@ -1,4 +1,4 @@
-"""DICOM series with a tilt or uneven slices. Slicer stacks their slices evenly, so sizes in the node are wrong."""
+"""DICOM series whose slices Slicer has not stacked as they lie, as with a tilt, so that sizes in the node are wrong."""
 
 import numpy as np
 import slicer
@@ -43,7 +43,10 @@ def _is_irregular(scan: slicer.vtkMRMLScalarVolumeNode) -> bool:
 
 
 def _slice_error_mm(scan: slicer.vtkMRMLScalarVolumeNode) -> float:
-    """How far the files' slices lie from an even, upright stack. Add Data loads such a series with no correction."""
+    """How far the files' slices lie from an even, upright stack of the node's height.
+
+    Add Data corrects no tilt or unevenness, and may stack the files out of order.
+    """
     files = dicom_files(scan)
     if len(files) < 2:
         return 0.0
@@ -56,7 +59,9 @@ def _slice_error_mm(scan: slicer.vtkMRMLScalarVolumeNode) -> float:
     positions = np.array([header.ImagePositionPatient for header in headers], float)
     positions = positions[np.argsort(positions @ normal)]
     even = np.linspace(positions[0], positions[0] + normal * np.ptp(positions @ normal), len(positions))
-    return float(np.linalg.norm(positions - even, axis=1).max())
+    grid = volume_grid(scan)
+    stacked_mm = grid.spacing_mm[0] * (len(files) - 1) if grid.shape[0] == len(files) else np.ptp(positions @ normal)
+    return float(max(*np.linalg.norm(positions - even, axis=1), abs(stacked_mm - np.ptp(positions @ normal))))
 
 
 def _acquisition_transform(scan: slicer.vtkMRMLScalarVolumeNode) -> slicer.vtkMRMLTransformNode | None:
@@ -67,6 +72,6 @@ def _acquisition_transform(scan: slicer.vtkMRMLScalarVolumeNode) -> slicer.vtkMR
 
 def _refusal(scan: slicer.vtkMRMLScalarVolumeNode) -> TumSamError:
     return TumSamError(
-        f'The slices of "{scan.GetName()}" are tilted or unevenly spaced, so sizes on it would be wrong. Load it again '
-        "from its DICOM files and press Contour metastases, which makes a corrected copy."
+        f'The slices of "{scan.GetName()}" are out of order, tilted or unevenly spaced, so sizes would be wrong.',
+        "Load it again from its DICOM files and press Contour metastases, which makes a corrected copy.",
     )

@@ -1,6 +1,7 @@
 """tumsam doctor"""
 
 import argparse
+from dataclasses import asdict
 from pathlib import Path
 
 from tumsam.cli.arguments import Commands, add_command
@@ -26,6 +27,7 @@ def register(commands: Commands) -> None:
 
 
 def _run(options: argparse.Namespace, console: Console) -> None:
+    from tumsam.notes import Note
     from tumsam.runtime.diagnosis import diagnose
     from tumsam.runtime.install import install
 
@@ -36,8 +38,12 @@ def _run(options: argparse.Namespace, console: Console) -> None:
     problems = []
     for finding in diagnose(options.purpose, options.quick, console.progress):
         console.say(str(finding))
-        problems += [finding.subject] if finding.level == "problem" else []
+        problems += [finding] if finding.level == "problem" else []
     if problems:
+        notes = [asdict(Note("not_installed", f"{each.subject}: {each.text}")) for each in problems]
+        console.event("result", message="", notes=notes)
         advice = install_advice("segment" if options.purpose == "contouring" else "")
-        raise TumSamError(f"Not ready for {options.purpose}, because of: {', '.join(problems)}. {advice}")
+        raise TumSamError(
+            f"Not ready for {options.purpose}, because of: {', '.join(each.subject for each in problems)}.", advice
+        )
     console.say(f"Ready for {options.purpose}.")

@@ -31,9 +31,9 @@ class Packages:
         try:
             yield check
         except TumSamError:
-            if not check.messages:  # it is not the packages: this Python did not even run
+            if not check.notes:  # it is not the packages: this Python did not even run
                 raise
-            lacking = [line.partition(" ")[2].strip() for line in check.messages if line.startswith("problem")]
+            lacking = [note.text for note in check.notes]
             return (yield from self.installing(python, purpose, build, lacking))
         self._ready.add((python, purpose))
         return True
