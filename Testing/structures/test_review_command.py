@@ -105,7 +105,7 @@ def test_a_query_holds_back_targets_until_it_is_answered_yes(scan, tmp_path, com
     assert command(*targets).status == (answer == "no")
     if answer == "yes":
         assert "Is it a T1? Yes, said Ann Lee on" in Path("targets/report.html").read_text(encoding="utf-8")
-        assert read_rows(Path("targets/targets.csv"))[0]["notes"] == "other_sequence"
+        assert read_rows(Path("targets/targets.csv"))[0]["notes"] == "other_sequence thick_slices"
 
 
 @pytest.mark.parametrize(("answer", "responses"), [("yes", ["CR", "PD"]), ("no", ["NE", "SD"])])
