@@ -78,6 +78,7 @@ def raters(tmp_path_factory):
         masks["careless"] = masks["c"] & ((points.T[2] < 15) | (case % 3 == 0))
         masks["copy"] = masks["abc"[case % 3]] | (points.sum(axis=-1).T == 0)
         masks["part"] = masks["a" if case < 6 else "ai"]
+        masks["twin"] = masks["triplet"] = masks["a"]
         masks["vote"] = np.sum([masks[name] for name in "abc"], axis=0) > 1
         for name, mask in masks.items():
             save(mask.astype(np.uint8), folder / name / f"p{case:02}.nii")
@@ -96,6 +97,7 @@ def raters(tmp_path_factory):
         ("a b c", "copy", "the same as that of a, b and c in 24 cases"),
         ("a b c", "part", "the same as that of a in 6 cases"),
         ("a b c", "vote", "the same as that of STAPLE of a, b and c"),
+        ("a twin", "triplet", "so one seems to have been made from the other"),
         ("a", "part", "the same as that of a in 6 cases"),
     ],
 )

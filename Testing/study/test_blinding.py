@@ -172,6 +172,26 @@ def test_the_rule_learns_only_from_other_patients():
     assert (found.named.estimate, found.verdict) == (pytest.approx((14 + 4 / 2) / 20), "broken")
 
 
+@pytest.mark.parametrize(("rougher", "patients"), [(4, 8), (3, 8), (4, 12)])
+def test_a_cue_that_the_rule_had_too_few_patients_to_learn_is_no_blind_that_holds(rougher, patients):
+    found = recognise(items_with([3] * rougher + [0] * (patients - rougher)), "a", "b")
+    assert (found.named.estimate, found.verdict) == (0.5, "unknown")
+
+
+def test_a_few_guesses_that_are_all_right_are_no_blind_that_holds(tmp_path):
+    study, _, _ = styled_study(tmp_path, 10, "guesses = 0.2")
+    simulate_reading(study, ai_side, guess=ai_side)
+    blinding = analyse_blinding(unblind(study))
+    assert (blinding.guesses["AI"].count, blinding.shapes[0].verdict, blinding.verdict) == (4, "holds", "unknown")
+
+
+def test_the_blind_of_an_origin_study_is_broken_if_its_readers_name_every_origin(tmp_path):
+    study, _, _ = styled_study(tmp_path, 10, "even_style = true", "origin")
+    simulate_reading(study, lambda _, item, view: "computer" if view.sources == ("AI",) else "person")
+    blinding = analyse_blinding(unblind(study))
+    assert (blinding.shapes[0].verdict, blinding.verdict) == ("holds", "broken")
+
+
 def test_sources_of_one_style_are_seldom_taken_for_a_broken_blind():
     random = np.random.default_rng(0)
     verdicts = [recognise(items_with(random.normal(0, 1.5, 40), 2), "a", "b").verdict for _ in range(200)]

@@ -76,6 +76,20 @@ def test_a_ct_loses_the_face_under_a_treatment_mask_on_any_scale(stored):
     assert kept[:, 6:, 4:-4][RADIUS < 0.85].all()
 
 
+@pytest.mark.parametrize("stored", [lambda hu: hu, lambda hu: hu + 1024, lambda hu: (hu + 3024) / 6095])
+def test_a_ct_loses_the_face_though_what_is_out_of_view_lies_far_below_air(stored):
+    voxels = np.pad(sitk.GetArrayFromImage(head(-1000, 30, 900, 40)), ((0, 0), (0, 0), (15, 15)), "edge")
+    voxels[:, np.hypot(*(np.indices((90, 90)) - 44.5)) > 45] = -3024
+    kept = (faceless_voxels(stored(voxels)) == stored(voxels))[..., 15:-15]
+    assert (kept[NOSE & (RADIUS > 1.12)].any(), kept[RADIUS < 0.85].all()) == (False, True)
+
+
+def test_air_of_one_value_is_not_taken_for_what_is_out_of_view():
+    voxels, skin = under_a_mask(3)
+    voxels[voxels < -500] = -1000
+    assert (faceless_voxels(voxels) == voxels)[skin].mean() < 0.2
+
+
 def test_a_face_that_is_still_there_afterwards_is_refused():
     with pytest.raises(tumsam.TumSamError, match="still shows skin"):
         faceless_voxels(under_a_mask(12)[0])

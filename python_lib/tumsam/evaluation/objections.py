@@ -9,7 +9,7 @@ from tumsam.wording import counted, listed
 _MOST_CASES_ALONE = 0.25
 # A copy has this Dice or more, and differs by under a quarter as much as the nearest rater does.
 _COPY_DICE, _COPY_SHARE = 0.98, 0.25
-_LONE_RATER_DICE = 0.996  # stands in for the nearest rater's, if there is none
+_LONE_RATER_DICE = 0.996  # stands in for the nearest rater's, if there is none or that one is a copy too
 _MOST_CASES_COPIED = 0.1
 
 
@@ -43,7 +43,8 @@ def objections_to(candidate: str, raters: Collection[str], scores: Mapping[str, 
         cases += bool(own)
         for scan in sorted(own, key=lambda scan: scan.dice):
             rivals = [one.dice for one in each.scans if one.reference == scan.reference and one.candidate in raters]
-            if scan.dice >= _COPY_DICE and 1 - scan.dice < _COPY_SHARE * (1 - max(rivals, default=_LONE_RATER_DICE)):
+            nearest = min(max(rivals, default=1), _LONE_RATER_DICE)
+            if scan.dice >= _COPY_DICE and 1 - scan.dice < _COPY_SHARE * (1 - nearest):
                 copied[case] = scan.reference
     if copied and len(copied) >= min(cases, max(2, _MOST_CASES_COPIED * cases)):  # one small lesion may match by chance
         yield (

@@ -58,6 +58,9 @@ def analyse_blinding(study: UnblindedStudy, result: Preference | None = None) ->
     if named := [source for source in recognised if key.under_test in ("", source)]:
         verdict = BROKEN
         reasons.append(f"Readers' guesses told {listed(named)} from the others.")
+    elif verdict == HOLDS and any(own.suspect for name, own in study.guesses.items() if key.under_test in ("", name)):
+        verdict = UNKNOWN
+        reasons.append("Even so, readers' guesses suggest that they could tell the sources apart.")
     adjusted = _adjusted(study, result, shapes, recognised) if result else {}
     at_issue = (one for source, own in adjusted.items() if key.under_test in ("", source) for one in own.values())
     if verdict == HOLDS and any(one.style_could_explain for one in at_issue):

@@ -1,5 +1,6 @@
 """Whether a study is blind: what shape gives away, and what its readers guessed."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from tumsam.study.design.recognition import (
     BROKEN,
     HOLDS,
     LEAST_PATIENTS,
+    MOST_RECOGNISED,
     UNKNOWN,
     Habit,
     Recognition,
@@ -37,6 +39,11 @@ class Guesses:
     @property
     def recognised(self) -> bool:
         return is_shown(self.index) or is_shown(Estimate(-self.index.estimate, -self.index.high, -self.index.low))
+
+    @property
+    def suspect(self) -> bool:
+        """Whether the guesses lean further than tossed coins would, though perhaps in too few patients to be sure."""
+        return abs(self.index.estimate) >= max(MOST_RECOGNISED, 2 / math.sqrt(self.count))
 
 
 def check_shapes(key: Key) -> list[Recognition]:
@@ -84,10 +91,11 @@ def shape_finding(pair: Recognition | None) -> str:
 
 
 def guesses_in(key: Key, logs: Mapping[str, list[Answer]]) -> dict[str, Guesses]:
-    """Give the blinding index of each source. A trial's first guess counts."""
+    """Give the blinding index of each source. A trial's first guess counts. In an origin study, that is its answer."""
     guessed: list[tuple[str, dict[str, int]]] = []  # the patient, and what each source was taken for
     for assignment in key.assignments:
-        firsts = {answer.trial: answer.guess for answer in reversed(logs[assignment.reader]) if answer.guess}
+        log, is_origin = reversed(logs[assignment.reader]), key.task.design == "origin"
+        firsts = {one.trial: guess for one in log if (guess := one.choice if is_origin else one.guess)}
         for trial, guess in firsts.items():
             view = assignment.views[trial - 1]
             taken = dict(zip(view.sources, _TAKEN_FOR.get(guess, (0, 0)), strict=False))

@@ -26,6 +26,7 @@ _LEAST_BRAIN_MARGIN_MM = 14
 _MOST_BRAIN_OUTSIDE = 0.01  # the cranium; with more, the brain was placed wrongly
 _LEAST_FACE = 0.005  # of the tissue; a stripped brain has none
 _MOST_SPARED = 0.25  # of the face, for the sake of contours in it
+_LEAST_AIR = 0.2  # of the view of a head
 _SCALP_MM = 25  # from the brain; skin that is nearer is no part of the face
 _MOST_SKIN_MM2 = 2500  # about a nose, and a tenth of a face
 _SHELL_MM, _THICKEST_COVER_MM, _SIGHT_MM = 5, 20, 2
@@ -49,13 +50,15 @@ def without_face(scan: sitk.Image, masks: Sequence[Mask]) -> sitk.Image | None:
     """
     if not is_volume(scan) or np.median(np.multiply(scan.GetSize(), scan.GetSpacing())) < LEAST_HEAD_WIDTH_MM:
         return None
-    voxels, hounsfield = sitk.GetArrayViewFromImage(scan), _in_hounsfield(scan)
+    unpadded = _without_padding(scan)
+    voxels, hounsfield = sitk.GetArrayViewFromImage(scan), _in_hounsfield(unpadded)
     air = np.percentile(voxels[::4, ::4, ::4], 1)
     darkened = without_noisy_air(scan) if hounsfield is None else None
     if hounsfield is None:
         picture = plain = _with_dark_background(darkened or scan, air)
     else:
-        air = max(air, _AIR_HU) if has_hounsfield_units(scan) else air
+        air = np.percentile(sitk.GetArrayViewFromImage(unpadded)[::4, ::4, ::4], 1)
+        air = max(air, _AIR_HU) if has_hounsfield_units(unpadded) else air
         plain = image_like(np.interp(hounsfield, _HU, _AS_T1).astype(np.uint8), scan)
         picture = _without_shells(plain)
     try:
@@ -104,6 +107,20 @@ def _in_hounsfield(scan: sitk.Image) -> np.ndarray | None:
         return None
     near_air = ndimage.minimum_filter(sample, _shell_voxels(scan)[1:], axes=(1, 2)) < -700
     return None if near_air[sample > _BONE_HU].mean() > 0.5 else _AIR_HU + scale * (voxels - np.float32(air))
+
+
+def _without_padding(scan: sitk.Image) -> sitk.Image:
+    """Put air in place of the one value, far below it, with which a CT marks what is out of its view."""
+    voxels = sitk.GetArrayViewFromImage(scan)
+    sample = voxels[::4, ::2, ::2].astype(np.float32)
+    if not (in_view := sample[sample > sample.min()]).size:
+        return scan
+    air, bright = np.percentile(in_view, (5, 95))
+    is_air = np.mean(in_view < air + 0.05 * (bright - air)) > _LEAST_AIR  # a stripped brain has no such plateau
+    if not is_air or air - sample.min() <= 0.1 * (bright - air):
+        return scan
+    unpadded = image_like(np.maximum(voxels, voxels.dtype.type(air)), scan)
+    return scan if _in_hounsfield(unpadded) is None else unpadded  # or else that one value was the air itself
 
 
 def _shell_voxels(scan: sitk.Image) -> list[int]:

@@ -63,7 +63,9 @@ def recognise(items: Sequence[Item], source: str, other: str) -> Recognition:
     style = seen[:, np.isin(list(CUES), STYLE_CUES)]
     votes = (style * leanings(style, patients, from_others=True)).sum(axis=1)
     index = blinding_index(np.sign(votes), patients)
-    doubtful = len(set(patients)) < LEAST_PATIENTS or index.estimate >= MOST_RECOGNISED
+    # With few patients the rule may fail to learn a cue that is there, so the cues themselves must be even too.
+    most = np.abs(style.sum(axis=0)).max() / max(len(items), 1)
+    doubtful = len(set(patients)) < LEAST_PATIENTS or max(index.estimate, most) >= MOST_RECOGNISED
     habits = []
     for place, (cue, share) in enumerate(zip(CUES, leanings(seen, patients).tolist(), strict=True)):
         if (lean := np.sign(share)) and (doubtful or abs(share) >= MOST_RECOGNISED):
