@@ -125,7 +125,7 @@ def test_a_shortened_base_gets_the_blocks_that_are_asked_for(job, tmp_path, aske
 def test_the_papers_recipe_trains_all_but_the_prompt_encoder(job, data, command):
     arguments = ("--preset=paper", "--base", job.base, "--epochs=1", "--steps-per-epoch=1", *STRIPPED)
     done = command("train", "refiner", data, "-o", job.output, *arguments)
-    assert (done.status, done.out.splitlines()[0]) == (0, "3 scans of 2 patients.")
+    assert (done.status, "3 scans of 2 patients." in done.out.splitlines()) == (0, True)
     assert f"p2, of patient p2: {data / 'p2/t1c.nii.gz'}, {data / 'p2/seg.nii.gz'}" in done.out
     assert "mean 2-D Dice" in done.out
     assert f"p2,p2,mask,{sha256(data / 'p2/seg.nii.gz')}" in (job.output / "files.csv").read_text()

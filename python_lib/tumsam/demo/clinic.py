@@ -9,7 +9,6 @@ from tumsam.phantom import generate_head
 from tumsam.progress import Progress
 from tumsam.treatment import TargetOptions, make_targets
 
-HEAD_SEED = 2  # in many other heads a sulcus closes round a nodule, which the detector takes for a lesion
 _EARLIER_SIZES = (1.3, 1.2, 0.0)  # two lesions have shrunk since, and the third is new
 
 
@@ -24,7 +23,7 @@ def demo_follow_up(scan: Path, truth: Path, folder: Path, progress: Progress) ->
     progress("Generating an earlier visit")
     folder.mkdir()
     earlier = "earlier-head.nii.gz", "earlier-truth.nii.gz"
-    for image, name in zip(generate_head(HEAD_SEED, sizes=_EARLIER_SIZES), earlier, strict=True):
+    for image, name in zip(generate_head(sizes=_EARLIER_SIZES), earlier, strict=True):
         write_image(image, folder / name)
     columns = "patient", "date", "scan", "mask"
     visits = ("Generated", "2026-01-12", *earlier), ("Generated", "2026-04-13", f"../{scan.name}", f"../{truth.name}")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tumsam.contouring.folder import ResultFiles, write_results
 from tumsam.contouring.record import RunRecord
-from tumsam.demo.clinic import HEAD_SEED, demo_follow_up, demo_targets
+from tumsam.demo.clinic import demo_follow_up, demo_targets
 from tumsam.demo.study import demo_study
 from tumsam.evaluation import Source, gather_cohort
 from tumsam.files.output import fresh_folder
@@ -41,7 +41,7 @@ class Demo:
 def run_demo(output: Path, options: SegmentOptions, overwrite: bool = False, progress: Progress = silent) -> Demo:
     with fresh_folder(output, overwrite=overwrite, owned=(*_PARTS, ".partial-*")) as folder:
         progress("Generating a head")
-        head = generate_head(HEAD_SEED)
+        head = generate_head()
         for image, name in zip(head, (_SCAN, _TRUTH), strict=True):
             write_image(image, folder / name)
         result = Segmenter(options).segment(head[0], progress=progress)

@@ -31,7 +31,7 @@ def publish(
     terms = job.terms or "Those of the data it was trained on."
     if base and base.terms not in terms:
         terms += f" The terms of the model that it started from apply too: {base.terms}"
-    origin = f" It started from {base.title}, which was trained on: {base.trained_on}" if base else ""
+    origin = f" It started from {base.title or base.name}, which was trained on: {base.trained_on}" if base else ""
     entry = replace(
         entry,
         name=name,
