@@ -84,6 +84,13 @@ def test_a_ct_loses_the_face_though_what_is_out_of_view_lies_far_below_air(store
     assert (kept[NOSE & (RADIUS > 1.12)].any(), kept[RADIUS < 0.85].all()) == (False, True)
 
 
+def test_a_face_under_a_mask_is_refused_in_a_ct_that_was_saved_in_the_brains_window():
+    voxels = under_a_mask(9)[0]
+    voxels = np.clip(voxels + np.random.default_rng(0).normal(0, 6, voxels.shape), 0, 80)
+    with pytest.raises(tumsam.TumSamError, match="still shows skin"):
+        faceless_voxels(voxels)
+
+
 def test_air_of_one_value_is_not_taken_for_what_is_out_of_view():
     voxels, skin = under_a_mask(3)
     voxels[voxels < -500] = -1000

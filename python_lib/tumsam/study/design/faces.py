@@ -27,6 +27,7 @@ _MOST_BRAIN_OUTSIDE = 0.01  # the cranium; with more, the brain was placed wrong
 _LEAST_FACE = 0.005  # of the tissue; a stripped brain has none
 _MOST_SPARED = 0.25  # of the face, for the sake of contours in it
 _LEAST_AIR = 0.2  # of the view of a head
+_LEAST_WHITE = 0.1  # of the tissue, in a CT that was saved in a narrow window
 _SCALP_MM = 25  # from the brain; skin that is nearer is no part of the face
 _MOST_SKIN_MM2 = 2500  # about a nose, and a tenth of a face
 _SHELL_MM, _THICKEST_COVER_MM, _SIGHT_MM = 5, 20, 2
@@ -146,6 +147,8 @@ def _skin_in_view(picture: sitk.Image, removed: Mask, is_ct: bool) -> Iterator[t
     tissue = body = values > black + 0.1 * (bright - black)
     for axis in range(3):
         body = ndimage.binary_fill_holes(body, np.expand_dims(ndimage.generate_binary_structure(2, 1), axis))
+    white = values == values.max()  # in a narrow window, a CT's bone; if all the surface is so, an MR's scalp
+    is_ct |= bool(white[tissue].mean() > _LEAST_WHITE and white[body & ~ndimage.binary_erosion(body)].mean() < 0.9)
     solid = tissue if is_ct else body  # bone is as dark as air in an MR
     for axis, way in product(range(3), (1, -1)):
         whole, left, inside = (np.moveaxis(each, axis, 0)[::way] for each in (solid, solid & ~removed[thinned], body))
