@@ -1,12 +1,14 @@
-"""A floor under the starter's accuracy, on a few of its validation scans. benchmarks/starter_accuracy.py has all."""
+"""A floor under the starter's accuracy, on generated heads and validation scans."""
 
 import numpy as np
 import pytest
 import SimpleITK as sitk
 
 import tumsam
+from support.small_brain import small_brain
 from support.small_tumours import with_spots
 from tumsam.imaging import image_like, label_lesions
+from tumsam.phantom import generate_head
 from tumsam.segmentation.choice import SegmentOptions
 from tumsam.segmentation.pipeline import Segmenter
 
@@ -20,6 +22,25 @@ def segmenter():
 
 def false_findings(group, allowed):
     return sum(not allowed[each.structure.box][each.structure.voxels].any() for each in group.lesions)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 3])
+def test_a_generated_heads_three_lesions_are_contoured_and_no_cyst_is(segmenter, seed):
+    scan, truth = generate_head(seed, skull=False)
+    values, places_mm = voxels(scan), np.indices(scan.GetSize()[::-1]).T * scan.GetSpacing()[::-1]
+    for centre_mm, diameter_mm in (((89, 94, 118), 8), ((114, 129, 63), 12), ((69, 139, 116), 18), ((84, 59, 66), 6)):
+        cyst = diameter_mm / 2 > np.linalg.norm(places_mm - centre_mm, axis=-1).T
+        values[cyst] = np.random.default_rng(seed).normal(150, 11, cyst.sum())
+    found = segmenter.segment(image_like(values, scan)).found
+    assert (len(found.lesions), false_findings(found, voxels(truth) > 0)) == (3, 0)
+
+
+@pytest.mark.usefixtures("sam_weights")
+def test_refining_exact_contours_does_not_enlarge_them():
+    refiner = Segmenter(SegmentOptions(strip="never"))
+    results = (refiner.segment(*small_brain(seed=seed)) for seed in range(3))
+    changes = [lesion.change.volume for result in results for lesion in result.found.lesions]
+    assert -0.1 < np.mean(changes) < 0.02  # the drawn masks reach a little beyond their lesions' edges
 
 
 @pytest.mark.parametrize("patient", ["Brats18_CBICA_AQP_1", "BraTS-SSA-00011-000"])
