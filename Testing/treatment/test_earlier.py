@@ -13,7 +13,13 @@ from support.small_brain import small_brain
 from tumsam.followup.histories import histories_folder
 from tumsam.followup.run import follow
 from tumsam.imaging import image_like, read_image, write_image
+from tumsam.imaging.choosing import choose
+from tumsam.imaging.selection import Selection, Want
+from tumsam.imaging.structure_types import TREATED_TAG
+from tumsam.progress import silent
+from tumsam.scan import Scan
 from tumsam.treatment import record
+from tumsam.treatment.earlier import with_earlier_treatments
 
 TREATED, NEW = (-12, -10, -6), (12, 12, 0)
 
@@ -53,6 +59,25 @@ def test_a_lesion_that_was_treated_is_a_target_again_only_if_it_is_named(targets
     assert targets("january").lesions == ["Lesion 1"]
 
 
+def test_a_treatment_between_the_mr_and_its_ct_counts_and_a_later_one_is_named(targets, tmp_path):
+    write_visit(tmp_path / "before", 20240102, [(TREATED, 16), (NEW, 8)])
+    assert len(targets("before").lesions) == 2
+    page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert "records treatment on 2024-01-05. That is not before these scans" in page
+
+    scan = Scan.read(tmp_path / "before")
+    ct = Scan.read(write_series(scan.image, tmp_path / "ct", PatientID="Pat-4711", StudyDate="20240112"))
+    lesions = choose(tmp_path / "before.nii.gz", scan.image, Selection(want=Want.LESIONS)).lesions()
+    marked, _ = with_earlier_treatments(lesions, scan, ct, silent)
+    assert [each.segment.tags.get(TREATED_TAG) for each in marked] == ["2024-01-05", None]
+
+
+def test_without_an_id_the_record_does_not_say_that_there_was_no_treatment(targets, tmp_path):
+    write_visit(tmp_path / "nameless", 20240614, [(TREATED, 12)], patient="")
+    assert targets("nameless").lesions == ["Lesion 1"]
+    assert "Not known: there is no patient ID" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+
+
 def test_a_scan_that_is_a_visit_needs_no_other_scan(targets, tmp_path):
     rows = [*read_rows(tmp_path / "visits.csv"), {"patient": "Ann Lee", "date": "2024-06-14", "scan": "june"}]
     follow(write_table(tmp_path / "visits.csv", [rows[0], rows[1] | {"mask": "june.nii.gz"}]), tmp_path / "follow-up")
@@ -66,7 +91,7 @@ def test_a_history_that_cannot_be_compared_is_a_query_and_one_that_has_moved_is_
     assert len(targets("june", "--reviewer", "Bo Ek", "--answer", "history_unknown=yes").lesions) == 2
     (tmp_path / "away").rename(tmp_path / "january")
     (tmp_path / "follow-up").rename(tmp_path / "moved")
-    assert "It is gone, and was not consulted." in targets("june").out
+    assert "It is gone, and was not consulted. Have you checked" in targets("june").err
     follow(tmp_path / "visits.csv", tmp_path / "moved")
     done = targets("june")
     assert (done.lesions, "is gone" in done.out) == (["Lesion 2"], False)
@@ -75,7 +100,8 @@ def test_a_history_that_cannot_be_compared_is_a_query_and_one_that_has_moved_is_
 @pytest.mark.parametrize(("patient", "seed", "noted"), [("Other", 0, False), ("pat-4711", 3, True)])
 def test_no_other_patient_and_no_other_head_takes_on_the_history(targets, tmp_path, patient, seed, noted):
     write_visit(tmp_path / "other", 20240614, [(TREATED, 12)], seed, patient)
-    done = targets("other")
+    assert ("Open query history_unknown" in targets("other").err) == noted
+    done = targets("other", *(("--reviewer", "Bo Ek", "--answer", "history_unknown=yes") if noted else ()))
     assert (done.lesions, "do not fit this head" in done.out) == (["Lesion 1"], noted)
 
 

@@ -88,6 +88,11 @@ def test_names_keep_the_numbers_of_the_review_and_avoid_those_that_are_taken():
         (["L frontal met #2", "Métastase 07", "Cavity 4"], [], ["2^L_frontal", "7", "4^Cavity"]),
         (["GTV 1 left", "GTV 1 right", "GTV 1", "GTV1"], [], ["1^left", "1^right", "1^new", "1"]),
         (["GTV 18 Gy", "GTV 2024-01-31", "Met 2"], [], ["3^18_Gy", "4^2024_01_31", "2"]),
+        (["GTV left 2 frontal", "GTV_R_occip_1_SRS"], [], ["2^left_fronta", "1^R_occip_SRS"]),
+        (["3 left", "2_GTV", "GTV left 1 of 3"], [], ["3^left", "2", "1^left_of_3"]),
+        (["GTV: 3 left", "GTV No. 2", "GTV (1) right"], [], ["3^left", "2", "1^right"]),
+        (["GTV left 20 Gy", "GTV 3x9Gy", "GTV left 1.5 cm"], [], ["1^left_20_Gy", "2^3x9Gy", "3^left_1_5_cm"]),
+        (["Lesion 2", "GTV 2 left"], [], ["3", "2^left"]),
         (["GTV2", "Lesion 5"], ["GTV2", "PTV5^old"], ["2^new", "6"]),
     ],
 )

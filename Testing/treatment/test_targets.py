@@ -285,7 +285,8 @@ class TestWithoutRegistration:
         assert [(each.organ, each.within) for each in gtv.distances[:2]] == [("Brain", True), ("Nerve", False)]
         assert [each.mm for each in gtv.distances] == pytest.approx([0, 0, 4, 5], abs=0.4)
         assert [each.mm for each in ptv.distances] == pytest.approx([0, 0, 2.5, 3.5], abs=0.4)
-        assert table(self.folder / "out")["PTV1"]["nearest_organ"] == "Nerve"
+        row = table(self.folder / "out")["PTV1"]
+        assert (row["within_organs"], row["nearest_organ"]) == ("Brain", "Nerve")
         assert len(read_rows(self.folder / "out/distances.csv")) == 4 * 4
         assert "It lies within Brain. From PTV1: Nerve touched or entered, Chiasm 2." in self.page()
 

@@ -113,7 +113,7 @@ class TargetsPresenter:
 
     @property
     def about_target(self) -> str:
-        """Give the offset of the target that is looked at, and the organ nearest to it."""
+        """Give the offset of the target that is looked at, the organs that hold it, and the nearest other one."""
         if not self.preview or self.target is None:
             return ""
         if self.is_nudged:
@@ -121,11 +121,12 @@ class TargetsPresenter:
         gtv = self.preview.gtvs[self.target]
         outer = [row for row in self.preview.rows if row["name"][3:] == gtv["name"][3:]][-1]
         offset = f"Offset {mm} mm." if (mm := gtv["local_offset_mm"]) else "Its offset cannot be measured."
+        within = gtv["within_organs"] and f"It lies within {gtv['within_organs']}."
         organ = (
             outer["nearest_organ"]
             and f"{outer['name']} lies {outer['organ_distance_mm']} mm from {outer['nearest_organ']}."
         )
-        return " ".join(filter(None, (gtv["from_fit_mm"] and offset, organ)))
+        return " ".join(filter(None, (gtv["from_fit_mm"] and offset, within, organ)))
 
     def choose(self, **choices: Any) -> None:
         """Set fields of `TargetChoices`. A nudge belongs to the registration that it was made on."""

@@ -19,20 +19,27 @@ from tumsam.treatment.targets import ball_of
 from tumsam.wording import listed
 
 _SCANS_TRIED = 3
+_NEVER = "9999"  # later than any date
+_QUESTION = "Have you checked which lesions were treated before?"
 
 
 def with_earlier_treatments(
     lesions: Sequence[Structure], scan: Scan, planning: Scan, progress: Progress
 ) -> tuple[list[Structure], list[Note]]:
-    """Tag each lesion with the day on which it was last treated before this scan, and say what was consulted."""
+    """Tag each lesion with the day on which it was last treated before the later of the two scans, and say what
+    was consulted. One MR may serve several sessions. A history that cannot be compared with the lesions is a query.
+    """
     marked, notes = list(lesions), []
     for output, course in histories_of(scan.identity.patient or planning.identity.patient, scan.digest):
         if not course:
             text = f"This patient had a follow-up with treatments in {output}. It is gone, and was not consulted."
-            notes.append(Note("history_unknown", text))
+            notes.append(Note("history_unknown", text, _QUESTION))
             continue
-        own = next((visit for visit in course.visits if visit.scan_id.startswith(scan.digest)), None)
-        day = own.date if own else scan.identity.date or "9999"
+        own, of_planning = _visit_of(scan, course), _visit_of(planning, course)
+        day = max(own.date if own else scan.identity.date or _NEVER, (of_planning or planning.identity).date)
+        if later := {each for name in course.lesions for each in _treatments(course, name, _NEVER) if each >= day}:
+            text = f"The follow-up in {output.name} records treatment on {listed(sorted(later))}"
+            notes.append(Note("history", f"{text}. That is not before these scans, so it left no lesion out."))
         if not (days := sorted({each for name in course.lesions for each in _treatments(course, name, day)})):
             continue
         progress("Comparing with the earlier treatments")
@@ -41,14 +48,18 @@ def with_earlier_treatments(
             visit, to_visit = (own, Registration(np.eye(4))) if own else _registered(scan, course)
         except RegistrationError:
             text = f"{treated} under this patient's ID. Its scans do not fit this head, so it was not consulted."
-            notes.append(Note("history_unknown", text))
+            notes.append(Note("history_unknown", text, _QUESTION))
         except FileNotFoundError:
             text = f"{treated}. Its scans have been moved or changed, so TumSam cannot tell which lesions those were."
-            notes.append(Note("history_unknown", text, "Have you checked which lesions were treated before?"))
+            notes.append(Note("history_unknown", text, _QUESTION))
         else:
             marked = [_marked(each, Grid.of(scan.image), to_visit, visit, course, day) for each in marked]
             notes.append(Note("history", f"{treated}, and each lesion was compared with it."))
     return marked, notes
+
+
+def _visit_of(scan: Scan, course: Course) -> TimePoint | None:
+    return next((visit for visit in course.visits if visit.scan_id.startswith(scan.digest)), None)
 
 
 def _treatments(course: Course, lesion: str, before: str) -> list[str]:

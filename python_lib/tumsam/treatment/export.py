@@ -27,6 +27,7 @@ from tumsam.treatment.job import TargetSet, prepare_targets
 from tumsam.treatment.options import TargetOptions
 from tumsam.treatment.shapes import area_and_centre
 from tumsam.treatment.targets import Distance, Target
+from tumsam.wording import listed
 
 _FILES = (
     "targets.seg.nrrd",
@@ -157,6 +158,7 @@ def _row(target: Target, notes: Sequence[Note]) -> dict[str, Any]:
         "margin_mm": target.margin_mm if target.lesion and target.type != GTV else None,
         "local_offset_mm": target.local_offset_mm,
         "from_fit_mm": target.offset and round(float(np.linalg.norm(target.offset.to_fit_mm)), 1),
+        "within_organs": listed(each.organ for each in target.distances if each.within),
         "nearest_organ": nearest and nearest.organ,
         "organ_distance_mm": nearest and nearest.mm,
         "notes": codes([*target.segment.notes, *notes]),

@@ -10,8 +10,12 @@ _STANDARD = re.compile(r"GTV([\w^+-]*)", re.ASCII | re.IGNORECASE)
 _OUR_OWN = re.compile(r"Lesion \d+")
 _WORD = r"(?<![^\W_])(?:gtv[pnm]?|lesion\w?|met|mets|meta|metastas[ie]s?|tumou?r|target|segment|label)"
 # A dose, a size or part of a date is no number of a target.
-_NUMBER = r"0*([1-9]\d{0,3})(?![\d]|[.,/-]\d|[ _]?(?:gy|cgy|mm|cm|cc|ml|fx)(?![a-z]))"
-_NUMBERED = (re.compile(rf"{_WORD}[ _#.-]*{_NUMBER}", re.I), re.compile(r"(?<=[^\W\d_])[ _#]*0*([1-9]\d?)$"))
+_NUMBER = r"0*([1-9]\d{0,3})(?![\d]|[.,/x-]\d|[ _]?(?:gy|cgy|mm|cm|cc|ml|fx)(?![a-z]))"
+_NUMBERED = (
+    re.compile(rf"{_WORD}[ _#.:(-]*(?:n[or][ _.]*)?{_NUMBER}", re.I),
+    re.compile(rf"(?<![^\W_])(?<!\d[.,/-])(?=\d\d?(?![^\W_])){_NUMBER}", re.I),  # one that stands alone
+    re.compile(r"(?<=[^\W\d_])[ _#]*0*([1-9]\d?)$"),
+)
 
 
 def name_endings(lesion_names: Sequence[str], taken: Collection[str] = ()) -> list[str]:
@@ -28,9 +32,10 @@ def name_endings(lesion_names: Sequence[str], taken: Collection[str] = ()) -> li
         used.add(ending.casefold())
         return is_free
 
-    # Names that are standard already come first, so that no other takes their place.
+    # Names that are standard already come first, so that no other takes their place, and TumSam's own come last.
     kept: dict[int, str | None] = {}
-    for place, name in sorted(enumerate(lesion_names), key=lambda pair: not _STANDARD.fullmatch(pair[1])):
+    ranks = [(not _STANDARD.fullmatch(name), bool(_OUR_OWN.fullmatch(name))) for name in lesion_names]
+    for place, name in sorted(enumerate(lesion_names), key=lambda pair: ranks[pair[0]]):
         in_use = _OUR_OWN.fullmatch(name) and _parts(name)[0] in numbers
         kept[place] = None if in_use else next(filter(claim, _own_endings(name)), None)
         numbers.add(_parts(name)[0])
@@ -60,7 +65,7 @@ def _parts(name: str) -> tuple[int, str]:
     plain = "".join(each for each in unicodedata.normalize("NFKD", name.strip()) if not unicodedata.combining(each))
     found = next(filter(None, (pattern.search(plain) for pattern in _NUMBERED)), None)
     rest = f"{plain[: found.start()]} {plain[found.end() :]}" if found else plain
-    words = re.findall(r"[A-Za-z0-9]+", re.sub("^gtv", "", rest, flags=re.I))
+    words = re.findall(r"[A-Za-z0-9]+", re.sub(r"^[\W_]*gtv", "", rest, flags=re.I))
     return int(found[1]) if found else 0, "_".join(words)
 
 

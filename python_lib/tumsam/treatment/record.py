@@ -96,8 +96,10 @@ def _organs(target: Target) -> str:
 
 def _history(result: TargetSet) -> str:
     consulted = " ".join(note.text for note in result.notes if note.code == "history")
-    unknown = any(note.code == "history_unknown" for note in result.notes)
-    return consulted or ("Not known: see below" if unknown else _NO_HISTORY)
+    if any(note.code == "history_unknown" for note in result.notes):
+        return f"{consulted} The rest is not known: see below" if consulted else "Not known: see below"
+    has_id = result.scan.identity.patient or result.planning.identity.patient
+    return consulted or (_NO_HISTORY if has_id else "Not known: there is no patient ID to find a follow-up by")
 
 
 def _models(result: TargetSet, gtvs: list[Target]) -> str:
