@@ -37,10 +37,11 @@ def with_earlier_treatments(
             continue
         own, of_planning = _visit_of(scan, course), _visit_of(planning, course)
         day = max(own.date if own else scan.identity.date or _NEVER, (of_planning or planning.identity).date)
-        if later := {each for name in course.lesions for each in _treatments(course, name, _NEVER) if each >= day}:
-            text = f"The follow-up in {output.name} records treatment on {listed(sorted(later))}"
+        recorded = sorted({each for name in course.lesions for each in _treatments(course, name, _NEVER)})
+        if later := [each for each in recorded if each >= day]:
+            text = f"The follow-up in {output.name} records treatment on {listed(later)}"
             notes.append(Note("history", f"{text}. That is not before these scans, so it left no lesion out."))
-        if not (days := sorted({each for name in course.lesions for each in _treatments(course, name, day)})):
+        if not (days := [each for each in recorded if each < day]):
             continue
         progress("Comparing with the earlier treatments")
         treated = f"The follow-up in {output.name} records treatment on {listed(days)}"
