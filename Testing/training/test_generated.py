@@ -1,4 +1,6 @@
+from collections import Counter
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from scipy import ndimage
 
 from tumsam.segmentation.brain import BRAIN_MR, prepare_brain
 from tumsam.training.data.cases import OUTSIDE, UNSURE, Slices, TrainingCase, acquired_slices
+from tumsam.training.generated import supply
 from tumsam.training.generated.generator import Generator
 from tumsam.training.generated.lesions import add_lesions, donors_of
 from tumsam.training.generated.scene import cut_scene, whole_scene
@@ -110,5 +113,19 @@ def test_every_tensor_is_made_on_the_chosen_device():
     settings = settings_from(cases, BRAIN_MR, True, CPU)
     with torch.device("meta"):  # whatever is made on the default device has no numbers, and mixes with nothing
         for _ in range(12):
-            assert generator.patch((16, 24, 24), rng).image.isfinite().all()
+            assert generator.finished(generator.patch((16, 24, 24), rng), rng).image.isfinite().all()
             assert np.isfinite(settings(rng).image).all()
+
+
+def test_other_processes_supply_scenes_that_differ_and_each_come_a_few_times(monkeypatch):
+    monkeypatch.setattr(supply, "_KEPT_VOXELS", 6 * 16 * 24 * 24)
+    cases = [plain_case(tumour=True), replace(plain_case(), slices=Slices(0, 4))]
+    seeded(0, 0)
+    scenes = list(islice(supply.supplied(Generator(cases, BRAIN_MR, True, CPU), (16, 24, 24), CPU), 60))
+    uses = Counter(scene.image.flatten().sort().values.numpy().tobytes() for scene in scenes)
+    assert max(uses.values()) == 3
+    assert {scene.case for scene in scenes} == set(cases)
+    assert not any(scene.new_slices and scene.case.slices for scene in scenes)
+    assert all(set(scene.inside.unique().tolist()) <= {0, 1} for scene in scenes)
+    lesions = [scene.image[scene.lesion > 0.9] for scene in scenes]
+    assert torch.cat(lesions).median() > 1.3  # the layers keep their order, and are mirrored together

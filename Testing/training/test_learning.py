@@ -1,5 +1,6 @@
 """Each trainer visibly learns, and a detector goes on from any nnU-Net."""
 
+import pickle
 import re
 from dataclasses import replace
 from itertools import islice
@@ -38,6 +39,7 @@ from tumsam.training.refiner.lesson import RECIPES
 from tumsam.training.refiner.train import train_refiner
 
 CPU = choose_hardware("cpu", full_precision=True)
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
 
 
 @pytest.fixture
@@ -46,35 +48,47 @@ def job(tmp_path):
     return TrainingJob(scans=scans, output=tmp_path / "model", preset="compact", epochs=1, device="cpu", strip="never")
 
 
-def test_the_detector_learns_to_find_lesions(job, monkeypatch):
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
+def device(request):
+    return request.param
+
+
+def test_a_case_reaches_another_process_without_a_copy_of_its_voxels(job, tmp_path):
+    (case,) = prepare_cases(job, tmp_path / "cases", CPU.device, silent).training
+    assert len(message := pickle.dumps(case)) < 1000
+    assert np.array_equal(pickle.loads(message).image, case.image)
+
+
+def test_the_detector_learns_to_find_lesions(job, monkeypatch, device):
     monkeypatch.setitem(COMPACT_PATCHES, "brain-mr", [24, 24, 24])
-    train_detector(replace(job, epochs=9, steps_per_epoch=7))
+    train_detector(replace(job, epochs=9, steps_per_epoch=7, device=device))
     scan, labels = small_brain(seed=7)
     result = Segmenter(SegmentOptions(detector=str(job.output), refiner="none", strip="never")).segment(scan)
     assert dice(sitk.GetArrayFromImage(result.found.labels) > 0, sitk.GetArrayFromImage(labels) > 0) > 0.7
 
 
 @pytest.mark.parametrize("detector", [None, "starter"])
-def test_the_refiners_validation_loss_falls(job, tmp_path, monkeypatch, detector):
+def test_the_refiners_validation_loss_falls(job, tmp_path, monkeypatch, detector, device):
     quick = replace(RECIPES["light"], encoder_rate=5e-3, decoder_rate=5e-3, batch=4)  # these weights start from nothing
     monkeypatch.setitem(RECIPES, "light", quick)
     save_sam(base := tmp_path / "sam.pth")
     stages = []
-    job = replace(job, preset="light", base=str(base), epochs=2, steps_per_epoch=10, detector=detector)
+    job = replace(job, preset="light", base=str(base), epochs=2, steps_per_epoch=10, detector=detector, device=device)
     train_refiner(job, lambda stage, *_: stages.append(stage))
     first, second = map(float, re.findall(r"validation loss ([\d.]+)", " ".join(stages)))
     assert second < first < 1.45  # it is 1.5 before training
 
 
-def test_the_guide_learns_to_follow_prompts(job, tmp_path, monkeypatch):
+def test_the_guide_learns_to_follow_prompts(job, tmp_path, monkeypatch, device):
+    hardware = choose_hardware(device, full_precision=True)
     monkeypatch.setattr(guide, "_COARSE_CUBE", cube := (16, 16, 16))
     split, rng = prepare_cases(job, tmp_path / "cases", CPU.device, silent), seeded(0, 0)
     training, validation = (
-        guide.settings_from(cases, split.kind, False, CPU.device) for cases in (split.training, split.validation)
+        guide.settings_from(cases, split.kind, False, hardware.device) for cases in (split.training, split.validation)
     )
-    network, examples = GuideNetwork(), list(islice(guide.examples_of(validation, cube, rng), 60))
+    network, examples = GuideNetwork().to(device), list(islice(guide.examples_of(validation, cube, rng), 60))
     before = guide.mean_dice(network, examples)
-    train(guide.guide_lesson(network, training, 1e-2, CPU), Schedule(1, 30, cooling=0.7), 0, tmp_path, silent)
+    train(guide.guide_lesson(network, training, 1e-2, hardware), Schedule(1, 30, cooling=0.7), 0, tmp_path, silent)
     assert guide.mean_dice(network, examples) > max(before + 0.2, 0.5)
 
 

@@ -75,7 +75,7 @@ def train(lesson: Lesson, schedule: Schedule, seed: int, work: Path, progress: P
         standing, best = Standing(**saved["standing"]), saved["best"]
     while standing.epoch < min(schedule.epochs, standing.best_epoch + schedule.patience):
         network.train()
-        with reusing_memory():
+        with reusing_memory(), torch.backends.cudnn.flags(enabled=True, benchmark=True):
             loss = _epoch(lesson, schedule, standing.epoch, rates, seeded(seed, standing.epoch + 1), progress)
         network.eval()
         standing, summary = replace(standing, epoch=standing.epoch + 1), f"training loss {loss:.3f}"

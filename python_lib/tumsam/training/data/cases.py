@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 import SimpleITK as sitk
@@ -54,6 +54,12 @@ class TrainingCase:
     slices: Slices | None  # if an MRI was acquired in thick ones
     places: dict[str, np.ndarray]  # voxels to centre scenes on, by their kind
     left_out: int = 0  # structures of its mask, such as rejected findings and organs
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """Reach another process as the name of its files, and not as a copy of its voxels."""
+        if isinstance(self.image, np.memmap):
+            return _load, (Path(str(self.image.filename)).with_suffix(""),)
+        return super().__reduce_ex__(protocol)
 
     @cached_property
     def lesion_boxes(self) -> list[Region]:

@@ -16,6 +16,7 @@ from tumsam.networks.device import Hardware
 from tumsam.networks.nnunet.predict import normalisation
 from tumsam.training.generated.generator import Generator
 from tumsam.training.generated.scene import whole_scene
+from tumsam.training.generated.supply import supplied
 from tumsam.training.loop import Lesson
 from tumsam.training.muon import muon_and_adamw
 
@@ -65,8 +66,10 @@ def detector_lesson(
         whole = whole_scene(case, hardware.device)
         return normalisation(plans, configuration, whole.image, whole.inside)
 
+    supply = None if generator.device == hardware.device else supplied(generator, shape, hardware.device)
+
     def patch(rng: np.random.Generator) -> Tensor:
-        scene = generator.patch(shape, rng)
+        scene = generator.finished(next(supply) if supply else generator.patch(shape, rng), rng)
         image = normalised(scene.case)(scene.image, scene.inside)
         layers = torch.stack([image, scene.lesion, scene.unsure, scene.weight], -1)
         return layers.flip(layout.flipped).permute(3, *layout.axes)
@@ -100,7 +103,7 @@ def lesion_loss(logits: Tensor, lesion: Tensor, unsure: Tensor, weight: Tensor) 
     empty = functional.max_pool3d(_blocks(lesion + unsure, 4).amax((3, 5, 7)), 3, 1, 1) < 0.05
     costs = _blocks(functional.softplus(logits), 4).amax((3, 5, 7)) * empty
     false = _blocks(costs, 2).amax((3, 5, 7)).sum()
-    return 10 * voxels + (0.2 * overlap + 0.22 * missed + 0.1 * false) * 64**3 / logits.numel()
+    return 10 * voxels + (0.2 * overlap + 0.3 * missed + 0.1 * false) * 64**3 / logits.numel()
 
 
 def _blocks(values: Tensor, side: int) -> Tensor:

@@ -66,6 +66,12 @@ def new_plans(split: Split, compact: bool, work: Path) -> dict[str, Any]:
     return plans | {"configurations": {CONFIGURATION: configuration}}
 
 
+def compact_batch(kind: ScanKind, device: torch.device) -> dict[str, Any]:
+    """Give the plans' sizes of a patch and of a batch. A CUDA card takes larger ones, for the same network."""
+    shape, on_card = COMPACT_PATCHES[kind.name], device.type == "cuda"
+    return {"patch_size": [side + side // 32 * 16 * on_card for side in shape], "batch_size": 8 if on_card else 4}
+
+
 def _make_compact(configuration: dict[str, Any], shape: list[int]) -> None:
     """Change the plans to a narrow network of up to five million weights, on small patches.
 
@@ -74,7 +80,6 @@ def _make_compact(configuration: dict[str, Any], shape: list[int]) -> None:
     """
     _, strides, kernels, *_ = get_pool_and_conv_props(configuration["spacing"], shape, 4, 4)
     stages = len(strides)
-    configuration.update(patch_size=shape, batch_size=4)
     configuration["architecture"]["arch_kwargs"].update(
         n_stages=stages,
         features_per_stage=[16, 32, 64, 128, 192][:stages],

@@ -20,7 +20,14 @@ from tumsam.training.comparison import score_detector
 from tumsam.training.data.cases import Split, prepare_cases
 from tumsam.training.detector.base import Base, load_base
 from tumsam.training.detector.lesson import Layout, detector_lesson
-from tumsam.training.detector.plans import CONFIGURATION, NETWORK_FILES, dataset_of, new_plans, write_network
+from tumsam.training.detector.plans import (
+    CONFIGURATION,
+    NETWORK_FILES,
+    compact_batch,
+    dataset_of,
+    new_plans,
+    write_network,
+)
 from tumsam.training.generated.generator import Generator
 from tumsam.training.job import TrainingJob
 from tumsam.training.loop import Schedule, seeded, train
@@ -56,6 +63,8 @@ def train_detector(job: TrainingJob, progress: Progress = silent) -> DetectorEnt
             least_peak=_LEAST_PEAK,
         )
         plans = base.plans if base else new_plans(split, compact, work)
+        if compact:
+            plans["configurations"][CONFIGURATION] |= compact_batch(split.kind, hardware.device)
         schedule = (_COMPACT if compact else _CONTINUED if base else _FULL).of(job)
         _fit(entry, plans, base, schedule, job, split, hardware, work, progress)
         entry = replace(entry, files={name: sha256(entry.folder / name) for name in NETWORK_FILES})
@@ -88,7 +97,7 @@ def _fit(
         network.apply(network.initialize)
         head = network.decoder.seg_layers[-1]
         head.load_state_dict({"weight": 0.4 * head.weight, "bias": torch.tensor([3.5, -3.5])})  # lesions are rare
-    generator = Generator(split.training, split.kind, job.generated_lesions, hardware.device)
+    generator = Generator(split.training, split.kind, job.generated_lesions, hardware.cpu().device)
     rate = _RATE / 10 if base and not base.compact else _RATE
     lesson = detector_lesson(network, manager, configuration, layout, generator, rate, hardware)
     train(lesson, schedule, job.seed, work, progress)

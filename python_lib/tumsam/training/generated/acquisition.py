@@ -16,7 +16,7 @@ def vary_vessels(scene: Scene, rng: np.random.Generator) -> None:
     space, image = scene.space, scene.image
     if rng.random() < 0.6:
         image = image + functional.softplus(image - rng.uniform(1.1, 1.3), beta=20) * (log_uniform(rng, 0.55, 2.4) - 1)
-    if rng.random() < 0.3:
+    if rng.random() < 0.4:
         radius_mm = log_uniform(rng, 0.3, 1.4) * (0.2 * space.noise(12)).exp()
         tubes = torch.sigmoid((radius_mm - torch.hypot(space.to_sheet_mm(19), space.to_sheet_mm(19))) / 0.3)
         tubes = tubes * torch.sigmoid(3 * (space.noise(30) - rng.uniform(0, 1.5))) * (1 - scene.lesion)

@@ -20,10 +20,9 @@ Example = TypeVar("Example")
 
 _PLACE_WEIGHTS = {"anywhere": 4, "lesion": 5.5, "bright": 2.5, "rejected": 2}
 _ML_PER_LESION = 20  # of brain, where generated lesions lie closest
-_MOST_LESIONS = 16
+_MOST_LESIONS = 24
 _GENERATED_SHARE = 0.6  # of single lesions
 _DECOY_SHARE = 0.15  # of the small ones; large ones are decoys more often
-_WAITING_EXAMPLES = 40
 _PLANES = (0.74, 0.13, 0.13)  # how often new thick slices are axial, coronal and sagittal
 
 
@@ -41,7 +40,7 @@ class Generator:
         self._shares = weights / weights.sum()
 
     def patch(self, shape: Shape, rng: np.random.Generator) -> Scene:
-        """Give a finished scene round a lesion, a bright healthy structure, a rejected finding or any place."""
+        """Give an unfinished scene round a lesion, a bright healthy structure, a rejected finding or any place."""
         case = self.cases[rng.choice(len(self.cases), p=self._shares)]
         weights = np.array([_PLACE_WEIGHTS[kind] for kind in case.places])
         places = list(case.places.values())[rng.choice(len(weights), p=weights / weights.sum())]
@@ -50,7 +49,7 @@ class Generator:
         scene = self._cut(case, centre.clip(margin, case.image.shape - margin), shape, rng)
         if rng.random() < 0.9:
             self.populate(scene, rng)
-        return self.finished(scene, rng)
+        return scene
 
     def lone_lesion(self, rng: np.random.Generator, healthy: bool = False) -> Scene:
         """Give an unfinished scene with one lesion near its middle. A `healthy` one has only the lesion's mask."""
@@ -79,11 +78,12 @@ class Generator:
             most = min(
                 scene.inside.sum().item() * np.prod(scene.space.spacing_mm) / 1000 / _ML_PER_LESION, _MOST_LESIONS
             )
-            sizes_mm = [log_uniform(rng, 2.4, 14) for _ in range(rng.poisson(most * rng.uniform(0.2, 1.3)))]
+            sizes_mm = [log_uniform(rng, 2.4, 14) for _ in range(rng.poisson(most * log_uniform(rng, 0.1, 1.6)))]
             if slices:
                 sizes_mm = [max(size_mm, slices.step_mm * rng.uniform(0.9, 2.3)) for size_mm in sizes_mm]
-            if rng.random() < 0.36:
-                sizes_mm.append(log_uniform(rng, 13, 42))
+            side_mm = np.multiply(scene.space.shape, scene.space.spacing_mm).min().clip(64, 96)
+            if rng.random() < side_mm / 175:
+                sizes_mm.append(log_uniform(rng, 13, 0.65 * side_mm))
             self.add(scene, sizes_mm, _clear_of(scene, 8), rng, _DECOY_SHARE)
 
     def add(
@@ -112,11 +112,11 @@ class Generator:
         return scene
 
 
-def mixed(of_one_scene: Callable[[], list[Example]], rng: np.random.Generator) -> Iterator[Example]:
+def mixed(of_one_scene: Callable[[], list[Example]], rng: np.random.Generator, kept: float = 40) -> Iterator[Example]:
     """Yield examples without end. A scene is costly, so it gives several, which are shuffled among those of others."""
     waiting: list[Example] = []
     while True:
-        for _ in range(2 if len(waiting) < _WAITING_EXAMPLES else 0):
+        for _ in range(2 if len(waiting) < kept else 0):
             waiting += of_one_scene()
         yield waiting.pop(rng.integers(len(waiting)))
 

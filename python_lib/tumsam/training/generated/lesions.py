@@ -55,6 +55,7 @@ def add_lesions(
     # Few lie in fluid, on a vessel or at the surface, but no place rules a lesion out.
     relative = space.blurred(image, 1) / tissue
     room = room * inside * torch.where((relative > 0.6) & (relative < 1.15), 1, 0.1) * torch.where(share < 0.62, 0.4, 1)
+    room = room * torch.where(mean < 0.62, 0.25, 1)  # in a ventricle, where the choroid plexus enhances
 
     slices, layers = scene.case.slices or scene.new_slices, image.new_zeros(5, *space.shape)
     for centre, diameter_mm in _sites(room, diameters_mm, space, rng):
@@ -103,21 +104,24 @@ def _lesion(
 ) -> tuple[Tensor, Tensor]:
     """Give a lesion in a cube: its cover, and how much brighter than the tissue it is, times that cover."""
     fineness = 2 if diameter_mm < _FINE_BELOW_MM else 1
-    shape = np.ceil((1.5 * diameter_mm + 3) / np.array(space.spacing_mm)).astype(int) * fineness
+    stretch = rng.normal(0, 0.13, 3).clip(-0.28, 0.28) * (1.7 if diameter_mm > 5 and rng.random() < 0.2 else 1)
+    side_mm = 1.25 * np.exp(max(stretch.max(), 0.15)) * diameter_mm + 3
+    shape = np.ceil(side_mm / np.array(space.spacing_mm)).astype(int) * fineness
     cube = replace(space, shape=tuple(shape.tolist()), spacing_mm=np.divide(space.spacing_mm, fineness).tolist())
-    axes = Rotation.from_quat(rng.normal(size=4)).as_matrix() / np.exp(rng.normal(0, 0.13, 3).clip(-0.3, 0.3))
+    axes = Rotation.from_quat(rng.normal(size=4)).as_matrix() / np.exp(stretch)
     offset_mm, to_radii = (torch.from_numpy(each).float().to(space.device) for each in (rng.random(3) - 0.5, axes))
     radii = (cube.places_mm() + offset_mm) @ to_radii * (2 / diameter_mm)
     # A small lesion must be brighter to be seen, above all in thick slices, and a large one to be told from a cyst.
     least = (0.09 + 0.5 / diameter_mm + diameter_mm / 250) * max(1, 1.3 * slice_mm / diameter_mm)
-    if donors and diameter_mm > 4.5 and rng.random() < 0.65:
+    if donors and diameter_mm > 4.5 and rng.random() < 0.6:
+        radii = radii + rng.uniform(0, 0.12) * torch.stack([cube.noise(0.4 * diameter_mm) for _ in range(3)], -1)
         side = min(_DONOR_SIDE, round(1.9 * fineness * diameter_mm))
         donor = functional.adaptive_avg_pool3d(donors[int(rng.integers(len(donors)))], side)
         layers = functional.grid_sample(donor, radii[None] / _DONOR_REACH, align_corners=False)
         cover, change = functional.avg_pool3d(layers, fineness)[0]
         # Shrinking averages a thin rim with its dark core. What is left must still be visible.
-        change = change + (least - change.max()).clamp(min=0) * cover
-        return cover, torch.where(change > 0, change * log_uniform(rng, 0.85, 2), change * rng.uniform(0.3, 1.2))
+        change = change + (least * rng.uniform(0.6, 1) - change.max()).clamp(min=0) * cover
+        return cover, torch.where(change > 0, change * log_uniform(rng, 0.8, 1.9), change * rng.uniform(0.3, 1.2))
     cover, bright = functional.avg_pool3d(_drawn(diameter_mm, radii.norm(dim=-1), cube, rng), fineness)
     peak, core = log_uniform(rng, 1.15 * least, 1.6), -rng.uniform(0, 0.65)
     return cover, core * cover + (peak - core) * bright / bright.max().clamp(0.2, 1)

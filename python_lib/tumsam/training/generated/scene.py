@@ -51,13 +51,13 @@ def cut_scene(
     """Give the surroundings of a voxel, deformed by `rng`. With `only`, all lesions but that number's are unsure."""
     places_mm, matrix, slack_mm = space.places_mm(), np.eye(3), 0.0
     if rng:
-        free = 0.22 + 2 * (rng.random() < 0.1)
+        free = 0.25 + 2 * (rng.random() < 0.25)
         # Thick slices are hardly tilted, so that they stay along their axis.
-        spread = np.where(np.arange(3) == case.slices.axis, 0.3, 0.08) if case.slices else free
+        spread = np.where(np.arange(3) == case.slices.axis, free, 0.08) if case.slices else free
         zoom = np.exp(rng.normal(0, 0.11) + rng.normal(0, 0.06, 3)) * (1, 1, rng.choice((-1, 1)))
         zoom *= rng.uniform(1.2, 1.8) if rng.random() < 0.08 else 1
         matrix = zoom[:, None] * Rotation.from_rotvec(rng.normal(0, spread, 3)).as_matrix()
-        slow_mm, quick_mm = rng.uniform(0, (3, 1.1))
+        slow_mm, quick_mm = rng.uniform(0, (4, 1.3))
         places_mm = places_mm + torch.stack(
             [space.noise(26) * slow_mm + space.noise(9) * quick_mm for _ in range(3)], -1
         )

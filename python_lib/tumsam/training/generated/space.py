@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -27,16 +28,12 @@ class Space:
 
     def noise(self, cell_mm: float) -> Tensor:
         """Give smooth noise of unit variance, whose blobs are about `cell_mm` wide."""
-        bases = []
-        for line, side_mm in zip(self._lines_mm(), np.multiply(self.shape, self.spacing_mm), strict=True):
-            knots = torch.arange(-1, side_mm / cell_mm + 2, device=self.device) * cell_mm - side_mm / 2
-            basis = _bell((line[:, None] - knots) / (0.65 * cell_mm))
-            bases.append(basis / basis.norm(dim=1, keepdim=True))
+        bases = [_noise_basis(*side, cell_mm, self.device) for side in zip(self.shape, self.spacing_mm, strict=True)]
         return _along_axes(bases, torch.randn([basis.shape[1] for basis in bases], device=self.device))
 
     def blurred(self, values: Tensor, sigma_mm: float) -> Tensor:
-        bells = (_bell((line[:, None] - line) / sigma_mm) for line in self._lines_mm())
-        return _along_axes((bell / bell.sum(1, keepdim=True) for bell in bells), values)
+        sides = zip(self.shape, self.spacing_mm, strict=True)
+        return _along_axes((_blur(*side, sigma_mm, self.device) for side in sides), values)
 
     def traced(self, points_mm: np.ndarray, sigma_mm: float) -> Tensor:
         """Draw tubes along paths, with a value of 1 on their axes. Points are offsets from the middle."""
@@ -75,12 +72,30 @@ class Space:
         return field * (slopes.square().sum(0) + 1e-6).rsqrt()
 
     def _lines_mm(self) -> list[Tensor]:
-        sides = zip(self.shape, self.spacing_mm, strict=True)
-        return [(torch.arange(length, device=self.device) - (length - 1) / 2) * step for length, step in sides]
+        return [_line_mm(*side, self.device) for side in zip(self.shape, self.spacing_mm, strict=True)]
 
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
+@lru_cache
+def _line_mm(length: int, step_mm: float, device: torch.device) -> Tensor:
+    return (torch.arange(length, device=device) - (length - 1) / 2) * step_mm
+
+
+@lru_cache
+def _noise_basis(length: int, step_mm: float, cell_mm: float, device: torch.device) -> Tensor:
+    knots = torch.arange(-1, length * step_mm / cell_mm + 2, device=device) * cell_mm - length * step_mm / 2
+    basis = _bell((_line_mm(length, step_mm, device)[:, None] - knots) / (0.65 * cell_mm))
+    return basis / basis.norm(dim=1, keepdim=True)
+
+
+@lru_cache
+def _blur(length: int, step_mm: float, sigma_mm: float, device: torch.device) -> Tensor:
+    line = _line_mm(length, step_mm, device)
+    bell = _bell((line[:, None] - line) / sigma_mm)
+    return bell / bell.sum(1, keepdim=True)
 
 
 def _bell(sigmas: Tensor) -> Tensor:
