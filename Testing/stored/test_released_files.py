@@ -201,11 +201,15 @@ def test_a_trained_models_entry_keeps_every_setting(kind, request):
         ("pairwise/coordinator/study.toml", ("study", "create", "pairwise/coordinator/study.toml", "-o", "out")),
         ("results/p1/.batch.json", (*SEGMENT, "--overwrite")),
         ("results/p1/lesions.seg.nrrd", ("convert", "results/p1/lesions.seg.nrrd", "out.nii")),
+        ("results/p1/run.json", ("convert", "results/p1/lesions.seg.nrrd", "out.nii")),
+        ("results/p1/run.json", ("review", "results/p1", "--reviewer", "Ann", "--accept", "1")),
+        ("results/p1/decisions.json", ("review", "results/p1", "--reviewer", "Ann", "--accept", "1")),
         ("detector/model.json", ("segment", "scans/p1.nii.gz", "--detector", "detector", "-o", "out")),
     ],
 )
 def test_a_newer_format_is_refused_and_left_alone(command, name, arguments):
-    path = Path(name)
+    if not (path := Path(name)).exists():
+        assert command(*arguments).status == 0
     if path.suffix == ".sqlite":
         with closing(sqlite3.connect(path)) as database:
             database.execute("PRAGMA user_version = 99")

@@ -19,7 +19,7 @@ from tumsam.engine import EngineJob
 from tumsam.errors import TumSamError
 from tumsam.imaging import MASS, Segment, read_segments
 from tumsam.imaging.choosing import Chosen, choose
-from tumsam.imaging.masks import CANDIDATES, open_mask
+from tumsam.imaging.masks import CANDIDATES, open_mask, read_run
 from tumsam.imaging.selection import Selection, Want
 from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.structure_types import GTV, Origin
@@ -48,7 +48,6 @@ from TumSamSlicerLib.scene.results import (
     make_result,
     name_for,
     reviewed_node,
-    run_in,
     scan_of,
 )
 from TumSamSlicerLib.scene.scan_file import ScanFile, version_of
@@ -193,7 +192,7 @@ class TumSamSlicerLogic:
             job = PromptJob(self.scan_file(scan), work / "result", prompt, model, ResultFiles(cropped=True))
             yield from self._contouring(scan, job)
             labels, (segment,) = read_segments(work / "result" / "lesions.seg.nrrd", segment="*")
-            run = run_in(work / "result")
+            run = read_run(work / "result")
         found = Voxels.cropped(scan, sitk.GetArrayViewFromImage(labels) != 0, Grid.of(labels))
         mask = found.within(scan, segment.name)
         voxels = Voxels(scan, mask.voxels, volume_grid(scan).part(mask.box))
@@ -202,7 +201,7 @@ class TumSamSlicerLogic:
     def load(self, result: Path, scan: Scan) -> Segmentation:
         """Load a result folder for review, with its decisions, its candidates and its brain."""
         node = load_result(self.scene, result, scan, name_for(scan, "lesions"))
-        make_result(node, run_in(result), scan)
+        make_result(node, read_run(result), scan)
         review = Review(node)
         if (aside := result / f"{CANDIDATES}.seg.nrrd").is_file():
             chosen = choose(aside, None, Selection(want=Want.AS_STORED))

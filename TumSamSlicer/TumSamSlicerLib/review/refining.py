@@ -7,6 +7,7 @@ import slicer
 
 from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.choosing import choose
+from tumsam.imaging.masks import read_run
 from tumsam.imaging.segments import merged
 from tumsam.imaging.selection import Selection, Want
 from tumsam.imaging.structure_types import CHECKSUM_TAG, CONFIDENCE_TAG, DRAFT, GTV, Origin
@@ -16,7 +17,7 @@ from tumsam.scene import new_segmentation
 from tumsam.scene.volumes import volume_grid
 from TumSamSlicerLib.review.lesions import Key, Lesion, Review
 from TumSamSlicerLib.review.three_d import give_brain
-from TumSamSlicerLib.scene.results import BRAIN, keep_notes, make_result, notes_of, run_in, run_of
+from TumSamSlicerLib.scene.results import BRAIN, keep_notes, make_result, notes_of, run_of
 from TumSamSlicerLib.scene.scan_identity import identified_image
 from TumSamSlicerLib.scene.segments import Voxels, copy_of
 
@@ -37,7 +38,7 @@ def refined_copy(
     masks = [review.voxels(lesion.key).within(scan, lesion.name) for lesion in lesions]
     copy = Review(new_segmentation(scan.GetScene(), name, scan), review.reviewer)
     # The targets' record names the models, and the lesions are still those that this detector found.
-    make_result(copy.node, run_in(result) | {"detector": run_of(review.node).get("detector")}, scan)
+    make_result(copy.node, read_run(result) | {"detector": run_of(review.node).get("detector")}, scan)
     keep_notes(copy.node, distinct([*review.notes(), *notes_of(copy.node)]))
     for lesion, old in zip(lesions, masks, strict=True):
         new = redrawn.get((lesion.key, lesion.checksum))

@@ -4,7 +4,6 @@ import json
 import zlib
 from collections.abc import Iterable
 from dataclasses import asdict
-from pathlib import Path
 
 import slicer
 
@@ -24,10 +23,6 @@ def make_result(node: slicer.vtkMRMLSegmentationNode, run: dict, scan: slicer.vt
     node.SetAttribute(IDENTITY, identity_in(scan).to_json())
     node.GetDisplayNode().SetOpacity2DFill(0.1)
     node.GetDisplayNode().SetSliceIntersectionThickness(2)
-
-
-def run_in(folder: Path) -> dict:
-    return json.loads((folder / "run.json").read_bytes())
 
 
 def run_of(node: slicer.vtkMRMLSegmentationNode) -> dict:

@@ -12,6 +12,7 @@ from tumsam.contouring.worklist import FORMAT_VERSION, RECORD, SEGMENTATIONS, Wo
 from tumsam.errors import TumSamError
 from tumsam.files.output import fresh_folder, write_json
 from tumsam.imaging import read_image
+from tumsam.imaging.masks import read_run
 from tumsam.imaging.structure_types import DRAFT
 from tumsam.node.folder import NodeFolder
 from tumsam.runtime.ahead import ReadJob
@@ -20,7 +21,7 @@ from tumsam.scene import new_segmentation
 from TumSamSlicerLib.logic import Scan, TumSamSlicerLogic
 from TumSamSlicerLib.review.lesions import Key, Review
 from TumSamSlicerLib.review.three_d import add_brain
-from TumSamSlicerLib.scene.results import checksum_of, made_from, make_result, name_for, run_in, run_of
+from TumSamSlicerLib.scene.results import checksum_of, made_from, make_result, name_for, run_of
 from TumSamSlicerLib.scene.scan_identity import add_scan
 
 
@@ -28,7 +29,7 @@ class ReadAhead:
     """A case's scan, which the worker reads while another case is reviewed."""
 
     def __init__(self, case: WorklistCase, run_ahead: Callable[[ReadJob], Job | None]) -> None:
-        self.case, self._run = case, run_in(case.result)
+        self.case, self._run = case, read_run(case.result)
         self._folder = tempfile.TemporaryDirectory(prefix="tumsam-", ignore_cleanup_errors=True)
         self.job = run_ahead(ReadJob(_scan_of(case, self._run), self._run.get("series"), Path(self._folder.name)))
 
@@ -45,7 +46,7 @@ def open_case(
     logic: TumSamSlicerLogic, case: WorklistCase, name: str, ahead: ReadAhead | None
 ) -> tuple[Scan, slicer.vtkMRMLSegmentationNode]:
     """Load a case's scan with its saved review or, if it has none, with its result."""
-    run, case.record = run_in(case.result), record_in(case.saved)
+    run, case.record = read_run(case.result), record_in(case.saved)
     source, image = _scan_of(case, run), ahead.take(run) if ahead else None
     if not source.exists():
         raise TumSamError(f"The scan of {name} is no longer at {source}. Put it back there to review this case.")

@@ -7,12 +7,13 @@ from pathlib import Path
 from tumsam.contouring.worklist import WorklistCase, case_of, results_in
 from tumsam.errors import TumSamError
 from tumsam.imaging import Identity, read_image
+from tumsam.imaging.masks import read_run
 from tumsam.node.folder import Draft, NodeFolder
 from tumsam.wording import counted
 from TumSamSlicerLib.logic import Scan
 from TumSamSlicerLib.review.lesions import Review
 from TumSamSlicerLib.review.sending import Sending
-from TumSamSlicerLib.scene.results import is_result, notes_of, run_in
+from TumSamSlicerLib.scene.results import is_result, notes_of
 from TumSamSlicerLib.scene.scan_identity import add_scan
 from TumSamSlicerLib.worklist.cases import ReadAhead, open_case, save_review
 from TumSamSlicerLib.workspace import Workspace
@@ -169,5 +170,5 @@ class WorklistPresenter:
 
 def _identity_of(case: WorklistCase) -> Identity:
     with suppress(OSError, ValueError, KeyError):
-        return Identity.from_json(json.dumps(run_in(case.result)["identity"]))
+        return Identity.from_json(json.dumps(read_run(case.result)["identity"]))
     return Identity()

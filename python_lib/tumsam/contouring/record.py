@@ -7,12 +7,11 @@ from pathlib import Path
 from tumsam import __version__
 from tumsam.contouring.given import GivenMask
 from tumsam.files.output import write_json
+from tumsam.imaging.masks import RUN_VERSION
 from tumsam.models.entry import Entry
 from tumsam.prompting.request import LesionPrompt
 from tumsam.scan import Scan
 from tumsam.segmentation.result import Segmentation
-
-FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class RunRecord:
     def write(self, path: Path) -> None:
         result, provenance = self.result, vars(self.result.provenance)
         fields = {
-            "format_version": FORMAT_VERSION,
+            "format_version": RUN_VERSION,
             "tumsam_version": __version__,
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
             "status": "Automatic draft for a physician's review. Research software, not a medical device.",

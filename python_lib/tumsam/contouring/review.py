@@ -1,7 +1,6 @@
 """`tumsam review` as a library call: accept and reject the lesions of a result, and answer its queries."""
 
 import glob
-import json
 import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -14,12 +13,13 @@ from tumsam.batch.results import restate
 from tumsam.contouring.lesion_files import EXPORTS, write_group
 from tumsam.errors import TumSamError, errors_about, setting
 from tumsam.files.output import fresh_folder, write_json
+from tumsam.files.records import read_record
 from tumsam.files.tables import read_table
 from tumsam.imaging.choosing import choose
 from tumsam.imaging.dicom.export import write_dicom
 from tumsam.imaging.files.mask_file import MaskFile
 from tumsam.imaging.files.seg_nrrd import write_layers
-from tumsam.imaging.masks import CANDIDATES, LESIONS, RUN, is_in_result
+from tumsam.imaging.masks import CANDIDATES, LESIONS, RUN, is_in_result, read_run
 from tumsam.imaging.scans import existing_path
 from tumsam.imaging.selection import Selection, Want, matching
 from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, DRAFT, GTV, REJECTED, RoiType, Status, is_total
@@ -87,6 +87,11 @@ def review(path: Path, verdicts: Verdicts) -> Reviewed:
     else:
         write_layers(with_distinct_labels(decided.structures), decided.grid, path, decided.notes)
     return decided
+
+
+def steps_in(result: Path) -> list[dict]:
+    """Give the verdicts of each call that has changed a result."""
+    return read_record(result / LOG, _FORMAT_VERSION)["steps"] if (result / LOG).exists() else []
 
 
 def _decided(state: Reviewed, verdicts: Verdicts, source: Path) -> Reviewed:
@@ -175,16 +180,15 @@ def _rewrite_result(folder: Path, before: Reviewed, after: Reviewed, verdicts: V
             if group or (new / f"{stem}{_ENDING}").exists():
                 write_group(labelled, [rows[id(each)] for each in group], after.grid, notes, new / stem)
             exported += [each for each in labelled if each.segment.status != REJECTED]
-        run = json.loads((folder / RUN).read_bytes())
+        run = read_run(folder)
         counts = {LESIONS: len(kept), CANDIDATES: len(aside)}
         write_json(new / RUN, run | counts | {"coded_notes": list(map(asdict, notes))})
         for format in (format for format, name in EXPORTS.items() if (folder / name).exists()):
             with errors_about(f"{EXPORTS[format]} must be written again, unless you delete it"):
                 structures, path = with_distinct_labels(exported), new / EXPORTS[format]
                 write_dicom(structures, after.grid, run["scan"], path, run["series"], format, notes=notes)
-        earlier = json.loads((folder / LOG).read_bytes())["steps"] if (folder / LOG).exists() else []
         step = vars(verdicts) | {"at": verdicts.signature().at}
-        write_json(new / LOG, {"format_version": _FORMAT_VERSION, "steps": [*earlier, step]})
+        write_json(new / LOG, {"format_version": _FORMAT_VERSION, "steps": [*steps_in(folder), step]})
         summary, pairs = after.summary(), list(zip(before.structures, after.structures, strict=True))
         if (new / "overview.png").exists():
             from tumsam.contouring.overview import mark_reviewed  # Slicer imports this module, and draws none

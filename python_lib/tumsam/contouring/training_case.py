@@ -2,7 +2,6 @@
 
 import hashlib
 import hmac
-import json
 import re
 import secrets
 import zlib
@@ -18,6 +17,7 @@ import SimpleITK as sitk
 from tumsam import __version__
 from tumsam.errors import TumSamError
 from tumsam.files.output import fresh_folder, write_json
+from tumsam.files.records import read_record
 from tumsam.imaging import image_like, write_image
 from tumsam.imaging.boxed import BoxedMask
 from tumsam.study.design.faces import FaceStays, without_face
@@ -89,7 +89,7 @@ def _patient_code(folder: Path, patient_id: str) -> str:
 
 def cases_in(folder: Path, coded_by: str) -> dict[Path, dict]:
     """Give each case's record. Under two kinds of code, one patient could serve for training and for validation."""
-    records = {each.parent: json.loads(each.read_bytes()) for each in folder.glob(f"[!.]*/{_RECORD}")}
+    records = {each.parent: read_record(each, _FORMAT_VERSION) for each in folder.glob(f"[!.]*/{_RECORD}")}
     if any(record.get("coded_by", "") != coded_by for record in records.values()):
         raise TumSamError(f"The cases in {folder} have other codes for their patients.", "Choose another folder.")
     return records

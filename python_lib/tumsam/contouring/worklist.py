@@ -3,11 +3,11 @@
 Reviews are kept in a folder beside the results, so that running the cohort again can never replace one.
 """
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from tumsam.errors import TumSamError, check_format_version
+from tumsam.errors import TumSamError
+from tumsam.files.records import read_record
 from tumsam.imaging.masks import RUN
 
 FORMAT_VERSION = 1
@@ -53,9 +53,7 @@ def cases_in(cohort: Path) -> list[WorklistCase]:
 
 
 def record_in(folder: Path) -> dict:
-    try:
-        record = json.loads((folder / RECORD).read_bytes()) if folder.exists() else {}
-    except (FileNotFoundError, ValueError) as error:
-        raise TumSamError(f"{folder} is not a whole review. Move it away to review that case again.") from error
-    check_format_version(record.get("format_version", 0), FORMAT_VERSION, folder)
-    return record
+    remedy = f"Move {folder} away to review that case again."
+    if folder.exists() and not (folder / RECORD).exists():
+        raise TumSamError("A saved review is not whole.", remedy)
+    return read_record(folder / RECORD, FORMAT_VERSION, remedy) if folder.exists() else {}

@@ -1,6 +1,5 @@
 """What a candidate gives beyond its mask: what a result of `tumsam segment` set aside, its scores and its models."""
 
-import json
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +13,7 @@ from tumsam.errors import TumSamError
 from tumsam.files.tables import Row, read_table
 from tumsam.imaging import read_image
 from tumsam.imaging.choosing import choose
-from tumsam.imaging.masks import RUN
+from tumsam.imaging.masks import read_run
 from tumsam.imaging.selection import Selection
 from tumsam.imaging.space.geometry import Grid
 from tumsam.metrics.masks import Mask
@@ -36,7 +35,7 @@ def read_models(mask: Path) -> str:
     """Name the models that made a result, each with the start of its weights' SHA-256. Empty if that is not known."""
     names = []
     with suppress(OSError, ValueError, KeyError, AttributeError):
-        record = json.loads(mask.with_name(RUN).read_bytes())
+        record = read_run(mask.parent)
         for role, model in ((role, record[role]) for role in ("detector", "refiner") if record.get(role)):
             sums = [digest[:12] for name, digest in model["files"].items() if not name.endswith(".json")]
             names.append(f"{role} {model['name']} ({'SHA-256 ' + ', '.join(sums) if sums else 'no checksum'})")

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tumsam.batch.results import folder_name
-from tumsam.errors import TumSamError, check_format_version
+from tumsam.errors import TumSamError
 from tumsam.files.output import fresh_file, write_json
+from tumsam.files.records import read_record
 from tumsam.files.spelling import case_key
 from tumsam.followup.findings import Finding
 from tumsam.notes import Note, NoteCode, Signature
@@ -420,12 +421,4 @@ def _visit_in(visit: dict[str, Any]) -> TimePoint:
 
 
 def read_stored(path: Path, newest_version: int) -> dict:
-    try:
-        content = json.loads(path.read_text(encoding="utf-8"))
-        version = content["format_version"]
-    except (ValueError, KeyError, TypeError) as error:
-        raise TumSamError(
-            f"{path} is damaged. Restore it from a copy, or follow the visits into a new folder."
-        ) from error
-    check_format_version(version, newest_version, path)
-    return content
+    return read_record(path, newest_version, "Restore it from a copy, or follow the visits into a new folder.")

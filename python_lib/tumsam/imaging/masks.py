@@ -1,6 +1,5 @@
 """Open a mask in any format, and put its segments on a scan's grid."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +11,7 @@ import SimpleITK as sitk
 
 from tumsam.boxes import bounding_box
 from tumsam.errors import TumSamError
+from tumsam.files.records import read_record
 from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.drawn_on import check_geometry_kept, check_on_voxels, check_outlines, names_the_scan, same_space
 from tumsam.imaging.files.label_images import open_stored_labels
@@ -28,6 +28,11 @@ from tumsam.notes import Note
 from tumsam.wording import counted
 
 LESIONS, CANDIDATES, RUN = "lesions", "small_candidates", "run.json"  # the names of a result's files
+RUN_VERSION = 1
+
+
+def read_run(result: Path) -> dict:
+    return read_record(result / RUN, RUN_VERSION, "Restore it, or contour the scan again.")
 
 
 def is_in_result(path: Path) -> bool:
@@ -51,10 +56,10 @@ def open_mask(path: Path, threshold: float | None = None) -> MaskFile:
         from tumsam.imaging.files.png import read_png_labels, read_png_scan
 
         file = open_stored_labels((read_png_scan if threshold else read_png_labels)(path), path, threshold)
-    if is_in_result(path) and not file.scan_notes:  # as from release 0.3.0, or after another program has saved it
+    run = read_run(path.parent) if is_in_result(path) and path.with_name(RUN).stat().st_size else {}
+    if run and not file.scan_notes:  # as from release 0.3.0, or after another program has saved it
         with suppress(ValueError, KeyError, TypeError):
-            stored = json.loads(path.with_name(RUN).read_bytes())
-            file = replace(file, notes=tuple(_notes_of_run(stored)))
+            file = replace(file, notes=tuple(_notes_of_run(run)))
     return file
 
 

@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from tumsam.errors import TumSamError, check_format_version
 from tumsam.files.output import fresh_file, write_json
+from tumsam.files.records import read_record
 from tumsam.models.entry import Entry, sha256
 
 FORMAT_VERSION = 1
@@ -26,13 +26,7 @@ def save_outcome(entry: Entry, basis: str, passed: bool, record: Path) -> None:
 
 
 def _read(record: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(record.read_bytes())
-        version, checks = content["format_version"], dict(content["checks"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise TumSamError(f"{record} is damaged. Delete it, and check your detectors again.") from error
-    check_format_version(version, FORMAT_VERSION, record)
-    return checks
+    return read_record(record, FORMAT_VERSION, "Delete it, and check your detectors again.").get("checks", {})
 
 
 def _key(entry: Entry) -> str:

@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tumsam.cohorts.case import patient_of
-from tumsam.contouring.record import FORMAT_VERSION
 from tumsam.contouring.worklist import WorklistCase, case_of, record_in, results_in
-from tumsam.errors import TumSamError, check_format_version
+from tumsam.errors import TumSamError
 from tumsam.imaging.dicom.datasets import parsing, read_dataset
 from tumsam.imaging.dicom.fields import scan_of
 from tumsam.imaging.identity import Identity
-from tumsam.imaging.masks import RUN
+from tumsam.imaging.masks import RUN, read_run
 from tumsam.imaging.scans import existing_path
 from tumsam.node.folder import Draft, NodeFolder, PairedCt
 
@@ -57,11 +56,10 @@ class DraftedScan:
     @classmethod
     def read(cls, result: Path, cts: Sequence[PairedCt] = (), returned: Sequence[Path] = ()) -> "DraftedScan":
         try:
-            run = json.loads((result / RUN).read_bytes())
-            check_format_version(run["format_version"], FORMAT_VERSION, result)
+            run = read_run(result)
             identity, created = Identity.from_json(json.dumps(run.get("identity", {}))), run["created"]
             facts = identity, datetime.fromisoformat(created).astimezone(), Model.of(run)
-        except (json.JSONDecodeError, UnicodeError, KeyError, TypeError) as error:
+        except (KeyError, TypeError) as error:
             raise TumSamError(f"{result / RUN} is damaged.", "Restore it, or move that result away.") from error
         return cls(result, run, *facts, (identity.patient or patient_of(result.name)).casefold(), cts, returned)
 

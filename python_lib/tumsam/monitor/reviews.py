@@ -1,12 +1,11 @@
 """Reviews in TumSam itself: in the Worklist, or by `tumsam review`."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
-from tumsam.contouring.review import LOG, Verdicts, review
+from tumsam.contouring.review import Verdicts, review, steps_in
 from tumsam.contouring.worklist import RECORD, SEGMENTATIONS
 from tumsam.errors import TumSamError
 from tumsam.imaging.choosing import Reason, choose
@@ -65,8 +64,7 @@ def read_draft(scan: DraftedScan) -> Pair:
 
 
 def reviews_of_scan(scan: DraftedScan) -> Iterator[Approval]:
-    steps = json.loads(log.read_bytes())["steps"] if (log := scan.result / LOG).exists() else []
-    if steps := [step for step in steps if step["accept"] or step["reject"]]:
+    if steps := [step for step in steps_in(scan.result) if step["accept"] or step["reject"]]:
         at = datetime.fromisoformat(steps[-1]["at"])
         yield Approval(scan, "review", at, tuple(step["reviewer"] for step in steps), ())
     if (case := scan.case()).record:

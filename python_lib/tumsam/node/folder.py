@@ -1,17 +1,17 @@
 """A node's folder, as the node, the monitor and Slicer's Worklist see it."""
 
-import json
 import shutil
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tumsam.contouring.worklist import reviews_of
-from tumsam.errors import TumSamError, check_format_version
+from tumsam.errors import TumSamError
 from tumsam.files.output import fresh_file, fresh_folder, write_json
+from tumsam.files.records import read_record
 from tumsam.imaging.identity import Identity
 from tumsam.node.state import FORMAT_VERSION, JobState, State
 
@@ -62,7 +62,8 @@ class NodeFolder:
         for folder in (self.arriving, self.arrived, self.scans, self.results, self.replaced, self.outbox):
             folder.mkdir(exist_ok=True)
         content = {"format_version": FORMAT_VERSION, "destinations": list(destinations)}
-        if not (path := self.path / "node.json").exists() or read_record(path) != content:  # a full disk may start
+        path = self.path / "node.json"
+        if not path.exists() or read_record(path, FORMAT_VERSION) != content:  # a full disk may start
             with fresh_file(path, overwrite=True) as new:
                 write_json(new, content)
 
@@ -87,7 +88,7 @@ class NodeFolder:
         return sorted(self.approved.glob(f"{case}-*-*"), key=lambda folder: int(folder.name.split("-")[1]))
 
     def destinations(self) -> list[str]:
-        return read_record(self.path / "node.json")["destinations"]
+        return read_record(self.path / "node.json", FORMAT_VERSION)["destinations"]
 
     def send(self, destination: str, files: Iterable[Path], name: str = "", of: str = "") -> str:
         """Put DICOM files into the outbox, for the node to send when it can. Give the name for `sending`.
@@ -106,9 +107,3 @@ class NodeFolder:
         """Say how far a parcel is, and what holds it up."""
         jobs = self.state.jobs("kind = 'send' AND name = ?", name)
         return (jobs[0].state, jobs[0].message) if jobs else ("waiting", "The node has not tried yet.")
-
-
-def read_record(path: Path) -> dict[str, Any]:
-    record = json.loads(path.read_bytes())
-    check_format_version(record["format_version"], FORMAT_VERSION, path)
-    return record

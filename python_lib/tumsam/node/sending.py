@@ -12,12 +12,13 @@ from pynetdicom import AE, evt
 from pynetdicom.status import code_to_category
 
 from tumsam.errors import TumSamError
+from tumsam.files.records import read_record
 from tumsam.imaging.dicom.datasets import parsing, read_dataset
 from tumsam.imaging.dicom.fields import text_in
-from tumsam.node.folder import ORDER, NodeFolder, read_record
+from tumsam.node.folder import ORDER, NodeFolder
 from tumsam.node.listening import HANDSHAKE_SECONDS, IDLE_SECONDS, tls_context
 from tumsam.node.settings import Destination, NodeSettings
-from tumsam.node.state import Job, State, key_of
+from tumsam.node.state import FORMAT_VERSION, Job, State, key_of
 
 NOT_NOW = "destination_down"
 _SYNTAXES = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian)
@@ -70,7 +71,7 @@ def parcels_in(folder: NodeFolder) -> Iterator[tuple[Job, str, Job | None]]:
     found = []
     for order in folder.outbox.glob(f"[!.]*/{ORDER}"):
         try:
-            found.append((order.stat().st_mtime, order.parent.name, read_record(order)))
+            found.append((order.stat().st_mtime, order.parent.name, read_record(order, FORMAT_VERSION)))
         except FileNotFoundError:  # just sent by another destination's thread
             continue
     for at, name, record in sorted(found):
