@@ -100,7 +100,8 @@ def main():
     kills, sent, memory_mb, cut_off = arguments.test == "kills", {}, [], 0
     with tempfile.TemporaryDirectory() as name:
         planning.start()
-        path = write_settings(Path(name), planning.port, port=port, quiet_seconds=0.3)
+        # A sender whose node is killed waits up to 20 s for its answer, and only then sends again.
+        path = write_settings(Path(name), planning.port, port=port, quiet_seconds=0.3, resend_seconds=25)
         service, settings = Service(path, arguments.real), read_settings(path)
         killer = threading.Thread(target=service.kill_at_random, args=[random.Random(1), planning])
         try:

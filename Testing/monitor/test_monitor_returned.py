@@ -42,7 +42,7 @@ APPROVED = {"ApprovalStatus": "APPROVED", "ReviewerName": "Lee^Ann", "ReviewDate
 
 def receive(folder, *files):
     """Let a real node take files and do all that follows, with a stand-in for the networks and the registration."""
-    node = Node(NodeSettings(folder=folder, quiet_seconds=1e-9, min_free_gb=0), Engine())
+    node = Node(NodeSettings(folder=folder, quiet_seconds=1e-9, resend_seconds=0, min_free_gb=0), Engine())
     fusion = Fusion(
         OURS, SimpleNamespace(best=OURS, by_brain=True, place_mm=lambda centre_mm, _: OURS.move(centre_mm)), "fit"
     )

@@ -199,6 +199,17 @@ def test_a_ct_whose_header_shows_another_purpose_gets_no_targets(start):
     assert ward.codes("skipped") == ["no_draft", *["other_ct"] * 3]
 
 
+def test_a_short_quiet_time_does_not_hurry_a_sender_that_was_cut_off(start, planning):
+    ward, images = start(quiet_seconds=0.05, resend_seconds=300), series()
+    ward.send(images[:10], release=False)
+    cut_off_at = time.monotonic()
+    ward.work_until(lambda: time.monotonic() > cut_off_at + 1)
+    assert ward.folder.state.received("1") == []
+    ward.send(images)
+    ward.settle()
+    assert [is_right(each, images, 0) for each in planning.objects] == [True]
+
+
 def test_a_transfer_that_breaks_off_gives_no_draft_of_half_a_brain(start, planning, monkeypatch):
     def limits_of(prepared):
         return [Note("partial_coverage", "A part.")] * (prepared.scan.GetDepth() < 12)

@@ -114,6 +114,7 @@ class Planning:
 def write_settings(folder, /, planning_port, tables="", to="", **settings):
     """`tables` is more TOML, and `to` more keys of the destination."""
     settings = {"port": free_port(), "folder": "work", "quiet_seconds": 0.3, "min_free_gb": 0} | settings
+    settings.setdefault("resend_seconds", 10 * settings["quiet_seconds"])
     lines = [f"{key} = {json.dumps(value)}" for key, value in settings.items()]
     lines += [tables, "[[senders]]", 'title = "SCANNER"', f'address = "{HERE}"']
     lines += ["[[destinations]]", 'title = "PLANNING"', f'address = "{HERE}"', f"port = {planning_port}", to]

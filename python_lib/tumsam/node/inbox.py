@@ -23,7 +23,6 @@ from tumsam.node.settings import NodeSettings
 from tumsam.node.state import key_of
 
 UNFINISHED = ".unfinished-"
-PATIENCE = 10  # times the quiet time, for a sender that was cut off to come back
 
 
 class Transfer:
@@ -102,7 +101,7 @@ class Inbox:
             return False
         marks = {path.name for path in study.glob(f"*/{UNFINISHED}*")}
         if not last_at or marks - self._live_marks:  # the node was stopped, or a sender was cut off
-            return time.monotonic() - (last_at or self._began) >= PATIENCE * quiet
+            return time.monotonic() - (last_at or self._began) >= self._settings.resend_seconds
         # Some senders never hang up. But it may be the node that has stood still, so that takes a second look.
         return not marks or looked_at - last_at >= quiet
 

@@ -14,6 +14,7 @@ _TITLE = re.compile(r"[ -\[\]-~]{1,16}")
 _RANGES = {
     "port": (1, 65_535),
     "quiet_seconds": (0.05, 3600),
+    "resend_seconds": (0, 86_400),
     "keep_days": (0, 36_500),
     "follow_up_days": (0, 36_500),
     "max_associations": (1, 100),
@@ -64,6 +65,7 @@ class NodeSettings:
     folder: Path
     watch: Path | None = None
     quiet_seconds: float = 30
+    resend_seconds: float = 300  # for a sender that was cut off to come back, which its own timeouts decide
     keep_days: float = 30
     follow_up_days: float = 400
     max_associations: int = 10
