@@ -5,6 +5,7 @@ from copy import deepcopy
 import numpy as np
 import pytest
 import torch
+from dynamic_network_architectures.architectures.unet import PlainConvUNet
 from hypothesis import given
 from hypothesis import strategies as st
 from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
@@ -14,7 +15,7 @@ from PIL import Image
 from support.tiny_models import configuration
 from tumsam.networks.arrays import resize
 from tumsam.networks.device import Hardware, choose_hardware
-from tumsam.networks.kernels.unet_layers import streamline
+from tumsam.networks.kernels.unet_layers import DecoderInSlabs, streamline
 from tumsam.networks.kernels.winograd import WinogradConv3d
 from tumsam.networks.nnunet.resampling import resample
 
@@ -58,6 +59,20 @@ def test_a_streamlined_network_gives_the_same_logits(norm, dimensions, residual,
         logits = network(inputs)
     assert (logits.dtype, logits.stride(1)) == (dtype, 1)  # no layer fell back to 32 bits, or to channels first
     assert (logits - expected).abs().max() < error * expected.abs().max()
+
+
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize("convolutions", [1, 2, 3])
+@pytest.mark.parametrize("slices", [8, 32, 76])
+@torch.inference_mode()
+def test_a_decoder_in_slabs_gives_the_same_logits(step, convolutions, slices):
+    torch.manual_seed(0)
+    layers = {"conv_op": torch.nn.Conv3d, "kernel_sizes": 3, "conv_bias": True, "nonlin": torch.nn.LeakyReLU}
+    sizes = {"strides": [1, (step, 2, 2), 2], "n_conv_per_stage": 1, "n_conv_per_stage_decoder": convolutions}
+    network = PlainConvUNet(1, 3, 4, num_classes=2, nonlin_kwargs={}, **layers, **sizes)
+    expected = network(inputs := torch.randn(2, 1, slices, 8, 4))
+    network.decoder = DecoderInSlabs(network.decoder)
+    assert torch.allclose(network(inputs), expected, atol=1e-6)
 
 
 def test_the_norm_of_a_large_volume_that_is_mostly_background_keeps_its_digits():

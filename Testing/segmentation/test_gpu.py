@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 import torch
+from scipy import ndimage
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
@@ -13,6 +14,7 @@ import tumsam
 from support.small_brain import small_brain
 from support.tiny_models import configuration, full_size, save_nnunet, save_sam
 from tumsam.models import catalogue
+from tumsam.networks.deepbet import Deepbet
 from tumsam.networks.device import Hardware, choose_hardware
 from tumsam.networks.nnunet.predict import Nnunet
 from tumsam.networks.sam import refine
@@ -71,6 +73,38 @@ def test_the_refiner_stays_on_the_device_and_waits_once_for_each_batch(tmp_path,
     assert waits.count == 1
 
 
+@pytest.fixture
+def stripper():
+    """deepbet with networks that mark what is bright, and that run on any device."""
+
+    class Bright(torch.nn.PReLU):
+        def forward(self, image):
+            return (image - 0.2).expand(-1, 2, -1, -1, -1)
+
+    stripper = Deepbet(catalogue.find("stripper", "deepbet"), CPU)
+    stripper._deepbet.model = stripper._deepbet.bbox_model = Bright()
+    return stripper
+
+
+def test_stripping_keeps_the_head_on_the_device_and_brings_back_three_masks(stripper):
+    stripper._device = META.device
+    with Waits() as waits:
+        assert stripper.brain_mask(np.ones((20, 60, 50), np.float32), (3, 1, 1.2), silent).shape == (20, 60, 50)
+    assert waits.count == 3
+
+
+def test_stripping_gives_what_deepbets_own_steps_give_with_a_margin(stripper):
+    head = np.random.default_rng(0).random((40, 50, 60), np.float32)
+    head[:20, 8:30, 25:50] += 5
+    head[15:28, 25:40, 20:30] += 5
+    head[5:12, 12:20, 30:40] = 0  # a hole
+    head[33:38, 42:48, 2:9] += 5  # a second part
+    own = stripper._deepbet.postprocess(stripper._deepbet.run_model(head[:, ::-1, ::-1].T.copy()) > 0.5)
+    expected = ndimage.distance_transform_edt(~own.T[:, ::-1, ::-1]) <= 2
+    assert (expected[8, 16, 35], expected[35, 45, 5]) == (True, False)
+    assert np.array_equal(stripper.brain_mask(head, (1, 1, 1), silent), expected)
+
+
 def test_tiles_in_batches_that_must_shrink_give_what_single_tiles_give():
     def network(inputs):
         batches.append(len(inputs))
@@ -81,12 +115,11 @@ def test_tiles_in_batches_that_must_shrink_give_what_single_tiles_give():
     torch.manual_seed(0)
     layer, image, batches = torch.nn.Conv3d(1, 2, 3, padding=1), torch.randn(1, 20, 12, 16), []
     image[0, 9, 5, 3] = 100
-    tiling = Tiling((8, 8, 8), 0.5, (0, 2), lambda logits: logits.flatten(1).amax(1) > 8)
-    expected = tiled_logits([network], image, tiling, CPU, silent)
+    tiling, has_finding = Tiling((8, 8, 8), 0.5, (0, 2)), lambda logits: logits.flatten(1).amax(1) > 8
+    expected = tiled_logits([network], image, tiling, CPU, silent, has_finding)
     assert 24 < len(batches) < 4 * 24  # only the tiles with the bright voxel were mirrored
-    assert torch.allclose(
-        tiled_logits([network], image, tiling, batching := replace(META, notes=[]), silent), expected, atol=1e-5
-    )
+    batching = replace(META, notes=[])
+    assert torch.allclose(tiled_logits([network], image, tiling, batching, silent, has_finding), expected, atol=1e-5)
     assert {24, 12, 6} <= set(batches)
     assert "batches were made smaller" in batching.notes[0].text
 
@@ -102,9 +135,10 @@ def test_mirroring_round_findings_gives_there_what_mirroring_all_gives_for_no_mo
     findings = torch.zeros(image.shape[1:], dtype=torch.bool)
     findings[*(torch.randint(length, (count,)) for length in findings.shape)] = True
     findings[-1, 0, -1] = count > 0
-    tiling = Tiling((200,) * 3, 0.75, (0, 2), lambda logits: torch.ones(1)).covering(findings.shape, (8, 8, 8))
+    tiling = Tiling((200,) * 3, 0.75, (0, 2)).covering(findings.shape, (8, 8, 8))
     expected, plain = (
-        tiled_logits([network], image, each, CPU, silent) for each in (tiling, replace(tiling, mirror_axes=()))
+        tiled_logits([network], image, tiling, CPU, silent, has_finding)
+        for has_finding in (lambda _: torch.ones(1), None)
     )
     whole = 3 * voxels[0]
     voxels.clear()

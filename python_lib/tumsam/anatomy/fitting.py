@@ -54,8 +54,7 @@ class Fits:
 
 def fit_poses(scan: CoarseScan, template: Template, poses: np.ndarray, level: Level) -> Fits:
     """Improve each of a stack of poses. No step can turn one into a mirror image."""
-    points, expected, derivatives = _comparison(template, scan.exceeds_a_brain, level)
-    products = (derivatives[:, :, None] * derivatives[:, None, :]).reshape(len(points), -1)
+    points, expected, derivatives, products = _comparison(template, scan.exceeds_a_brain, level)
     blurred = ndimage.gaussian_filter(scan.values, level.blur_mm / scan.grid.spacing_mm, mode="nearest", truncate=3)
     to_index = np.linalg.inv(scan.grid.affine)[:3]
     unknowns = derivatives.shape[1]
@@ -106,7 +105,7 @@ def _correlation(values: np.ndarray, expected: np.ndarray, counted: np.ndarray) 
 
 @cache
 def _comparison(template: Template, has_skull: bool, level: Level) -> tuple[np.ndarray, ...]:
-    """Give the points to compare, the template's intensity there, and its derivatives."""
+    """Give the points to compare, the template's intensity there, its derivatives, and their products in pairs."""
     axis_mm = level.spacing_mm * np.arange(-(120 // level.spacing_mm), 120 // level.spacing_mm + 1.0)
     points_mm = np.stack(np.meshgrid(axis_mm, axis_mm, axis_mm), axis=-1).reshape(-1, 3)
     points_mm = points_mm[template.sample(template.depth_mm, points_mm) > -level.reach_mm]
@@ -126,4 +125,5 @@ def _comparison(template: Template, has_skull: bool, level: Level) -> tuple[np.n
     motion = np.einsum("pi,cip->pc", gradient, _CHANGES[:, :3] @ points.T)
     # The scan may be brighter or darker than the template, and more so on one side.
     shading = np.column_stack([np.ones(len(points)), expected, expected[:, None] * points_mm / 100])
-    return points, expected, np.column_stack([motion, shading])
+    derivatives = np.column_stack([motion, shading])
+    return points, expected, derivatives, (derivatives[:, :, None] * derivatives[:, None, :]).reshape(len(points), -1)

@@ -75,9 +75,10 @@ def on_scan_grid(values: np.ndarray, region: Region, scan: sitk.Image) -> sitk.I
 
 
 def without_holes(mask: np.ndarray) -> np.ndarray:
+    from fill_voids import fill  # Slicer's own Python lacks it, and imports this module
+
     box, filled = bounding_box(mask), np.zeros(mask.shape, bool)
-    outside, _ = ndimage.label(np.pad(~mask[box], 1, constant_values=True))
-    filled[box] = (outside != outside[0, 0, 0])[1:-1, 1:-1, 1:-1]
+    filled[box] = fill(mask[box])
     return filled
 
 
@@ -85,18 +86,29 @@ def shape_at(shape: Shape, spacing_mm: Sequence[float], new_spacing_mm: Sequence
     return tuple(max(1, round(n * old / new)) for n, old, new in zip(shape, spacing_mm, new_spacing_mm, strict=True))
 
 
-def resize(volume: np.ndarray, shape: Shape, kernel: str = "bilinear", device: Device = None) -> np.ndarray:
-    """Resample a volume to another number of voxels, averaging where they merge so that detail does not alias."""
+def on_device(values: np.ndarray, device: Device) -> "torch.Tensor":
+    """Give an array as 32-bit numbers on a device. A mask travels there as bytes."""
     import torch  # here, so that options can be checked and scans read before PyTorch has started
 
-    values = torch.from_numpy(np.ascontiguousarray(volume, dtype=np.float32))
-    changed = [axis for axis in range(3) if shape[axis] != volume.shape[axis]]
-    for axis in sorted(changed, key=lambda axis: shape[axis] / volume.shape[axis]):
+    return torch.from_numpy(np.ascontiguousarray(values, bool if values.dtype == bool else "f4")).to(device).float()
+
+
+def resize(volume: np.ndarray, shape: Shape, kernel: str = "bilinear", device: Device = None) -> np.ndarray:
+    """Resample a volume to another number of voxels, averaging where they merge so that detail does not alias."""
+    return resized(on_device(volume, None if volume.shape == shape else device), shape, kernel).cpu().numpy()
+
+
+def resized(values: "torch.Tensor", shape: Shape, kernel: str = "bilinear") -> "torch.Tensor":
+    """Resample as `resize` does, without leaving the device."""
+    import torch
+
+    changed = [axis for axis in range(3) if shape[axis] != values.shape[axis]]
+    for axis in sorted(changed, key=lambda axis: shape[axis] / values.shape[axis]):
         # PyTorch anti-aliases in two dimensions only, and not on every device. Its weights work anywhere.
-        unit = torch.eye(volume.shape[axis])[None, None]
+        unit = torch.eye(values.shape[axis])[None, None]
         weights = torch.nn.functional.interpolate(unit, (shape[axis], unit.shape[-1]), mode=kernel, antialias=True)
-        values = along_axis(weights[0, 0], values.to(device), axis)
-    return values.cpu().numpy()
+        values = along_axis(weights[0, 0], values, axis)
+    return values
 
 
 def along_axis(matrix: "torch.Tensor", values: "torch.Tensor", axis: int) -> "torch.Tensor":

@@ -25,8 +25,6 @@ class Tiling:
     size: tuple[int, ...]  # two lengths for a 2-D network
     step: float
     mirror_axes: tuple[int, ...]
-    # From a batch of logits to a flag for each. Only such a tile's logits are averaged with its mirror images'.
-    has_finding: Callable[[torch.Tensor], torch.Tensor]
     average_probabilities: bool = False  # as nnU-Net v1 does; v2 averages logits
 
     @property
@@ -42,9 +40,17 @@ class Tiling:
 
 @torch.inference_mode()
 def tiled_logits(
-    networks: Sequence[torch.nn.Module], image: torch.Tensor, tiling: Tiling, hardware: Hardware, progress: Progress
+    networks: Sequence[torch.nn.Module],
+    image: torch.Tensor,
+    tiling: Tiling,
+    hardware: Hardware,
+    progress: Progress,
+    has_finding: Callable[[torch.Tensor], torch.Tensor] | None = None,
 ) -> torch.Tensor:
-    """The mean logits of all networks. `image` and the result have channels first, then three axes, on the device."""
+    """Give the mean logits of all networks. `image` and the result have channels first, and are on the device.
+
+    `has_finding` flags some of a batch of logits. Only those tiles' logits are averaged with their mirror images'.
+    """
     flat = len(tiling.size) == 2
     size = (1, *tiling.size) if flat else tiling.size
     lacking = np.maximum(np.subtract(size, image.shape[1:]), 0)
@@ -69,7 +75,7 @@ def tiled_logits(
         inputs = inputs[:, :, 0] if flat else inputs
         logits = predict(inputs)
         # The only place where the device is waited for.
-        flags = tiling.has_finding(as_logits(logits)).tolist() if flips else []
+        flags = has_finding(as_logits(logits)).tolist() if has_finding and flips else []
         if found := [place for place, flag in enumerate(flags) if flag]:
             inputs = torch.stack([inputs[place] for place in found])
             mirrored = reduce(torch.Tensor.add_, (predict(inputs.flip(axes)).flip(axes) for axes in flips))
@@ -115,7 +121,7 @@ def mirrored_round(
         cores = crops = [whole_box(shape)]
     mean = logits.clone()
     for core, crop in zip(cores, crops, strict=True):
-        plain, total = replace(tiling.covering(findings[crop].shape, unit), mirror_axes=()), logits[:, *crop]
+        plain, total = tiling.covering(findings[crop].shape, unit), logits[:, *crop]
         for axes in ([axis + 1 for axis in flip] for flip in tiling.flips):
             total = total + tiled_logits(networks, image[:, *crop].flip(axes), plain, hardware, silent).flip(axes)
         mean[:, *core] = total[:, *relative(core, crop)] / (len(tiling.flips) + 1)

@@ -12,10 +12,11 @@ from tumsam.boxes import enclosing, widen
 from tumsam.errors import TumSamError
 from tumsam.imaging import Segment, label_boxes, label_lesions
 from tumsam.metrics import dice
-from tumsam.networks.arrays import Patch
+from tumsam.networks.arrays import Patch, without_holes
 
 MAX_CANDIDATES = 500
 _TOUCHING = np.ones((3, 3, 3), bool)
+_IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
 _CRUMB_MM3 = 14  # a ball of 3 mm
 _CONFIDENT = 4.0  # the log odds at the peak of a finding whose edge is right at a half
 _FRINGE_VOXELS = 2  # probabilities below a half are kept this far out, for resampling and blending
@@ -108,12 +109,12 @@ def without_crumbs(mask: np.ndarray, spacing_mm: Sequence[float] | np.ndarray) -
 def with_filled_core(probability: Patch) -> Patch:
     """Fill a lesion's core. A rim is seldom closed all round, so two of the three planes need to enclose it."""
     mask = probability.values > 0.5
-    votes = np.zeros(mask.shape, np.uint8)
+    votes, open_space = np.zeros(mask.shape, np.uint8), np.pad(~mask, 1, constant_values=True)
     for axis in range(3):
-        in_plane = ndimage.generate_binary_structure(3, 1)
-        in_plane.swapaxes(0, axis)[::2] = False
-        votes += ndimage.binary_fill_holes(mask, in_plane)
-    core = ndimage.binary_fill_holes(votes >= 2) & ~mask
+        parts, _ = ndimage.label(open_space.swapaxes(0, axis), _IN_PLANE)
+        votes += (parts != parts[:, :1, :1]).swapaxes(0, axis)[1:-1, 1:-1, 1:-1]
+    if not (core := without_holes(votes >= 2) & ~mask).any():
+        return probability
     # The rim's inner side is uncertain too, and resampling must not open a gap there.
     certain = core | (ndimage.binary_dilation(core, _TOUCHING) & ndimage.binary_erosion(core | mask))
     return Patch(np.where(certain, np.float32(1), probability.values), probability.region, probability.grid)

@@ -6,6 +6,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from tumsam.anatomy.sri24 import SRI24_GRID, from_sri24, sri24_grid, to_sri24
+from tumsam.engine.threads import meanwhile
 from tumsam.errors import TumSamError, setting
 from tumsam.models.entry import DetectorEntry
 from tumsam.networks.arrays import Patch, Volume, resize, shape_at, upright
@@ -24,18 +25,21 @@ _LEAST_SCORE, _ALWAYS_LISTED_SCORE, _FEW = 0.1, 0.5, 3
 
 def detect(prepared: PreparedScan, detector: Detector, entry: DetectorEntry, progress: Progress) -> list[Candidate]:
     """List a detector's findings. The doubtful ones have a reason, and only those worth a look are kept."""
-    probability = lesion_probability(prepared, detector, entry, progress)
-    if not np.isfinite(probability).all():
-        raise TumSamError(
-            "The detector's output is not a number.",
-            f"Use {setting('full_precision')}, or check its weights.",
-            "not_a_number",
-        )
-    inside = resize(prepared.native.inside, probability.shape, device=prepared.device) > 0.1
-    candidates = find_candidates(probability := probability * inside, "detector", entry.least_peak)
+    with meanwhile(lambda: prepared.placement):  # which keeps the processor busy while a graphics card detects
+        probability = lesion_probability(prepared, detector, entry, progress)
+        if not np.isfinite(probability).all():
+            raise TumSamError(
+                "The detector's output is not a number.",
+                f"Use {setting('full_precision')}, or check its weights.",
+                "not_a_number",
+            )
+        inside = resize(prepared.native.inside, probability.shape, device=prepared.device) > 0.1
+        candidates = find_candidates(probability := probability * inside, "detector", entry.least_peak)
     if judge := load_judge(entry):
-        context = Context(prepared.z_scores, resize(probability, prepared.z_scores.shape), prepared.working_placement)
-        return worth_a_look(judge.judged(candidates, context))
+        probability = resize(probability, prepared.z_scores.shape, device=prepared.device)
+        return worth_a_look(
+            judge.judged(candidates, Context(prepared.z_scores, probability, prepared.working_placement))
+        )
     return worth_a_look(
         [replace(each, doubt=WEAK_RESPONSE) if (each.score or 1) < _LESION_SCORE else each for each in candidates]
     )

@@ -62,8 +62,6 @@ class Segmenter:
             prepared = choice.kind.prepare(
                 scan, hardware.device, options.strip, _union(contours, scan.image), find_brain
             )
-        with timed(seconds, "place", "Checking what the scan covers", progress):
-            notes += limits_of(prepared)  # this places the brain in the template, once for all later steps
         with timed(seconds, "load_models", "Loading the models", progress):
             used = [each for each in choice.entries() if each is not choice.stripper or prepared.skull_removed]
             models = {entry.kind: store.load(entry, progress) for entry in used}
@@ -73,6 +71,8 @@ class Segmenter:
                 candidates = self._filled(detect(prepared, models["detector"], choice.detector, progress))
             else:
                 candidates = self._filled(_given_candidates(contours, prepared))
+        with timed(seconds, "place", "Checking what the scan covers", progress):
+            notes += limits_of(prepared)
         doubtful = [candidate for candidate in candidates if candidate.doubt]
         if choice.refiner and (likely := [candidate for candidate in candidates if not candidate.doubt]):
             with timed(seconds, "refine", "Refining contours", progress):

@@ -1,5 +1,8 @@
 """Exchange a trained U-Net's layers for quicker ones that compute the same. The result is for inference only."""
 
+import math
+from typing import Any
+
 import torch
 from torch import nn
 from torch.nn import functional
@@ -9,6 +12,7 @@ from tumsam.networks.device import Hardware
 from tumsam.networks.kernels.winograd import WinogradConv3d
 
 _NUMBERS_IN_CACHE = 2**18
+_SLAB = 16  # slices, at the resolution of the last stage but one
 
 
 def streamline(network: nn.Module, hardware: Hardware) -> None:
@@ -29,6 +33,29 @@ def streamline(network: nn.Module, hardware: Hardware) -> None:
             for place, layer in enumerate(list(group)):
                 group[place] = _for_cpu(layer)
     network.to(hardware.device)
+
+
+class DecoderInSlabs(nn.Module):
+    """nnU-Net's decoder, whose last stage runs on a few slices at a time. That saves much memory.
+
+    It suits only a 3-D network whose answer at one place does not depend on the whole tile.
+    """
+
+    def __init__(self, plain: Any) -> None:
+        super().__init__()
+        self._plain, self._step = plain, plain.transpconvs[-1].stride[0]
+        self._halo = math.ceil(sum(block.conv.padding[0] for block in plain.stages[-1].convs) / self._step)
+
+    def forward(self, skips: list[torch.Tensor]) -> torch.Tensor:
+        plain, step, coarse, slabs = self._plain, self._step, skips[-1], []
+        for enlarge, stage, skip in zip(plain.transpconvs, plain.stages, skips[-2:0:-1], strict=False):
+            coarse = stage(torch.cat([enlarge(coarse), skip], 1))
+        for start in range(0, coarse.shape[2], _SLAB):
+            low, high = max(start - self._halo, 0), start + _SLAB + self._halo
+            joined = [plain.transpconvs[-1](coarse[:, :, low:high]), skips[0][:, :, low * step : high * step]]
+            logits = plain.seg_layers[-1](plain.stages[-1](torch.cat(joined, 1)))
+            slabs.append(logits[:, :, (start - low) * step :][:, :, : _SLAB * step])
+        return torch.cat(slabs, 2)
 
 
 def _fold_batch_norm(steps: nn.Sequential) -> None:

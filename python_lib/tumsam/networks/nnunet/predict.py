@@ -12,9 +12,9 @@ from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager
 from tumsam.imaging import bounding_box
 from tumsam.imaging.hounsfield import CT_RANGE_HU
 from tumsam.models.entry import MaskingEntry
-from tumsam.networks.arrays import ORIENTATION, Volume, axes_between, reorient, shape_at, without_holes
+from tumsam.networks.arrays import ORIENTATION, Volume, axes_between, on_device, reorient, shape_at, without_holes
 from tumsam.networks.device import Hardware
-from tumsam.networks.kernels.unet_layers import streamline
+from tumsam.networks.kernels.unet_layers import DecoderInSlabs, streamline
 from tumsam.networks.nnunet.lesion_labels import lesion_channels
 from tumsam.networks.nnunet.load import Stage, load_nnunet, orientation_of
 from tumsam.networks.nnunet.resampling import resample
@@ -23,7 +23,7 @@ from tumsam.networks.tiling import Tiling, mirrored_round, tiled_logits
 from tumsam.progress import Progress, silent
 
 _WORTH_MIRRORING = 0.02  # the least probability of lesion in a tile
-_WORTH_MIRRORING_ROUND = 0.1
+_MAY_RISE_TO_A_HALF = 0.1  # in the mean with its mirror images
 
 
 class Nnunet:
@@ -36,6 +36,8 @@ class Nnunet:
         self.orientation = orientation_of(entry, self._stages[-1])
         for stage in self._stages:
             for network in stage.networks:
+                if entry.largest_tile and hardware.device.type == "cpu":
+                    network.decoder = DecoderInSlabs(network.decoder)
                 streamline(network, hardware)
 
     def probability(self, volume: Volume, progress: Progress) -> np.ndarray:
@@ -79,13 +81,13 @@ class Nnunet:
             return self._of_lesion(logits).flatten(1).amax(1) > _WORTH_MIRRORING
 
         mirror_axes = stage.mirror_axes if self.entry.mirror_axes is None else self.entry.mirror_axes
-        tiling = Tiling(tuple(stage.configuration.patch_size), 0.5, mirror_axes, has_finding, stage.is_v1)
+        tiling = Tiling(tuple(stage.configuration.patch_size), 0.5, mirror_axes, stage.is_v1)
         if not self.entry.largest_tile:
-            return tiled_logits(stage.networks, image, tiling, self._hardware, progress)
+            return tiled_logits(stage.networks, image, tiling, self._hardware, progress, has_finding)
         unit = np.prod(stage.configuration.pool_op_kernel_sizes, axis=0)
         tiling = replace(tiling, size=self.entry.largest_tile, step=0.75).covering(image.shape[1:], unit)
-        logits = tiled_logits(stage.networks, image, replace(tiling, mirror_axes=()), self._hardware, progress)
-        findings = self._of_lesion(logits[None])[0] > _WORTH_MIRRORING_ROUND
+        logits = tiled_logits(stage.networks, image, tiling, self._hardware, progress)
+        findings = self._of_lesion(logits[None])[0] > min(self.entry.least_peak, _MAY_RISE_TO_A_HALF)
         return mirrored_round(findings, logits, stage.networks, image, tiling, unit, self._hardware)
 
 
@@ -134,12 +136,12 @@ def _network_input(
 ) -> torch.Tensor:
     configuration, (shape, spacing_mm) = stage.configuration, _grid(volume, stage)
     masked, grids = configuration.use_mask_for_norm[0], (shape, volume.spacing_mm, spacing_mm)
-    values, inside = torch.from_numpy(np.ascontiguousarray(volume.values[None], np.float32)).to(device), volume.inside
+    values, inside = on_device(volume.values[None], device), volume.inside
     if stage.is_v1 and shape != volume.shape:  # it resamples first, and normalises afterwards
         values = resample(configuration, "data", values, *grids)
         if masked:
             inside = configuration.resampling_fn_seg(inside[None].astype(np.int8) - 1, *grids)[0] >= 0
-    mask = torch.from_numpy(inside.astype(np.float32)).to(device)
+    mask = on_device(inside, device)
     image = normalisation(stage.plans, configuration, values, mask)(values, mask)
     channels = resample(configuration, "data", image, *grids)
     if earlier:

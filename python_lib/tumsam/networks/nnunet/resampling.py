@@ -48,7 +48,6 @@ def _along(channels: torch.Tensor, axis: int, length: int, order: int) -> torch.
     old = channels.shape[axis]
     if old == length:
         return channels
-    places = [old / length * (np.arange(length) + 0.5) - 0.5]
-    matrix = np.stack([ndimage.map_coordinates(unit, places, order=order, mode="nearest") for unit in np.eye(old)], 1)
+    matrix = ndimage.zoom(np.eye(old), (length / old, 1), order=order, mode="nearest", grid_mode=True)
     matrix[np.abs(matrix) < 1e-9] = 0  # a spline's far tail would be subnormal numbers, which are slow
     return along_axis(torch.from_numpy(matrix).float(), channels, axis)
