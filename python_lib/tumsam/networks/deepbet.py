@@ -35,6 +35,7 @@ class Deepbet:
         self._deepbet.bbox_model.to(self._device)
 
     @torch.no_grad()
+    @torch.jit.optimized_execution(False)  # or the second scan would wait for a compiler
     def brain_mask(self, head: np.ndarray, spacing_mm: Sequence[float], progress: Progress) -> np.ndarray:
         # deepbet samples nearest neighbours, so it gets an even 1 mm grid. Its axes run right, anterior, superior.
         even = resized(on_device(head, self._device), shape_at(head.shape, spacing_mm, (1, 1, 1)))

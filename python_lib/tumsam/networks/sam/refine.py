@@ -9,6 +9,7 @@ from operator import attrgetter
 import numpy as np
 import torch
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tumsam.boxes import widen
 from tumsam.models.entry import RefinerEntry
@@ -21,6 +22,8 @@ from tumsam.networks.sam.views import Prompt, View, brightness, picture, slice_p
 from tumsam.progress import Progress, silent
 
 _TOKENS_PER_BATCH = {"cpu": 1200, "mps": 8192, "cuda": 16384}
+# Not cuDNN's, which the newest cards prefer: it compiles again for each new number of slices.
+_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _BOXES_PER_BATCH = 16  # on a whole slice, each needs its own copy of a large embedding
 _FEWEST_VOXELS = 5  # a smaller speck has no outline to redraw
 _STEADY_PX, _STEADY_DICE = 250, 0.85  # a slice this large, and this like both neighbours, need not be redrawn
@@ -73,7 +76,7 @@ class SamRefiner:
     def _run(self, scaled: np.ndarray, entry: RefinerEntry, views: Sequence[View]) -> Sequence[torch.Tensor]:
         sam, device = self._sam, self._hardware.device
         images = torch.stack([picture(scaled, view, entry, device) for view in views])
-        with self._hardware.autocast():
+        with self._hardware.autocast(), sdpa_kernel(_ATTENTION):
             embeddings = encode(sam, images)
         counts = [len(view.prompts) for view in views]
         owners = torch.arange(len(views)).repeat_interleave(torch.tensor(counts)).to(device)
