@@ -34,7 +34,6 @@ set(MODULE_PYTHON_SCRIPTS
   TumSamSlicerLib/review/refining.py
   TumSamSlicerLib/review/sending.py
   TumSamSlicerLib/review/three_d.py
-  TumSamSlicerLib/review/training_case.py
   TumSamSlicerLib/scene/__init__.py
   TumSamSlicerLib/scene/changes.py
   TumSamSlicerLib/scene/irregular_series.py

@@ -2,10 +2,10 @@
 
 import re
 from dataclasses import dataclass, field, replace
-from itertools import count
 from pathlib import Path
 
 from tumsam.errors import TumSamError
+from tumsam.files.folders import free_place
 from tumsam.study import Category
 from tumsam.study.coordinator.key import COORDINATOR_FOLDER
 from tumsam.study.design.cases import find_cohort
@@ -119,8 +119,7 @@ def new_study_folder(text: str) -> Path:
     folder = path_in(text, "a folder for the study")
     if not (folder.is_dir() and any(folder.iterdir())) or (folder / COORDINATOR_FOLDER).exists():
         return folder  # and an earlier study is refused
-    inside = (folder / ("study" if number == 1 else f"study-{number}") for number in count(1))
-    return next(each for each in inside if not each.exists())
+    return free_place(folder, "study")
 
 
 def _unquoted(text: str) -> str:

@@ -16,13 +16,13 @@ from BlindCompareLib.poses import Poses, on_screen, slice_shown
 from BlindCompareLib.seen import Seen
 from BlindCompareLib.trial_nodes import TrialNodes
 from BlindCompareLib.views import StudyViews, drawn_at_once
+from tumsam.imaging.space.geometry import LPS_TO_RAS
 from tumsam.panels.application import chosen_python
 from tumsam.progress import Progress, silent
 from tumsam.runtime.activity import Steps, finish
 from tumsam.runtime.child import Python
 from tumsam.runtime.jobs import run_once
 from tumsam.scene.observers import Observers
-from tumsam.scene.voxels import LPS_TO_RAS
 from tumsam.study import Trial
 from tumsam.study.design.settings import StudySettings
 from tumsam.study.study_file import write_study_file

@@ -7,8 +7,7 @@ from BlindCompareLib.layouts import PLANES, SOLID
 from BlindCompareLib.linking import CameraPose, SlicePose
 from BlindCompareLib.picture import middle_of
 from tumsam.boxes import Box
-from tumsam.imaging.space.geometry import Grid
-from tumsam.scene.voxels import LPS_TO_RAS
+from tumsam.imaging.space.geometry import LPS_TO_RAS, Grid
 
 Poses = dict[str, SlicePose | CameraPose]
 

@@ -9,7 +9,7 @@ from BlindCompareLib.picture import Picture
 from BlindCompareLib.picture_nodes import PictureNodes
 from BlindCompareLib.poses import Poses, poses_for, scan_planes, screen_axes
 from tumsam.boxes import Box
-from tumsam.scene.voxels import LPS_TO_RAS
+from tumsam.imaging.space.geometry import LPS_TO_RAS
 from tumsam.study import Trial
 
 _SOFT_TISSUE_HU = (400.0, 40.0)

@@ -15,13 +15,13 @@ from scipy import ndimage, special
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
+from tumsam.grouping import grouped
 from tumsam.stats import clustered_proportion
 from tumsam.study.coordinator.blinding import check_shapes
 from tumsam.study.coordinator.create import create_study
 from tumsam.study.coordinator.key import load_drawings
 from tumsam.study.coordinator.overview import furthest_moved
 from tumsam.study.design.recognition import style_balanced
-from tumsam.study.grouping import grouped
 from tumsam.study.study_file import read_study_file
 
 STUDIES, READERS = 200, 3

@@ -16,7 +16,8 @@ from support.series import read_rows, write_table
 from support.worked_courses import SRS, Worked, write_course
 from tumsam.followup import examiner
 from tumsam.followup.queries import assess
-from tumsam.followup.record import JUDGEMENTS, Query, course_in
+from tumsam.followup.record import Query, course_in
+from tumsam.followup.terms import JUDGEMENTS
 from tumsam.imaging.space.registration import Registration
 from tumsam.notes import Signature
 

@@ -15,8 +15,9 @@ from tumsam.followup import run
 from tumsam.imaging import Identity, Segment, with_identity, write_image
 from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.files.seg_nrrd import write_layers
-from tumsam.imaging.structure_types import CANDIDATE, DRAFT, TREATED_TAG
+from tumsam.imaging.structure_types import CANDIDATE, DRAFT
 from tumsam.imaging.structures import Structure
+from tumsam.imaging.tags import TREATED_TAG
 from tumsam.scene import add_segments, image_to_volume
 from tumsam.scene.volumes import scan_voxels, volume_grid
 from TumSamSlicerLib.followup.comparison import contours_in

@@ -17,7 +17,8 @@ from support.waiting import until_idle
 from tumsam.errors import TumSamError
 from tumsam.imaging import Identity, Segment, image_like, named_segments, read_image, read_mask
 from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.structure_types import CANDIDATE, PROBABILITY_TAG
+from tumsam.imaging.structure_types import CANDIDATE
+from tumsam.imaging.tags import PROBABILITY_TAG
 from tumsam.phantom import generate_head
 from tumsam.scene import add_segments, image_to_volume, new_segmentation
 from tumsam.scene.voxels import voxels_of

@@ -13,7 +13,8 @@ from tumsam.imaging.dicom.export import write_dicom
 from tumsam.imaging.structures import Structure
 from tumsam.scene import add_segments, new_segmentation
 from TumSamSlicerLib.scene.scan_identity import add_scan
-from TumSamSlicerLib.targets.logic import alignment, target_job
+from TumSamSlicerLib.scene.segments import alignment
+from TumSamSlicerLib.targets.logic import target_job
 from TumSamSlicerLib.targets.presenter import Showing, TargetsPresenter
 
 _SWAP = np.diag([-1.0, -1, 1, 1])

@@ -6,10 +6,10 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tumsam.grouping import grouped
 from tumsam.study.design.items import Item, lesions_across
 from tumsam.study.design.plan import plan_reading
 from tumsam.study.design.settings import Reader, Source, StudySettings
-from tumsam.study.grouping import grouped
 
 
 def plan(design, sources, count, seed=0, own=(), **options):

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 
 from tumsam.followup.queries import assess
-from tumsam.followup.record import GONE, MERGED, NOT_EVALUABLE, NOT_FOUND, PRESENT, Sighting, TimePoint
+from tumsam.followup.record import Sighting, TimePoint
+from tumsam.followup.terms import GONE, MERGED, NOT_EVALUABLE, NOT_FOUND, PRESENT
 
 
 @dataclass

@@ -15,7 +15,7 @@ from tumsam.followup.run import follow
 from tumsam.imaging import image_like, read_image, write_image
 from tumsam.imaging.choosing import choose
 from tumsam.imaging.selection import Selection, Want
-from tumsam.imaging.structure_types import TREATED_TAG
+from tumsam.imaging.tags import TREATED_TAG
 from tumsam.progress import silent
 from tumsam.scan import Scan
 from tumsam.treatment import record

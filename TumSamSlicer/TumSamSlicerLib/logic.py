@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import SimpleITK as sitk
@@ -35,29 +34,19 @@ from tumsam.scene.volumes import volume_grid
 from TumSamSlicerLib.parameters import NO_REFINER, Options, Parameters
 from TumSamSlicerLib.review import added_lesions, three_d
 from TumSamSlicerLib.review.added_lesions import ModelContour
-from TumSamSlicerLib.review.export import FORMATS, export_dicom, export_table, to_export, write_lesions
+from TumSamSlicerLib.review.export import FORMATS, export_dicom, export_table, save_case, to_export, write_lesions
 from TumSamSlicerLib.review.lesions import Key, Review, lesions_in
 from TumSamSlicerLib.review.refining import refined_copy
-from TumSamSlicerLib.review.training_case import save_case
+from TumSamSlicerLib.scene import ScanNode, SegmentationNode
 from TumSamSlicerLib.scene.irregular_series import require_regular
 from TumSamSlicerLib.scene.markups import prompt_from
 from TumSamSlicerLib.scene.own_scan import require_own_scan
-from TumSamSlicerLib.scene.results import (
-    BRAIN,
-    is_result,
-    make_result,
-    name_for,
-    reviewed_node,
-    scan_of,
-)
+from TumSamSlicerLib.scene.results import BRAIN, is_result, make_result, name_for, reviewed_node, scan_of
 from TumSamSlicerLib.scene.scan_file import ScanFile, version_of
 from TumSamSlicerLib.scene.scan_transforms import ScanTransforms
 from TumSamSlicerLib.scene.segments import Voxels
 from TumSamSlicerLib.scene.views import aim_cameras, is_scan, look_at, nodes_of, show_scan, zoom_to
 from TumSamSlicerLib.scene.window import fit_window
-
-Scan: TypeAlias = slicer.vtkMRMLScalarVolumeNode
-Segmentation: TypeAlias = slicer.vtkMRMLSegmentationNode
 
 
 class TumSamSlicerLogic:
@@ -75,8 +64,8 @@ class TumSamSlicerLogic:
         self._transforms, self._scan_file = ScanTransforms(), ScanFile()
 
     def segment(
-        self, scan: Scan, options: Options | None = None, progress: Progress = silent, insist: bool = False
-    ) -> Segmentation:
+        self, scan: ScanNode, options: Options | None = None, progress: Progress = silent, insist: bool = False
+    ) -> SegmentationNode:
         """Contour a scan, with one draft segment per lesion. Without `options`, those of the panel are used.
 
         `insist` contours a scan whose header shows it to be another sequence, or incomplete.
@@ -84,19 +73,23 @@ class TumSamSlicerLogic:
         return finish(self.segmenting(scan, options or self.parameters.options, insist), progress)
 
     def refine(
-        self, scan: Scan, segmentation: Segmentation, options: Options | None = None, progress: Progress = silent
-    ) -> Segmentation:
+        self,
+        scan: ScanNode,
+        segmentation: SegmentationNode,
+        options: Options | None = None,
+        progress: Progress = silent,
+    ) -> SegmentationNode:
         """Copy any segmentation, and redraw each visible lesion of the copy with the refiner."""
         return finish(self.refining(scan, segmentation, options or self.parameters.options), progress)
 
     def add_lesion(
         self,
-        scan: Scan,
+        scan: ScanNode,
         prompt: slicer.vtkMRMLMarkupsNode | LesionPrompt,
-        segmentation: Segmentation | None = None,
+        segmentation: SegmentationNode | None = None,
         options: Options | None = None,
         progress: Progress = silent,
-    ) -> Segmentation:
+    ) -> SegmentationNode:
         """Add a draft, from an ROI or from points inside the lesion. Without `segmentation`, to a new one."""
         prompt = prompt if isinstance(prompt, LesionPrompt) else prompt_from(prompt, scan)
         if review := Review(segmentation) if segmentation else None:
@@ -106,12 +99,12 @@ class TumSamSlicerLogic:
 
     def export(
         self,
-        segmentation: Segmentation,
+        segmentation: SegmentationNode,
         path: str | os.PathLike[str],
         format: str,
         dicom_folder: str | os.PathLike[str] | None = None,
         series: str | None = None,
-        scan: Scan | None = None,
+        scan: ScanNode | None = None,
         drafts: bool = False,
     ) -> Chosen:
         """Write "rtstruct", "seg" or "csv", and give what was and was not. DICOM needs the folder of the scan."""
@@ -130,7 +123,7 @@ class TumSamSlicerLogic:
         return chosen
 
     def save_for_training(
-        self, scan: Scan, segmentation: Segmentation, folder: str | os.PathLike[str], name: str = ""
+        self, scan: ScanNode, segmentation: SegmentationNode, folder: str | os.PathLike[str], name: str = ""
     ) -> Path:
         """Add a reviewed case to a folder for `tumsam train`. A scan without a patient ID needs a `name`."""
         self.follow_scans()
@@ -143,7 +136,7 @@ class TumSamSlicerLogic:
         self.worker.stop()
         self._scan_file.delete()
 
-    def scan_file(self, scan: Scan) -> Path:
+    def scan_file(self, scan: ScanNode) -> Path:
         """The scan as a file for the child process, with its identity. Asking for another scan's deletes it."""
         return self._scan_file.path_of(scan)
 
@@ -153,13 +146,13 @@ class TumSamSlicerLogic:
         yield running
         return running
 
-    def segmenting(self, scan: Scan, options: Options, insist: bool = False) -> Steps[Segmentation]:
+    def segmenting(self, scan: ScanNode, options: Options, insist: bool = False) -> Steps[SegmentationNode]:
         with _scratch_folder() as work:
             settings = ContourSettings(options=options.for_contouring(insist), overview=False, save_brain=True)
             yield from self._contouring(scan, ContourJob(self.scan_file(scan), work / "result", settings))
             return self.load(work / "result", scan)
 
-    def refining(self, scan: Scan, segmentation: Segmentation, options: Options) -> Steps[Segmentation]:
+    def refining(self, scan: ScanNode, segmentation: SegmentationNode, options: Options) -> Steps[SegmentationNode]:
         if options.refiner == NO_REFINER:
             raise TumSamError("Refining needs a refiner. Choose one under Advanced.")
         require_own_scan(segmentation, scan)
@@ -183,7 +176,7 @@ class TumSamSlicerLogic:
             return refined_copy(review, sent, work / "result", scan, name_for(scan, "refined"))
 
     def outlining(
-        self, scan: Scan, prompt: LesionPrompt, options: Options | None = None, quick: bool = False
+        self, scan: ScanNode, prompt: LesionPrompt, options: Options | None = None, quick: bool = False
     ) -> Steps[ModelContour]:
         """Ask the model for the lesion that a prompt marks. The scene is not changed."""
         options = options or self.parameters.options
@@ -198,7 +191,7 @@ class TumSamSlicerLogic:
         voxels = Voxels(scan, mask.voxels, volume_grid(scan).part(mask.box))
         return ModelContour(voxels, replace(segment, roi_type=GTV), prompt, run)
 
-    def load(self, result: Path, scan: Scan) -> Segmentation:
+    def load(self, result: Path, scan: ScanNode) -> SegmentationNode:
         """Load a result folder for review, with its decisions, its candidates and its brain."""
         node = load_result(self.scene, result, scan, name_for(scan, "lesions"))
         make_result(node, read_run(result), scan)
@@ -212,11 +205,11 @@ class TumSamSlicerLogic:
         review.begin(open_mask(result).scan_notes)
         return node
 
-    def require_editable(self, review: Review, scan: Scan) -> None:
+    def require_editable(self, review: Review, scan: ScanNode) -> None:
         require_own_scan(review.node, scan)
         review.require_voxels()
 
-    def review_for(self, scan: Scan, review: Review | None, run: dict) -> Review:
+    def review_for(self, scan: ScanNode, review: Review | None, run: dict) -> Review:
         """The review that a new lesion joins: the given one, or else that of a new segmentation."""
         self.follow_scans()
         if review:
@@ -226,14 +219,12 @@ class TumSamSlicerLogic:
         make_result(node, run, scan)
         return Review(node)
 
-    def add_empty_lesion(self, scan: Scan, review: Review | None) -> tuple[Review, Key]:
+    def add_empty_lesion(self, scan: ScanNode, review: Review | None) -> tuple[Review, Key]:
         """Add a lesion to be painted by hand."""
         if review:
             self.require_editable(review, scan)
-        review, like = (
-            self.review_for(scan, review, {}),
-            Segment("", 1, terminology=MASS, origin=Origin.MANUAL, roi_type=GTV),
-        )
+        review = self.review_for(scan, review, {})
+        like = Segment("", 1, terminology=MASS, origin=Origin.MANUAL, roi_type=GTV)
         return review, added_lesions.add(review, like, Voxels(scan, np.zeros((0, 0, 0), bool), volume_grid(scan)))
 
     def follow_scans(self) -> None:
@@ -245,21 +236,21 @@ class TumSamSlicerLogic:
         results = (node for node in nodes_of(self.scene, "vtkMRMLSegmentationNode") if is_result(reviewed_node(node)))
         self._transforms.update({node: scan for node in results if (scan := scan_of(node))})
 
-    def scans(self) -> list[Scan]:
+    def scans(self) -> list[ScanNode]:
         """The scans in the scene, the oldest first."""
         return list(filter(is_scan, nodes_of(self.scene, "vtkMRMLScalarVolumeNode")))
 
-    def newest_scan(self) -> Scan | None:
+    def newest_scan(self) -> ScanNode | None:
         return next(reversed(self.scans()), None)
 
-    def segmentations_of(self, scan: Scan) -> list[Segmentation]:
+    def segmentations_of(self, scan: ScanNode) -> list[SegmentationNode]:
         return [node for node in nodes_of(self.scene, "vtkMRMLSegmentationNode") if scan_of(node) is scan]
 
-    def results_of(self, scan: Scan) -> list[Segmentation]:
+    def results_of(self, scan: ScanNode) -> list[SegmentationNode]:
         """The segmentations that runs made of a scan, the oldest first."""
         return list(filter(is_result, self.segmentations_of(scan)))
 
-    def close_scan(self, scan: Scan) -> None:
+    def close_scan(self, scan: ScanNode) -> None:
         """Remove a scan and its results. What the user drew in another module is only hidden, and keeps the scan."""
         nodes = self.segmentations_of(scan)
         own = [node for node in nodes if not is_result(reviewed_node(node)) and node.GetSegmentation().GetSegmentIDs()]
@@ -272,7 +263,7 @@ class TumSamSlicerLogic:
                 if each and self.scene.IsNodePresent(each):
                     self.scene.RemoveNode(each)
 
-    def show(self, scan: Scan, segmentation: Segmentation | None = None, align: bool = False) -> None:
+    def show(self, scan: ScanNode, segmentation: SegmentationNode | None = None, align: bool = False) -> None:
         """Show the scan with these contours. Other results are hidden, since they may be another patient's."""
         show_scan(self.scene, scan, align)
         three_d.show_only_brain_of(self.scene, segmentation)
@@ -293,7 +284,7 @@ class TumSamSlicerLogic:
             if not review.node.GetNodeReference(BRAIN):
                 aim_cameras(self.scene, centre)
 
-    def _contouring(self, scan: Scan, job: EngineJob) -> Steps[None]:
+    def _contouring(self, scan: ScanNode, job: EngineJob) -> Steps[None]:
         """Run a job on a scan. A filter or a sequence's next frame can give the node other voxels meanwhile."""
         before = version_of(scan)
         try:

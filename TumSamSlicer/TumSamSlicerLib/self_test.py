@@ -14,12 +14,11 @@ import slicer
 
 from tumsam.files.output import write_json
 from tumsam.imaging import write_image
-from tumsam.imaging.space.geometry import Grid
+from tumsam.imaging.space.geometry import LPS_TO_RAS, Grid
 from tumsam.metrics import dice
 from tumsam.panels.work_view import wait_until
 from tumsam.phantom import generate_head
 from tumsam.scene import image_to_volume, volume_to_image
-from tumsam.scene.voxels import LPS_TO_RAS
 from TumSamSlicerLib.drawing.presenter import Tool
 from TumSamSlicerLib.followup.new_visit import NewVisit
 from TumSamSlicerLib.followup.views import CURRENT

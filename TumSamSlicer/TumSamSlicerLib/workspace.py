@@ -18,7 +18,7 @@ from tumsam.runtime.activity import Steps
 from tumsam.runtime.jobs import Job
 from tumsam.runtime.requirements import Purpose
 from tumsam.wording import counted, millilitres
-from TumSamSlicerLib.logic import Scan, Segmentation, TumSamSlicerLogic
+from TumSamSlicerLib.logic import TumSamSlicerLogic
 from TumSamSlicerLib.parameters import Options
 from TumSamSlicerLib.review import three_d
 from TumSamSlicerLib.review.added_lesions import Change, Decision, redraw
@@ -26,6 +26,7 @@ from TumSamSlicerLib.review.lesions import Key, Lesion, Review
 from TumSamSlicerLib.review.locations import Locator
 from TumSamSlicerLib.review.parts import parts_of
 from TumSamSlicerLib.review.sending import Sending
+from TumSamSlicerLib.scene import ScanNode, SegmentationNode
 from TumSamSlicerLib.scene.irregular_series import corrected
 from TumSamSlicerLib.scene.own_scan import require_own_scan
 from TumSamSlicerLib.scene.results import reviewed_node
@@ -61,13 +62,13 @@ class Workspace:
         self._meant_in_parts: set[str] = set()  # the checksums of such lesions
         self._surfaces, self._locator = three_d.Surfaces(), Locator()
         self._selected: Key | None = None
-        self._needed: Scan | None = None
-        self._last_scan: Scan | None = None
-        self._on_screen: list[Scan] = []
+        self._needed: ScanNode | None = None
+        self._last_scan: ScanNode | None = None
+        self._on_screen: list[ScanNode] = []
         self._caption: tuple[object, str] = (None, "")
 
     @property
-    def scan(self) -> Scan | None:
+    def scan(self) -> ScanNode | None:
         return self.logic.parameters.node(_SCAN) or self.logic.newest_scan()
 
     @property
@@ -147,7 +148,7 @@ class Workspace:
                 if not patient or patient != identity_in(self._on_screen[0]).patient:
                     self.choose_scan(self._on_screen[0])
 
-    def scan_to_work_on(self) -> Scan | None:
+    def scan_to_work_on(self) -> ScanNode | None:
         """The chosen scan. If the views show another, the user is asked; an irregular series is corrected first."""
         scan, shown = self.scan, scans_on_screen(self.logic.scene)
         if scan and shown and scan not in shown:
@@ -161,7 +162,7 @@ class Workspace:
             self.choose_scan(scan := regular)
         return scan
 
-    def choose_scan(self, scan: Scan | None) -> None:
+    def choose_scan(self, scan: ScanNode | None) -> None:
         if scan is not self._last_scan and not self.work.busy:
             self.work.say("")
         self.logic.parameters.set_node(_SCAN, scan)
@@ -169,11 +170,11 @@ class Workspace:
         if scan:
             self._choose(scan, next(reversed(self.logic.results_of(scan)), None))
 
-    def choose_lesions(self, node: Segmentation | None) -> None:
+    def choose_lesions(self, node: SegmentationNode | None) -> None:
         node = reviewed_node(node) if node else None
         self._choose((node and Review(node).scan) or self.scan, node)
 
-    def begin_review(self, node: Segmentation) -> None:
+    def begin_review(self, node: SegmentationNode) -> None:
         """Show a new result, and turn to its first draft."""
         self.choose_lesions(node)
         self._last_scan = self.scan
@@ -192,7 +193,7 @@ class Workspace:
         """Run steps once the packages for their purpose are there, and the terms of their `models` have been shown."""
         self.work.begin(self._prepared(steps, purpose, models))
 
-    def run_models(self, steps: Steps[str], scan: Scan) -> None:
+    def run_models(self, steps: Steps[str], scan: ScanNode) -> None:
         """Run steps that use the chosen models on a scan. They are stopped if the scan is closed."""
         if not self.work.busy:
             self._needed = scan
@@ -213,7 +214,7 @@ class Workspace:
             else:
                 review.reveal(key if self.selected else None)
 
-    def settle_types(self, review: Review, scan: Scan | None, among: Sequence[Lesion] | None = None) -> None:
+    def settle_types(self, review: Review, scan: ScanNode | None, among: Sequence[Lesion] | None = None) -> None:
         """Ask what each structure is whose type nothing tells. The answer is stored with it."""
         for lesion in (each for each in among or review.lesions() if each.is_present and not each.type):
             described = Description(lesion, lesion.shape.volume_ml if lesion.shape else None)
@@ -266,7 +267,7 @@ class Workspace:
             self.lesions, self.notes = [], ()
             self.work.fail(error)
 
-    def _choose(self, scan: Scan | None, node: Segmentation | None) -> None:
+    def _choose(self, scan: ScanNode | None, node: SegmentationNode | None) -> None:
         if (earlier := self.review) and earlier.node is not node and earlier.node.GetDisplayNode():
             earlier.node.GetDisplayNode().SetVisibility(False)
         self.logic.parameters.set_node(_LESIONS, node)
@@ -275,7 +276,7 @@ class Workspace:
             self.logic.show(scan, node)
         self.measure()
 
-    def _frame_brain(self, node: Segmentation) -> None:
+    def _frame_brain(self, node: SegmentationNode) -> None:
         if sphere := three_d.brain_sphere(node):
             aim_cameras(self.logic.scene, *sphere)
 

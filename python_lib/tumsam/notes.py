@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
-from tumsam.errors import TumSamError
+from tumsam.errors import TumSamError, setting
 
 NoteCode: TypeAlias = Literal[
     # Of a user's table
@@ -85,6 +85,13 @@ class Signature(NamedTuple):
     @classmethod
     def now(cls, by: str) -> "Signature":
         return cls(by, datetime.now().astimezone().isoformat(timespec="seconds"))
+
+    @classmethod
+    def of_reviewer(cls, name: str, what: str = "A decision") -> "Signature":
+        """Sign now with a name that a user has typed, and refuse to record `what` without one."""
+        if not name.strip():
+            raise TumSamError(f"{what} is recorded with a name.", f"Give yours with {setting('reviewer', 'NAME')}.")
+        return cls.now(" ".join(name.split()))
 
     def __str__(self) -> str:
         return self.by + (f" on {self.at[:10]}" if self.at else "") + (f" at {self.at[11:16]}" if self.at[11:] else "")

@@ -4,6 +4,8 @@ from typing import Any
 
 import slicer
 
+from TumSamSlicerLib.scene import ScanNode, SegmentationNode
+
 _DIAMETER_PERCENT = 2  # of the view; Shift and the wheel change it
 
 
@@ -19,9 +21,7 @@ class Brush:
         """False once the user has chosen another mouse mode, or the segment has gone."""
         return bool(self._editor and self._editor.activeEffect())
 
-    def begin(
-        self, node: slicer.vtkMRMLSegmentationNode, segment_id: str, scan: slicer.vtkMRMLScalarVolumeNode, erase: bool
-    ) -> None:
+    def begin(self, node: SegmentationNode, segment_id: str, scan: ScanNode, erase: bool) -> None:
         settings = self._settings()
         if self._editor is None:
             self._editor = slicer.qMRMLSegmentEditorWidget()
@@ -35,7 +35,7 @@ class Brush:
         editor.rotateSliceViewsToSegmentation()  # across an oblique scan's slices, a brush would leave stripes
         editor.setActiveEffectByName("Erase" if erase else "Paint")
 
-    def new_prompts(self, scan: slicer.vtkMRMLScalarVolumeNode) -> list:
+    def new_prompts(self, scan: ScanNode) -> list:
         return []
 
     def hide_clicks(self) -> None:

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
-import slicer
 from scipy import ndimage
 
 from tumsam.errors import TumSamError
 from tumsam.prompting.request import LesionPrompt, Voxel
 from tumsam.scene.volumes import volume_grid
+from TumSamSlicerLib.scene import ScanNode
 from TumSamSlicerLib.scene.segments import Voxels
 
 _REACH_MM = 4  # beyond the contour's edge, as seen from the click
@@ -22,7 +22,7 @@ def with_click(earlier: LesionPrompt, click: Voxel, include: bool) -> LesionProm
     return replace(earlier, inside=inside, outside=(*outside, click))
 
 
-def prompt_round(lesion: Voxels, scan: slicer.vtkMRMLScalarVolumeNode, click: Voxel, include: bool) -> LesionPrompt:
+def prompt_round(lesion: Voxels, scan: ScanNode, click: Voxel, include: bool) -> LesionPrompt:
     """Make a prompt for a lesion that no prompt made: its own box, and the click."""
     mask = lesion.within(scan, "The lesion")
     first, last = [side.start for side in mask.box[::-1]], [side.stop - 1 for side in mask.box[::-1]]

@@ -1,6 +1,7 @@
 """A loop that the user drags round a lesion in a slice view, and the prompt that it means."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,8 @@ import vtk
 
 from tumsam.errors import TumSamError
 from tumsam.prompting.request import LesionPrompt
+from tumsam.scene.voxels import numbers_of
+from TumSamSlicerLib.scene import ScanNode
 from TumSamSlicerLib.scene.markups import add_markup, box_round, voxel_at
 from TumSamSlicerLib.scene.views import look_at
 
@@ -38,7 +41,7 @@ class Lasso:
             for event in events
         }
 
-    def new_prompts(self, scan: slicer.vtkMRMLScalarVolumeNode) -> list[LesionPrompt]:
+    def new_prompts(self, scan: ScanNode) -> list[LesionPrompt]:
         finished, self._finished = self._finished, False
         if not finished:
             return []
@@ -71,11 +74,11 @@ class Lasso:
             self._curve.Modified()  # which the panel notices
 
 
-def _prompt_from(loop: np.ndarray, view: slicer.vtkMRMLSliceNode, scan: slicer.vtkMRMLScalarVolumeNode) -> LesionPrompt:
+def _prompt_from(loop: np.ndarray, view: slicer.vtkMRMLSliceNode, scan: ScanNode) -> LesionPrompt:
     """A box round the loop, as deep as it is wide, and outside clicks just beyond the loop."""
     if len(loop) < 4:
         raise TumSamError("Keep the mouse button down, and drag a loop round the lesion.")
-    axes = np.array([[view.GetSliceToRAS().GetElement(row, column) for row in range(3)] for column in range(3)])
+    axes = numbers_of(view.GetSliceToRAS())[:3, :3].T
     reach = axes[2] * np.ptp(loop @ axes[:2].T, axis=0).max() / 2
     box = box_round([*(loop + reach).tolist(), *(loop - reach).tolist()], scan)
     along = np.roll(loop, -1, axis=0) - np.roll(loop, 1, axis=0)
@@ -83,8 +86,6 @@ def _prompt_from(loop: np.ndarray, view: slicer.vtkMRMLSliceNode, scan: slicer.v
     beyond = loop + _OUTSIDE_MM * outward / np.linalg.norm(outward, axis=1, keepdims=True).clip(min=1e-9)
     outside = []
     for point in beyond[:: -(-len(loop) // _OUTSIDE_POINTS)]:
-        try:
+        with suppress(TumSamError):  # the loop may reach over the scan's edge
             outside.append(voxel_at(point.tolist(), scan))
-        except TumSamError:
-            continue  # the loop may reach over the scan's edge
     return LesionPrompt(box=box, outside=tuple(outside))

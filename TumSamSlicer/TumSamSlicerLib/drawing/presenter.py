@@ -13,7 +13,6 @@ from tumsam.runtime.activity import Steps
 from TumSamSlicerLib.drawing.brush import Brush
 from TumSamSlicerLib.drawing.corrections import changed_near, prompt_round, with_click
 from TumSamSlicerLib.drawing.lasso import Lasso, SliceView
-from TumSamSlicerLib.logic import Scan
 from TumSamSlicerLib.review.added_lesions import (
     Change,
     Decision,
@@ -24,6 +23,7 @@ from TumSamSlicerLib.review.added_lesions import (
     stored_prompt,
 )
 from TumSamSlicerLib.review.lesions import Key, Review
+from TumSamSlicerLib.scene import ScanNode
 from TumSamSlicerLib.scene.markups import Placement
 from TumSamSlicerLib.workspace import Workspace
 
@@ -55,7 +55,7 @@ class Mouse(Protocol):
     @property
     def placing(self) -> bool: ...
 
-    def new_prompts(self, scan: Scan) -> list[LesionPrompt]: ...
+    def new_prompts(self, scan: ScanNode) -> list[LesionPrompt]: ...
 
     def hide_clicks(self) -> None: ...
 
@@ -71,7 +71,7 @@ class _Use:
     """One use of a tool. `key` is the lesion that it works on, and `left` is that lesion as the tool last left it."""
 
     tool: Tool
-    scan: Scan
+    scan: ScanNode
     mouse: Mouse
     key: Key | None
     left: Snapshot | None = None

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import SimpleITK as sitk
 
-from tumsam import scan as scans
 from tumsam.errors import TumSamError
 from tumsam.followup.difference import Difference
 from tumsam.followup.record import Course, TimePoint
 from tumsam.imaging import bounding_box, read_image, read_segments
 from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.structure_types import CANDIDATE
+from tumsam.scan import Scan
 from tumsam.scene import volume_to_image
 from TumSamSlicerLib.followup.views import Contours, FollowUpViews
-from TumSamSlicerLib.logic import Scan
+from TumSamSlicerLib.scene import ScanNode
 from TumSamSlicerLib.scene.scan_identity import add_scan
 from TumSamSlicerLib.workspace import Workspace
 
@@ -28,8 +28,8 @@ class Comparison:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self.views: FollowUpViews | None = None
-        self.scan: Scan | None = None
-        self.users_scan: Scan | None = None  # the one that was chosen before the views took over
+        self.scan: ScanNode | None = None
+        self.users_scan: ScanNode | None = None  # the one that was chosen before the views took over
         self._compared: object = None
 
     def show(self, course: Course, folder: Path, current: TimePoint, earlier: TimePoint, difference: bool) -> bool:
@@ -97,6 +97,6 @@ def _scan_of(visit: TimePoint) -> sitk.Image:
             f"The scan of {visit.date} is no longer at {path}. Correct the table, and choose Open > Update."
         )
     image = read_image(path, visit.series if path.is_dir() else None)
-    if not visit.scan_id.startswith(scans.Scan(image).digest):
+    if not visit.scan_id.startswith(Scan(image).digest):
         raise TumSamError(f"{path} has changed since it was followed. Choose Open > Update.")
     return image

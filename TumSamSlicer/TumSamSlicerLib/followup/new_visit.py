@@ -5,19 +5,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
-from itertools import count
 from pathlib import Path
 
 from tumsam.batch.results import folder_name
 from tumsam.cohorts.visits import Visit
 from tumsam.errors import TumSamError
+from tumsam.files.folders import free_place
 from tumsam.followup.edits import added_visit
 from tumsam.followup.record import TimePoint
 from tumsam.followup.run import FollowJob
 from tumsam.imaging.selection import Selection, Want
-from TumSamSlicerLib.logic import Scan, Segmentation
 from TumSamSlicerLib.review.export import write_lesions
 from TumSamSlicerLib.review.lesions import Review
+from TumSamSlicerLib.scene import ScanNode, SegmentationNode
 from TumSamSlicerLib.scene.own_scan import require_own_scan
 from TumSamSlicerLib.scene.scan_file import source_of
 
@@ -28,8 +28,8 @@ class NewVisit:
 
     patient: str
     date: date
-    scan: Scan
-    contours: Segmentation | Path | None = None
+    scan: ScanNode
+    contours: SegmentationNode | Path | None = None
     treated: bool = False
     segments: tuple[str, ...] = ()  # the lesions in a file of contours that does not tell
 
@@ -37,9 +37,7 @@ class NewVisit:
 @contextmanager
 def visit_added(output: Path, table: Path, new: NewVisit, instead_of: TimePoint | None) -> Iterator[FollowJob]:
     """Put a visit into a table, and what is only in the scene into a folder beside it. A failure undoes both."""
-    patients_files = table.with_name(f"{table.stem}-files") / folder_name(new.patient)
-    names = (f"{new.date}-{number}" if number > 1 else str(new.date) for number in count(1))
-    folder = next(patients_files / name for name in names if not (patients_files / name).exists())
+    folder = free_place(table.with_name(f"{table.stem}-files") / folder_name(new.patient), str(new.date))
     try:
         path, series = (Path(instead_of.scan), instead_of.series) if instead_of else source_of(new.scan, folder)
         visit = Visit(patient=new.patient, date=new.date, scan=path, series=series, treated=new.treated)

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from tumsam import scan as scans
 from tumsam.batch import BatchOptions
 from tumsam.batch.results import folder_name
 from tumsam.cohorts.visits import read_visits
@@ -18,41 +17,30 @@ from tumsam.followup.decisions import ANSWER, REDRAW, TARGETS, Reviewer
 from tumsam.followup.edits import changed_visit, removed_visit
 from tumsam.followup.findings import MASK
 from tumsam.followup.histories import histories_of
-from tumsam.followup.record import (
-    BASELINE,
-    CAUTIONS,
-    DECLARATIONS,
-    NOT_FOUND,
-    PRESENT,
-    Course,
-    Query,
-    Run,
-    Sighting,
-    TimePoint,
-    courses_in,
-    run_of,
-)
+from tumsam.followup.record import Course, Query, Run, Sighting, TimePoint, courses_in, run_of
 from tumsam.followup.run import FollowJob
+from tumsam.followup.terms import BASELINE, CAUTIONS, DECLARATIONS, NOT_FOUND, PRESENT
 from tumsam.imaging.choosing import choose
 from tumsam.imaging.masks import open_mask
 from tumsam.imaging.selection import Selection, Want
-from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.structure_types import CANDIDATE, DRAFT, GTV, REJECTED, TREATED_TAG
+from tumsam.imaging.space.geometry import LPS_TO_RAS, Grid
+from tumsam.imaging.structure_types import CANDIDATE, DRAFT, GTV, REJECTED
+from tumsam.imaging.tags import TREATED_TAG
 from tumsam.imaging.unclear import UnclearStructures, describe
 from tumsam.notes import Answer
 from tumsam.runtime.activity import Steps
+from tumsam.scan import Scan
 from tumsam.scene import new_segmentation, volume_to_image
 from tumsam.scene.segmentations import add_structures
 from tumsam.scene.volumes import volume_grid
-from tumsam.scene.voxels import LPS_TO_RAS
 from tumsam.wording import listed
 from TumSamSlicerLib.followup.comparison import VISIT, Comparison
 from TumSamSlicerLib.followup.corrections import ContourWatch
 from TumSamSlicerLib.followup.new_visit import NewVisit, visit_added
 from TumSamSlicerLib.followup.views import FollowUpViews, show_three_planes
-from TumSamSlicerLib.logic import Scan, Segmentation
 from TumSamSlicerLib.parameters import Options
 from TumSamSlicerLib.review.lesions import Review
+from TumSamSlicerLib.scene import ScanNode, SegmentationNode
 from TumSamSlicerLib.scene.results import SET_ASIDE, is_result, make_result, reviewed_node
 from TumSamSlicerLib.scene.scan_file import version_of
 from TumSamSlicerLib.scene.scan_identity import identified_image, identity_in
@@ -77,7 +65,7 @@ class FollowUpPresenter:
         self.contours_hidden = self.difference = self.correcting = self._in_view = False
         self.outdated = False  # from a decision until the visits have been followed again, which may be cancelled
         self._copy: ContourWatch | None = None  # the contours that Correct has opened
-        self._watches: dict[Segmentation, ContourWatch] = {}
+        self._watches: dict[SegmentationNode, ContourWatch] = {}
         self._marked: object = None
         self._scan_ids: dict[object, str] = {}
 
@@ -167,19 +155,19 @@ class FollowUpPresenter:
             if self._workspace.ask(f"Remove the visit of {visit.date}? Its files and your decisions on it are kept."):
                 self._edit(edit, f"The visit of {visit.date} was removed.")
 
-    def scans_to_add(self) -> list[Scan]:
+    def scans_to_add(self) -> list[ScanNode]:
         """The scans in the scene: the one that the user chose, then the newest. Those that are visits come last."""
         if not (scans := self._workspace.logic.scans()[::-1]):
             raise TumSamError("Load the visit's scan first, with the DICOM module or Add Data.")
         chosen = self._comparison.users_scan if self.views else self._workspace.scan
         return sorted(scans, key=lambda scan: (bool(self.visits_of(scan)), scan is not chosen))
 
-    def contours_of(self, scan: Scan) -> list[Segmentation]:
+    def contours_of(self, scan: ScanNode) -> list[SegmentationNode]:
         """The segmentations of a scan that could be a visit's contours, the newest first."""
         nodes = self._workspace.logic.segmentations_of(scan)[::-1]
         return [node for node in nodes if is_result(node) or (reviewed_node(node) is node and _may_hold_lesions(node))]
 
-    def visits_of(self, scan: Scan, course: Course | None = None) -> list[TimePoint]:
+    def visits_of(self, scan: ScanNode, course: Course | None = None) -> list[TimePoint]:
         """The visits whose scan this is, however it was loaded."""
         if not ((course := course or self.course) and scan.GetImageData()):
             return []
@@ -188,7 +176,7 @@ class FollowUpPresenter:
             return found
         if not (scan_id := scan.GetAttribute(VISIT)):
             if (version := version_of(scan)) not in self._scan_ids:
-                self._scan_ids[version] = scans.Scan(volume_to_image(scan)).digest
+                self._scan_ids[version] = Scan(volume_to_image(scan)).digest
             scan_id = self._scan_ids[version]
         return [visit for visit in course.visits if visit.scan_id.partition("-")[0] == scan_id.partition("-")[0]]
 
@@ -393,7 +381,7 @@ class FollowUpPresenter:
         response = f"The response on {visit} is {verdict_of(self.course.visit(visit))}."
         return " ".join(filter(None, (notice.partition(_UPDATED)[0].strip(), _UPDATED, response)))
 
-    def _lesions_in(self, path: Path, scan: Scan) -> tuple[str, ...]:
+    def _lesions_in(self, path: Path, scan: ScanNode) -> tuple[str, ...]:
         """Ask about the structures of a file whose type nothing tells. If there were any, name all its lesions."""
         file, image = open_mask(path), identified_image(scan)
         try:
@@ -542,7 +530,7 @@ def reasons_of(visit: TimePoint) -> list[str]:
     return [*first, visit.assessment.reason + basis, *last]
 
 
-def _may_hold_lesions(node: Segmentation) -> bool:
+def _may_hold_lesions(node: SegmentationNode) -> bool:
     return any(each.is_present and each.type in (GTV, "") for each in Review(node).lesions())
 
 

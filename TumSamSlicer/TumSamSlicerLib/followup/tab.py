@@ -9,7 +9,8 @@ import qt
 import slicer
 
 from tumsam.followup.findings import LOOK_BACK, SECOND_LOOK
-from tumsam.followup.record import NOT_FOUND, PENDING, PRESENT, REJECTED, REPORT, Query, Sighting, TimePoint, number_of
+from tumsam.followup.record import REPORT, Query, Sighting, TimePoint, number_of
+from tumsam.followup.terms import NOT_FOUND, PENDING, PRESENT, REJECTED
 from tumsam.imaging import lesion_colour
 from tumsam.panels.look import BLUE, GREEN, RED
 from tumsam.panels.row_table import RowTable, cells

@@ -9,10 +9,12 @@ import vtk
 from numpy.typing import ArrayLike
 
 from tumsam.imaging import Segment, identity_of
+from tumsam.imaging.space.geometry import LPS_TO_RAS, SWAP_RAS_LPS
 from tumsam.scene import add_segments, image_to_volume, new_segmentation
 from tumsam.scene.observers import Observers
 from tumsam.scene.volumes import volume_grid
-from tumsam.scene.voxels import LPS_TO_RAS
+from tumsam.scene.voxels import vtk_matrix
+from TumSamSlicerLib.scene import ScanNode
 from TumSamSlicerLib.scene.scan_identity import IDENTITY
 from TumSamSlicerLib.scene.segments import to_world
 from TumSamSlicerLib.scene.views import TemporaryNodes, hide_contours, nodes_of, zoom_view
@@ -36,8 +38,8 @@ class FollowUpViews:
         self._layout = scene.GetFirstNodeByClass("vtkMRMLLayoutNode") or scene.AddNewNodeByClass("vtkMRMLLayoutNode")
         self._users_layout = self._layout.GetViewArrangement()
         self._scans, self._contours, self._views = TemporaryNodes(), TemporaryNodes(), TemporaryNodes()
-        self._current: slicer.vtkMRMLScalarVolumeNode | None = None
-        self._left: dict[str, slicer.vtkMRMLScalarVolumeNode] = {}
+        self._current: ScanNode | None = None
+        self._left: dict[str, ScanNode] = {}
         # Other contours are shown in every view, and would pass for this visit's.
         self._hidden = hide_contours(scene)
         self._observers, self._undrawn = Observers(), {EARLIER, CURRENT}
@@ -47,9 +49,7 @@ class FollowUpViews:
         self._layout.SetViewArrangement(_LAYOUT_ID)
         self._layout.SetSaveWithScene(False)
 
-    def show_scans(
-        self, current: slicer.vtkMRMLScalarVolumeNode, earlier: sitk.Image, earlier_name: str, to_current: np.ndarray
-    ) -> None:
+    def show_scans(self, current: ScanNode, earlier: sitk.Image, earlier_name: str, to_current: np.ndarray) -> None:
         """Show two scans. `to_current` takes the earlier one's LPS millimetres to the current one's."""
         self._current = current
         volume = self._left["Earlier"] = self._scans.keep(image_to_volume(self._scene, earlier, earlier_name))
@@ -168,10 +168,8 @@ class FollowUpViews:
         return display
 
     def _transform(self, lps_matrix: np.ndarray, nodes: TemporaryNodes) -> slicer.vtkMRMLTransformNode:
-        swap, matrix = np.diag([*LPS_TO_RAS, 1]), vtk.vtkMatrix4x4()
-        matrix.DeepCopy((swap @ lps_matrix @ swap).ravel().tolist())
         node = nodes.keep(self._scene.AddNewNodeByClass("vtkMRMLLinearTransformNode", "Follow-up"))
-        node.SetMatrixTransformToParent(matrix)
+        node.SetMatrixTransformToParent(vtk_matrix(SWAP_RAS_LPS @ lps_matrix @ SWAP_RAS_LPS))
         node.SetAndObserveTransformNodeID(self._current and self._current.GetTransformNodeID())
         return node
 

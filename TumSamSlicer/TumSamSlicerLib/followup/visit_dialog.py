@@ -12,7 +12,7 @@ import slicer
 from tumsam.followup.record import TimePoint, number_of
 from TumSamSlicerLib.followup.new_visit import NewVisit
 from TumSamSlicerLib.followup.presenter import FollowUpPresenter
-from TumSamSlicerLib.logic import Scan, Segmentation
+from TumSamSlicerLib.scene import ScanNode, SegmentationNode
 from TumSamSlicerLib.scene.scan_identity import caption_of, identity_in, title_of
 
 
@@ -21,17 +21,15 @@ class VisitDialog:
 
     def __init__(self, follow: FollowUpPresenter, patient: str) -> None:
         self._follow, self._known_patient, self._scans = follow, patient, follow.scans_to_add()
-        self._contours: list[Segmentation | Path | None] = []
+        self._contours: list[SegmentationNode | Path | None] = []
         self._dialog = qt.QDialog(slicer.util.mainWindow())
         self._dialog.windowTitle, self._dialog.minimumWidth = "Add a visit", 460
         self._scan_box, self._contours_box, self._caption = qt.QComboBox(), qt.QComboBox(), qt.QLabel()
         self._patient, self._date = qt.QLineEdit(), qt.QLineEdit()
         self._caption.textFormat, self._date.placeholderText = qt.Qt.PlainText, "Year-month-day, as in 2024-01-31"
         self._treated = qt.QCheckBox("All of these contours were treated on this date")
-        self._lacking, buttons = (
-            qt.QLabel("A treatment needs its contours, such as the RTSTRUCT."),
-            qt.QDialogButtonBox(),
-        )
+        self._lacking = qt.QLabel("A treatment needs its contours, such as the RTSTRUCT.")
+        buttons = qt.QDialogButtonBox()
         self._add = buttons.addButton("Add", qt.QDialogButtonBox.AcceptRole)
         buttons.addButton(qt.QDialogButtonBox.Cancel)
         form = qt.QFormLayout(self._dialog)
@@ -59,7 +57,7 @@ class VisitDialog:
         return visit
 
     @property
-    def _scan(self) -> Scan:
+    def _scan(self) -> ScanNode:
         return self._scans[self._scan_box.currentIndex]
 
     def _scan_chosen(self) -> None:
@@ -98,12 +96,8 @@ class VisitDialog:
 
 def ask_for_changes(visit: TimePoint) -> dict[str, Any]:
     """Give the fields of a visit's row that the user has changed."""
-    dialog, steroids, status, resected = (
-        qt.QDialog(slicer.util.mainWindow()),
-        qt.QComboBox(),
-        qt.QComboBox(),
-        qt.QLineEdit(),
-    )
+    dialog = qt.QDialog(slicer.util.mainWindow())
+    steroids, status, resected = qt.QComboBox(), qt.QComboBox(), qt.QLineEdit()
     dialog.windowTitle, form = f"The visit of {visit.date}", qt.QFormLayout(dialog)
     steroids.editable = True
     steroids.addItems(["", "none", "stable", "decreased", "increased"])

@@ -4,14 +4,15 @@ import time
 from collections import Counter
 
 from tumsam.errors import TumSamError
-from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, DRAFT, GTV, REASON_TAG, REJECTED
+from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, DRAFT, GTV, REJECTED
+from tumsam.imaging.tags import REASON_TAG
 from tumsam.models.entry import UNKNOWN
 from tumsam.notes import Answer, Note, distinct
 from tumsam.runtime.activity import Steps
 from tumsam.wording import counted, listed, millilitres
-from TumSamSlicerLib.logic import Scan, Segmentation
 from TumSamSlicerLib.review.added_lesions import Decision
 from TumSamSlicerLib.review.lesions import Key, Lesion, Review
+from TumSamSlicerLib.scene import ScanNode, SegmentationNode
 from TumSamSlicerLib.scene.results import contours_title, reviewed_node, run_of
 from TumSamSlicerLib.scene.views import nodes_of
 from TumSamSlicerLib.workspace import Workspace
@@ -43,7 +44,7 @@ class ReviewPresenter:
         return [each for each in self.workspace.lesions if unfolded or not each.is_candidate]
 
     @property
-    def segmentations(self) -> dict[Segmentation | None, str]:
+    def segmentations(self) -> dict[SegmentationNode | None, str]:
         """What can be reviewed, with its title."""
         nodes = nodes_of(self.workspace.logic.scene, "vtkMRMLSegmentationNode")
         return {None: "No contours", **{node: contours_title(node) for node in nodes if reviewed_node(node) is node}}
@@ -170,7 +171,7 @@ class ReviewPresenter:
                 review.set_type(lesion.key, type)
         self.workspace.measure()
 
-    def prepare_edit(self) -> tuple[Segmentation, str, Scan | None] | None:
+    def prepare_edit(self) -> tuple[SegmentationNode, str, ScanNode | None] | None:
         """What to open in Segment Editor. The lesion is a draft again, since it is about to change."""
         self.workspace.measure()
         if (review := self.workspace.review) is None or (lesion := self.workspace.selected) is None:
@@ -180,7 +181,7 @@ class ReviewPresenter:
         self.workspace.history.clear()  # Segment Editor has an Undo of its own
         return review.node, key.segment_id, review.scan or self.workspace.scan
 
-    def _segmenting(self, scan: Scan) -> Steps[Segmentation]:
+    def _segmenting(self, scan: ScanNode) -> Steps[SegmentationNode]:
         options = self.workspace.logic.parameters.options
         try:
             return (yield from self.workspace.logic.segmenting(scan, options))
@@ -190,7 +191,7 @@ class ReviewPresenter:
                 raise
         return (yield from self.workspace.logic.segmenting(scan, options, insist=True))
 
-    def _reviewing(self, steps: Steps[Segmentation]) -> Steps[str]:
+    def _reviewing(self, steps: Steps[SegmentationNode]) -> Steps[str]:
         node = yield from steps
         earlier = self.workspace.review
         self.workspace.begin_review(node)

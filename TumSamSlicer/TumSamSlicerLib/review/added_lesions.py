@@ -15,12 +15,14 @@ from tumsam.imaging import Segment, lesion_colour
 from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.segments import next_lesion_number
 from tumsam.imaging.space.alignment import place
-from tumsam.imaging.structure_types import CONFIDENCE_TAG, DRAFT, PROMPT_TAG, Origin
+from tumsam.imaging.structure_types import DRAFT, Origin
+from tumsam.imaging.tags import CONFIDENCE_TAG, PROMPT_TAG
 from tumsam.notes import distinct
 from tumsam.prompting.request import LesionPrompt
 from tumsam.scene.segmentations import new_segment
 from tumsam.scene.volumes import volume_grid
 from TumSamSlicerLib.review.lesions import Key, Lesion, Review
+from TumSamSlicerLib.scene import ScanNode
 from TumSamSlicerLib.scene.segments import Voxels, copy_of
 
 _FORMAT_VERSION = 1
@@ -95,7 +97,7 @@ class Decision:
         return key
 
 
-def stored_prompt(review: Review, key: Key, scan: slicer.vtkMRMLScalarVolumeNode) -> LesionPrompt | None:
+def stored_prompt(review: Review, key: Key, scan: ScanNode) -> LesionPrompt | None:
     """The box and clicks that made a lesion, if it still has the voxels that they gave."""
     stored = json.loads(review.lesion(key).tags.get(PROMPT_TAG, "{}"))
     if stored.get("version") != _FORMAT_VERSION or stored["checksum"] != _checksum(review, key, scan):
@@ -157,7 +159,7 @@ def _put(review: Review, segment: slicer.vtkSegment, voxels: Voxels, instead_of:
     return Key(False, segmentation.GetSegmentIdBySegment(segment))
 
 
-def _checksum(review: Review, key: Key, scan: slicer.vtkMRMLScalarVolumeNode) -> int:
+def _checksum(review: Review, key: Key, scan: ScanNode) -> int:
     """Of the places of a lesion's voxels in the whole scan."""
     mask = review.voxels(key).within(scan, review.segment(key).GetName())
     indices = np.argwhere(mask.voxels) + [side.start for side in mask.box]

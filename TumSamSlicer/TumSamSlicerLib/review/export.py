@@ -1,11 +1,12 @@
-"""The structures of a review as a table, as a segmentation file, or as DICOM for a planning system."""
+"""The structures of a review as a table, as a segmentation file, as DICOM, or as a case for `tumsam train`."""
 
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
-import slicer
 
+from tumsam.contouring import training_case
 from tumsam.errors import TumSamError
 from tumsam.files.output import fresh_file, write_csv
 from tumsam.imaging import BRAIN_MASS, MASS, TISSUE
@@ -14,11 +15,12 @@ from tumsam.imaging.dicom.export import write_on_series
 from tumsam.imaging.files.seg_nrrd import write_layers
 from tumsam.imaging.selection import Selection, Want
 from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.structure_types import GTV
+from tumsam.imaging.structure_types import GTV, REJECTED
 from tumsam.imaging.structures import Structure
 from tumsam.notes import codes
 from tumsam.scan import Scan
 from TumSamSlicerLib.review.lesions import Lesion, Review, lesions_in
+from TumSamSlicerLib.scene import ScanNode
 from TumSamSlicerLib.scene.scan_identity import identity_in
 
 FORMATS = ("rtstruct", "seg", "csv")
@@ -27,10 +29,11 @@ _COLUMNS = (
     *("confidence", "probability", "location", "type", "origin", "reviewed_by", "reviewed_at", "patient", "date"),
     "notes",
 )
+_TRAINING_FIELDS = ("name", "type", "status", "origin", "reviewed_by", "reviewed_at")
 _SAME_SCAN_CORRELATION = 0.999
 
 
-def to_export(review: Review, scan: slicer.vtkMRMLScalarVolumeNode | None, drafts: bool) -> Chosen:
+def to_export(review: Review, scan: ScanNode | None, drafts: bool) -> Chosen:
     """Choose the accepted lesions, the drafts if they are wanted, and the other structures."""
     chosen = review.choose(Selection(want=Want.EVERY_KIND, drafts=drafts), scan)
     # Or the file would say that there are no lesions.
@@ -54,18 +57,37 @@ def export_table(review: Review, chosen: Chosen, path: Path) -> None:
         write_csv(new, _COLUMNS, rows)
 
 
-def write_lesions(review: Review, lesions: list[Lesion], scan: slicer.vtkMRMLScalarVolumeNode, path: Path) -> None:
+def write_lesions(review: Review, lesions: list[Lesion], scan: ScanNode, path: Path) -> None:
     """Write some of a review's structures as a .seg.nrrd on the scan's grid, for a job that chooses among them."""
     chosen = review.choose(Selection(want=Want.AS_STORED), scan, lesions)
     others = [place for place, each in enumerate(lesions_in(chosen)) if not each.counts]
     write_layers(list(map(_coded, chosen.structures(may_crop=others))), chosen.like, path, chosen.notes)
 
 
-def export_dicom(
-    chosen: Chosen, scan: slicer.vtkMRMLScalarVolumeNode, path: Path, format: str, folder: Path, series: str | None
-) -> None:
+def export_dicom(chosen: Chosen, scan: ScanNode, path: Path, format: str, folder: Path, series: str | None) -> None:
     source = _stored_scan(chosen.like, scan.GetName(), folder, series or identity_in(scan).series).series_for(format)
     write_on_series(list(map(_coded, chosen.structures())), chosen.like, source, path, format, notes=chosen.notes)
+
+
+def save_case(review: Review, scan: ScanNode, folder: Path, name: str = "") -> Path:
+    """Write a scan whose every lesion is decided on, since training would take a draft for healthy tissue."""
+    chosen, identity = review.require_decided(scan), identity_in(scan)
+    findings = [lesion for lesion in review.lesions() if lesion.shape]
+    rejected = [each for each in findings if each.type == GTV and each.status == REJECTED]
+    return training_case.save_case(
+        chosen.like,
+        chosen.union(),
+        [review.voxels(each.key).within(scan, each.name) for each in rejected],
+        folder,
+        identity.patient,
+        date=identity.date,
+        name=name,
+        findings=[
+            {key: getattr(each, key) for key in _TRAINING_FIELDS} | {"notes": codes(each.notes)} for each in findings
+        ],
+        # Without those that name a file, and so perhaps the patient.
+        notes=[asdict(note) for note in review.notes() if note.code not in ("left_out", "labels")],
+    )
 
 
 def _coded(structure: Structure) -> Structure:

@@ -15,32 +15,19 @@ import numpy as np
 import SimpleITK as sitk
 import slicer
 
-from tumsam.contouring.review import Verdicts, check_not_held
+from tumsam.contouring.review import check_not_held
 from tumsam.errors import TumSamError
 from tumsam.imaging import LesionShape, Segment, measure_lesions
 from tumsam.imaging.choosing import Chosen, Reason, choose
 from tumsam.imaging.files.mask_file import MaskFile
 from tumsam.imaging.selection import Selection, Want
-from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.structure_types import (
-    ACCEPTED,
-    CANDIDATE,
-    CHECKSUM_TAG,
-    CONFIDENCE_TAG,
-    DRAFT,
-    GTV,
-    LOCATION_TAG,
-    PROBABILITY_TAG,
-    REJECTED,
-    REVIEW_TAG,
-    RoiType,
-    Status,
-    type_in_name,
-)
+from tumsam.imaging.space.geometry import LPS_TO_RAS, Grid
+from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, DRAFT, GTV, REJECTED, RoiType, Status, type_in_name
+from tumsam.imaging.tags import CHECKSUM_TAG, CONFIDENCE_TAG, LOCATION_TAG, PROBABILITY_TAG, REVIEW_TAG
 from tumsam.imaging.unclear import UnclearStructures
 from tumsam.notes import Answer, Note, Signature, answer_queries, distinct
 from tumsam.scene.segmentations import LABELMAP, new_segmentation
-from tumsam.scene.voxels import LPS_TO_RAS
+from TumSamSlicerLib.scene import ScanNode, SegmentationNode
 from TumSamSlicerLib.scene.results import OWNER, SET_ASIDE, keep_notes, notes_of, scan_of
 from TumSamSlicerLib.scene.scan_identity import identified_image
 from TumSamSlicerLib.scene.scan_transforms import catch_up
@@ -118,13 +105,13 @@ class _Measured(NamedTuple):
 class Review:
     """The lesions of a segmentation, and the decisions on them. A decision is signed only if there is a `reviewer`."""
 
-    def __init__(self, node: slicer.vtkMRMLSegmentationNode, reviewer: str = "") -> None:
+    def __init__(self, node: SegmentationNode, reviewer: str = "") -> None:
         self.node, self.reviewer = node, reviewer
         self._measured: dict[Key, _Measured] = {}
         self._described: dict[Key, tuple[int, Segment]] = {}  # with the time of the segment's last change
 
     @property
-    def scan(self) -> slicer.vtkMRMLScalarVolumeNode | None:
+    def scan(self) -> ScanNode | None:
         return scan_of(self.node)
 
     def begin(self, notes: Sequence[Note]) -> None:
@@ -172,9 +159,7 @@ class Review:
         held = (note for each in (self.lesions() if lesions is None else lesions) for note in each.notes)
         return distinct([*notes_of(self.node), *(note for note in held if note.of_scan)])
 
-    def choose(
-        self, selection: Selection, scan: slicer.vtkMRMLScalarVolumeNode | None, among: Sequence[Lesion] | None = None
-    ) -> Chosen:
+    def choose(self, selection: Selection, scan: ScanNode | None, among: Sequence[Lesion] | None = None) -> Chosen:
         """Choose from the segments that have voxels, by the rule for a file."""
         lesions = [each for each in (self.lesions() if among is None else among) if each.shape]
 
@@ -217,7 +202,7 @@ class Review:
         """Settle a query, which is given by its code."""
         lesions, notes = self.lesions(), self.notes()
         every = distinct([*notes, *(note for each in lesions for note in each.notes)])
-        answered = answer_queries(every, {query: answer}, Verdicts(reviewer=self.reviewer).signature())
+        answered = answer_queries(every, {query: answer}, Signature.of_reviewer(self.reviewer))
         keep_notes(self.node, [answered.get(note, note) for note in notes])
         for lesion in lesions:
             self.describe(lesion.key, notes=tuple(answered.get(note, note) for note in lesion.notes))
@@ -263,7 +248,7 @@ class Review:
         holder, shape = self.holder(key), self.lesion(key).shape
         return to_world(holder, LPS_TO_RAS * shape.centre_lps_mm) if shape else None
 
-    def holder(self, key: Key) -> slicer.vtkMRMLSegmentationNode:
+    def holder(self, key: Key) -> SegmentationNode:
         return self.set_aside() if key.set_aside else self.node
 
     def segment(self, key: Key) -> slicer.vtkSegment:
@@ -273,7 +258,7 @@ class Review:
         """A segment's voxels as they are now. They must not be changed."""
         return self._measure(self.holder(key), key).voxels
 
-    def set_aside(self) -> slicer.vtkMRMLSegmentationNode:
+    def set_aside(self) -> SegmentationNode:
         node = self.node.GetNodeReference(SET_ASIDE)
         if node is None:
             node = new_segmentation(self.node.GetScene(), f"{self.node.GetName()} set aside", self.scan)
@@ -287,7 +272,7 @@ class Review:
             catch_up(node, self.scan)  # nobody thinks of this node when they move a scan
         return node
 
-    def require_decided(self, scan: slicer.vtkMRMLScalarVolumeNode | None) -> Chosen:
+    def require_decided(self, scan: ScanNode | None) -> Chosen:
         """Give the accepted lesions, and refuse while there are others that nobody has decided on."""
         chosen = self.choose(Selection(want=Want.LESIONS, accepted_only=True), scan)
         if drafts := [each.segment.name for each in chosen.left_out if each.reason == Reason.NOT_ACCEPTED]:
@@ -306,7 +291,7 @@ class Review:
         nodes = filter(None, (self.node, self.node.GetNodeReference(SET_ASIDE)))
         return [Key(node is not self.node, each) for node in nodes for each in node.GetSegmentation().GetSegmentIDs()]
 
-    def _node(self, key: Key) -> slicer.vtkMRMLSegmentationNode:
+    def _node(self, key: Key) -> SegmentationNode:
         return self.node.GetNodeReference(SET_ASIDE) if key.set_aside else self.node
 
     def _stored(self, key: Key) -> Segment:
@@ -319,7 +304,7 @@ class Review:
             self._described[key] = segment.GetMTime(), description_of(segment, self._node(key))
         return self._described[key][1]
 
-    def _measure(self, node: slicer.vtkMRMLSegmentationNode, key: Key) -> _Measured:
+    def _measure(self, node: SegmentationNode, key: Key) -> _Measured:
         label = node.GetSegmentation().GetSegment(key.segment_id).GetLabelValue()
         version = (labelmap_of(node, key.segment_id).GetMTime(), label)
         if key not in self._measured or self._measured[key].version != version:
@@ -328,7 +313,7 @@ class Review:
             self._measured[key] = _Measured(version, voxels, shapes[0] if shapes else None, voxels.checksum)
         return self._measured[key]
 
-    def _centre_on_scan(self, node: slicer.vtkMRMLSegmentationNode, shape: LesionShape | None) -> list[float] | None:
+    def _centre_on_scan(self, node: SegmentationNode, shape: LesionShape | None) -> list[float] | None:
         if not (shape and self.scan and self.scan.GetImageData()):
             return None
         return index_in(self.scan, to_world(node, LPS_TO_RAS * shape.centre_lps_mm)).round(2).tolist()

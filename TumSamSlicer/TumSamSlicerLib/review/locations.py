@@ -1,7 +1,6 @@
 """Locations for lesions that no detector found, and a brain for results that have none, from the average brain."""
 
 import numpy as np
-import slicer
 
 from tumsam.anatomy import Placement
 from tumsam.imaging.space.geometry import Grid
@@ -9,6 +8,7 @@ from tumsam.scan import Scan
 from tumsam.scene.volumes import volume_grid
 from TumSamSlicerLib.review.lesions import Lesion, Review
 from TumSamSlicerLib.review.three_d import BRAIN_VOXEL_MM, attach_brain
+from TumSamSlicerLib.scene import ScanNode, SegmentationNode
 from TumSamSlicerLib.scene.results import BRAIN, is_result
 from TumSamSlicerLib.scene.scan_file import version_of
 from TumSamSlicerLib.scene.scan_identity import identified_image
@@ -20,7 +20,7 @@ class Locator:
     def __init__(self) -> None:
         self._version: object = None
         self._placement: Placement | None = None
-        self._given_a_brain: slicer.vtkMRMLSegmentationNode | None = None
+        self._given_a_brain: SegmentationNode | None = None
 
     def complete(self, review: Review, lesions: list[Lesion]) -> bool:
         """Add what a result lacks. True if it has just been given its brain."""
@@ -43,7 +43,7 @@ class Locator:
             attach_brain(node, placement.depth_mm(grid.to_mm(np.moveaxis(np.indices(grid.shape), 0, -1))) > 0, grid)
         return lacks_brain
 
-    def _placement_of(self, scan: slicer.vtkMRMLScalarVolumeNode) -> Placement | None:
+    def _placement_of(self, scan: ScanNode) -> Placement | None:
         if self._version != (version := (scan.GetID(), version_of(scan), volume_grid(scan).affine.tobytes())):
             self._version, self._placement = version, Scan(identified_image(scan)).placement
         return self._placement

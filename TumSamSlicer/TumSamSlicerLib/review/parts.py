@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from tumsam.scene.voxels import LPS_TO_RAS
+from tumsam.imaging.space.geometry import LPS_TO_RAS
 from TumSamSlicerLib.scene.segments import Voxels, to_world
 
 

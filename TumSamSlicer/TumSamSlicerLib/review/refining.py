@@ -3,28 +3,27 @@
 from pathlib import Path
 
 import numpy as np
-import slicer
 
 from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.choosing import choose
 from tumsam.imaging.masks import read_run
 from tumsam.imaging.segments import merged
 from tumsam.imaging.selection import Selection, Want
-from tumsam.imaging.structure_types import CHECKSUM_TAG, CONFIDENCE_TAG, DRAFT, GTV, Origin
+from tumsam.imaging.structure_types import DRAFT, GTV, Origin
 from tumsam.imaging.structures import Structure
+from tumsam.imaging.tags import CHECKSUM_TAG, CONFIDENCE_TAG
 from tumsam.notes import distinct
 from tumsam.scene import new_segmentation
 from tumsam.scene.volumes import volume_grid
 from TumSamSlicerLib.review.lesions import Key, Lesion, Review
 from TumSamSlicerLib.review.three_d import give_brain
+from TumSamSlicerLib.scene import ScanNode, SegmentationNode
 from TumSamSlicerLib.scene.results import BRAIN, keep_notes, make_result, notes_of, run_of
 from TumSamSlicerLib.scene.scan_identity import identified_image
 from TumSamSlicerLib.scene.segments import Voxels, copy_of
 
 
-def refined_copy(
-    review: Review, sent: dict[str, Lesion], result: Path, scan: slicer.vtkMRMLScalarVolumeNode, name: str
-) -> slicer.vtkMRMLSegmentationNode:
+def refined_copy(review: Review, sent: dict[str, Lesion], result: Path, scan: ScanNode, name: str) -> SegmentationNode:
     """Copy a review, with the result's voxels for each lesion that was `sent` under a name and not edited since."""
     pieces = choose(result, identified_image(scan), Selection(want=Want.EVERY_KIND)).structures()
     # The refiner gives a lesion's second piece a segment of its own, such as "Lesion 1 (2)".

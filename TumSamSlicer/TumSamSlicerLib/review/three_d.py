@@ -11,6 +11,7 @@ from tumsam.imaging.space.geometry import Grid
 from tumsam.scene.segmentations import LABELMAP
 from tumsam.scene.surfaces import true_surface
 from TumSamSlicerLib.review.lesions import Lesion, Review
+from TumSamSlicerLib.scene import SegmentationNode
 from TumSamSlicerLib.scene.results import BRAIN, OWNER, is_result
 from TumSamSlicerLib.scene.views import nodes_of
 
@@ -46,7 +47,7 @@ class Surfaces:
                 self._made[lesion.key.segment_id] = surface.GetMTime()
 
 
-def add_brain(node: slicer.vtkMRMLSegmentationNode, result: Path) -> None:
+def add_brain(node: SegmentationNode, result: Path) -> None:
     """Give a result a see-through model of the brain, if its folder has a mask of that."""
     if not (result / "brain.nii.gz").is_file():
         return
@@ -56,7 +57,7 @@ def add_brain(node: slicer.vtkMRMLSegmentationNode, result: Path) -> None:
     attach_brain(node, sitk.GetArrayViewFromImage(coarse) > 0.5, Grid.of(coarse))
 
 
-def attach_brain(node: slicer.vtkMRMLSegmentationNode, mask: np.ndarray, grid: Grid) -> None:
+def attach_brain(node: SegmentationNode, mask: np.ndarray, grid: Grid) -> None:
     brain = node.GetScene().AddNewNodeByClass("vtkMRMLModelNode", f"{node.GetName()} brain")
     brain.SetAndObservePolyData(true_surface(mask, grid))
     brain.SetAndObserveTransformNodeID(node.GetTransformNodeID())
@@ -69,7 +70,7 @@ def attach_brain(node: slicer.vtkMRMLSegmentationNode, mask: np.ndarray, grid: G
     give_brain(node, brain)
 
 
-def give_brain(node: slicer.vtkMRMLSegmentationNode, brain: slicer.vtkMRMLModelNode) -> None:
+def give_brain(node: SegmentationNode, brain: slicer.vtkMRMLModelNode) -> None:
     if earlier := brain.GetNodeReference(OWNER):
         earlier.SetNodeReferenceID(BRAIN, None)
     brain.SetNodeReferenceID(OWNER, node.GetID())
@@ -77,13 +78,13 @@ def give_brain(node: slicer.vtkMRMLSegmentationNode, brain: slicer.vtkMRMLModelN
     node.SetNodeReferenceID(BRAIN, brain.GetID())
 
 
-def show_only_brain_of(scene: slicer.vtkMRMLScene, node: slicer.vtkMRMLSegmentationNode | None) -> None:
+def show_only_brain_of(scene: slicer.vtkMRMLScene, node: SegmentationNode | None) -> None:
     for brain in nodes_of(scene, "vtkMRMLModelNode"):
         if brain.GetAttribute(BRAIN) and brain.GetDisplayNode():
             brain.GetDisplayNode().SetVisibility(node is not None and brain.GetNodeReference(OWNER) is node)
 
 
-def brain_sphere(node: slicer.vtkMRMLSegmentationNode) -> tuple[list[float], float] | None:
+def brain_sphere(node: SegmentationNode) -> tuple[list[float], float] | None:
     """The centre and radius of a result's brain, if it has one."""
     if not (brain := node.GetNodeReference(BRAIN)):
         return None

@@ -8,6 +8,7 @@ import slicer
 from tumsam.errors import TumSamError
 from tumsam.imaging import read_image
 from tumsam.scene.volumes import volume_grid
+from TumSamSlicerLib.scene import ScanNode
 from TumSamSlicerLib.scene.scan_identity import add_scan, dicom_files, dicom_origin
 
 _LEAST_ERROR_MM = 0.2  # Slicer also adds its correction for the rounding in ordinary headers
@@ -15,7 +16,7 @@ _PLACE_TAGS = ("0020,0032", "0020,0037")
 _SLICE_ERROR, _CORRECTED = "TumSam.SliceErrorMm", "TumSam.Corrected"
 
 
-def corrected(scan: slicer.vtkMRMLScalarVolumeNode) -> slicer.vtkMRMLScalarVolumeNode:
+def corrected(scan: ScanNode) -> ScanNode:
     """The scan itself or, if its series is irregular, a new volume that is resampled from its DICOM files."""
     if not _is_irregular(scan):
         return scan
@@ -28,12 +29,12 @@ def corrected(scan: slicer.vtkMRMLScalarVolumeNode) -> slicer.vtkMRMLScalarVolum
     return scan.GetNodeReference(_CORRECTED)
 
 
-def require_regular(scan: slicer.vtkMRMLScalarVolumeNode) -> None:
+def require_regular(scan: ScanNode) -> None:
     if _is_irregular(scan):
         raise _refusal(scan)
 
 
-def _is_irregular(scan: slicer.vtkMRMLScalarVolumeNode) -> bool:
+def _is_irregular(scan: ScanNode) -> bool:
     if transform := _acquisition_transform(scan):
         corners = volume_grid(scan).corners_mm()
         ends = zip(corners[:4], corners[4:], strict=True)
@@ -45,7 +46,7 @@ def _is_irregular(scan: slicer.vtkMRMLScalarVolumeNode) -> bool:
     return float(scan.GetAttribute(_SLICE_ERROR)) > _LEAST_ERROR_MM
 
 
-def _slice_error_mm(scan: slicer.vtkMRMLScalarVolumeNode) -> float:
+def _slice_error_mm(scan: ScanNode) -> float:
     """How far the files' slices lie from an even, upright stack of the node's height.
 
     Add Data corrects no tilt or unevenness, and may stack the files out of order.
@@ -75,13 +76,13 @@ def _place_of(file: Path, in_database: bool) -> list:
     return [header.get("ImagePositionPatient"), header.get("ImageOrientationPatient")]
 
 
-def _acquisition_transform(scan: slicer.vtkMRMLScalarVolumeNode) -> slicer.vtkMRMLTransformNode | None:
+def _acquisition_transform(scan: ScanNode) -> slicer.vtkMRMLTransformNode | None:
     parent = scan.GetParentTransformNode()
     is_slicers = parent and parent.IsA("vtkMRMLGridTransformNode") and "acquisition transform" in parent.GetName()
     return parent if is_slicers else None
 
 
-def _refusal(scan: slicer.vtkMRMLScalarVolumeNode) -> TumSamError:
+def _refusal(scan: ScanNode) -> TumSamError:
     return TumSamError(
         f'The slices of "{scan.GetName()}" are out of order, tilted or unevenly spaced, so sizes would be wrong.',
         "Load it again from its DICOM files and press Contour metastases, which makes a corrected copy.",

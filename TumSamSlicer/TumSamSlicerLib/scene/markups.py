@@ -11,6 +11,7 @@ from tumsam.errors import TumSamError
 from tumsam.prompting.request import LesionPrompt
 from tumsam.scene.observers import Observers
 from tumsam.scene.volumes import volume_grid
+from TumSamSlicerLib.scene import ScanNode
 from TumSamSlicerLib.scene.segments import index_in, to_world
 from TumSamSlicerLib.scene.views import look_at, nodes_of
 
@@ -19,7 +20,7 @@ _ALL_OVER_A_BOX = np.array(list(product((-0.5, 0.0, 0.5), repeat=3)))
 _FLAT_MM = 0.01
 
 
-def prompt_from(markup: slicer.vtkMRMLMarkupsNode, scan: slicer.vtkMRMLScalarVolumeNode) -> LesionPrompt:
+def prompt_from(markup: slicer.vtkMRMLMarkupsNode, scan: ScanNode) -> LesionPrompt:
     """The voxels round an ROI, or else the markup's points as clicks inside a lesion."""
     if not (points := _placed_points(markup)):
         raise TumSamError(f'"{markup.GetName()}" has not been placed yet.')
@@ -30,7 +31,7 @@ def prompt_from(markup: slicer.vtkMRMLMarkupsNode, scan: slicer.vtkMRMLScalarVol
     return LesionPrompt(box=box_round([to_world(markup, np.array(place)) for place in places], scan))
 
 
-def box_round(points_world: Iterable[Sequence[float]], scan: slicer.vtkMRMLScalarVolumeNode) -> tuple[int, ...]:
+def box_round(points_world: Iterable[Sequence[float]], scan: ScanNode) -> tuple[int, ...]:
     """The first and last voxel whose centres lie among the points; between two slices, the nearer one."""
     indices = np.array([index_in(scan, point) for point in points_world])
     middle = np.rint(indices.mean(axis=0))
@@ -41,7 +42,7 @@ def box_round(points_world: Iterable[Sequence[float]], scan: slicer.vtkMRMLScala
     return (*low, *high)
 
 
-def voxel_at(point_world: Sequence[float], scan: slicer.vtkMRMLScalarVolumeNode) -> tuple[int, int, int]:
+def voxel_at(point_world: Sequence[float], scan: ScanNode) -> tuple[int, int, int]:
     voxel = np.rint(index_in(scan, point_world)).astype(int)
     if (voxel < 0).any() or (voxel >= volume_grid(scan).shape[::-1]).any():
         raise TumSamError(f'That click is outside "{scan.GetName()}".')
@@ -92,7 +93,7 @@ class Placement:
         """False once the markup is complete, or the user has pressed Esc or chosen another mouse mode."""
         return self._is_active() and self._mouse.GetCurrentInteractionMode() == self._mouse.Place
 
-    def new_prompts(self, scan: slicer.vtkMRMLScalarVolumeNode) -> list[LesionPrompt]:
+    def new_prompts(self, scan: ScanNode) -> list[LesionPrompt]:
         """One prompt for each click since the last call, or for the box once it is drawn or has been moved."""
         first, points = not self._taken, self._new_points()
         if self._box:

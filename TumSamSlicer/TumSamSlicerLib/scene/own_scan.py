@@ -2,21 +2,18 @@
 
 from pathlib import Path
 
-import slicer
-
 from tumsam.errors import TumSamError
 from tumsam.imaging import Identity
 from tumsam.imaging.identity import check_same_patient
 from tumsam.imaging.masks import check_made_on
 from tumsam.scene.volumes import volume_grid
+from TumSamSlicerLib.scene import ScanNode, SegmentationNode
 from TumSamSlicerLib.scene.results import is_result, scan_of, was_made_from
 from TumSamSlicerLib.scene.scan_identity import IDENTITY, identity_in, listed
 from TumSamSlicerLib.scene.scan_transforms import reference_grid
 
 
-def require_own_scan(
-    node: slicer.vtkMRMLSegmentationNode, scan: slicer.vtkMRMLScalarVolumeNode, to_export: bool = False
-) -> None:
+def require_own_scan(node: SegmentationNode, scan: ScanNode, to_export: bool = False) -> None:
     """Refuse contours of another patient or scan. `to_export` also refuses those that nothing ties to this one."""
     identity, stored = identity_in(scan), node.GetAttribute(IDENTITY)
     drawn_on = Identity.from_json(stored) if stored else Identity(patient=listed(node, "DICOM.PatientID"))
@@ -33,13 +30,13 @@ def require_own_scan(
         )
 
 
-def _file_names(node: slicer.vtkMRMLSegmentationNode, identity: Identity) -> bool:
+def _file_names(node: SegmentationNode, identity: Identity) -> bool:
     """Whether the file that Slicer read a segmentation from names this scan. One that names another is refused."""
     file = Path((node.GetStorageNode() and node.GetStorageNode().GetFileName()) or "")
     return file.is_file() and check_made_on(file, identity)
 
 
-def _fits(node: slicer.vtkMRMLSegmentationNode, scan: slicer.vtkMRMLScalarVolumeNode) -> bool:
+def _fits(node: SegmentationNode, scan: ScanNode) -> bool:
     """Whether contours of unknown origin lie on the scan's grid or a crop of it, or were registered by the user."""
     grid, own = volume_grid(scan), reference_grid(node)
     registered = node.GetTransformNodeID() != scan.GetTransformNodeID() and node.GetParentTransformNode()

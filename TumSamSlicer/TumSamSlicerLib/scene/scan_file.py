@@ -4,11 +4,11 @@ import tempfile
 import zlib
 from pathlib import Path
 
-import slicer
 from scipy.spatial.distance import cdist
 
 from tumsam.imaging.scans import hand_over_scan
 from tumsam.scene.volumes import scan_voxels, volume_grid
+from TumSamSlicerLib.scene import ScanNode
 from TumSamSlicerLib.scene.irregular_series import require_regular
 from TumSamSlicerLib.scene.scan_identity import DICOM_PLACE, dicom_origin, identified_image, identity_in, place_of
 
@@ -20,12 +20,12 @@ class ScanFile:
     """Holds one scan at a time, in a private temporary folder."""
 
     def __init__(self) -> None:
-        self.scan: slicer.vtkMRMLScalarVolumeNode | None = None
+        self.scan: ScanNode | None = None
         self._folder: tempfile.TemporaryDirectory | None = None
         self._version: object = None
         self._path = Path()
 
-    def path_of(self, scan: slicer.vtkMRMLScalarVolumeNode) -> Path:
+    def path_of(self, scan: ScanNode) -> Path:
         require_regular(scan)
         version = (version_of(scan), volume_grid(scan).affine.tobytes(), identity_in(scan))
         if scan is not self.scan or version != self._version or not self._path.exists():
@@ -41,14 +41,14 @@ class ScanFile:
         self.scan = self._folder = None
 
 
-def version_of(scan: slicer.vtkMRMLScalarVolumeNode) -> tuple[int, int]:
+def version_of(scan: ScanNode) -> tuple[int, int]:
     """A value that changes with the scan's voxels. The sample notices a script that changed them and told nobody."""
     voxels = scan_voxels(scan).ravel()
     sample = voxels[:: voxels.size // _SAMPLED_VOXELS | 1]
     return scan.GetImageData().GetMTime(), zlib.crc32(sample.tobytes())
 
 
-def source_of(scan: slicer.vtkMRMLScalarVolumeNode, folder: Path) -> tuple[Path, str | None]:
+def source_of(scan: ScanNode, folder: Path) -> tuple[Path, str | None]:
     """Give a scan's DICOM folder and series, or else write the scan into the new `folder`."""
     if origin := unmoved_dicom(scan):
         return origin
@@ -57,7 +57,7 @@ def source_of(scan: slicer.vtkMRMLScalarVolumeNode, folder: Path) -> tuple[Path,
     return hand_over_scan(identified_image(scan), folder), None
 
 
-def unmoved_dicom(scan: slicer.vtkMRMLScalarVolumeNode) -> tuple[Path, str | None] | None:
+def unmoved_dicom(scan: ScanNode) -> tuple[Path, str | None] | None:
     """Give the DICOM folder and series of a scan, unless its voxels have since been put somewhere else."""
     if not (origin := dicom_origin(scan)):
         return None

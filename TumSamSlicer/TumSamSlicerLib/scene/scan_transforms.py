@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import slicer
-import vtk
 
 from tumsam.imaging.space.geometry import Grid
 from tumsam.scene.volumes import volume_grid
-from tumsam.scene.voxels import ijk_to_ras, labelmap_grid
+from tumsam.scene.voxels import labelmap_grid, vtk_matrix
+from TumSamSlicerLib.scene import ScanNode, SegmentationNode
 from TumSamSlicerLib.scene.results import BRAIN, was_made_from
 
 
@@ -23,9 +24,9 @@ class ScanTransforms:
     """Moves results after their scans. One that the user moved on its own, such as onto a planning CT, stays there."""
 
     def __init__(self) -> None:
-        self._seen: dict[slicer.vtkMRMLSegmentationNode, _Pose] = {}
+        self._seen: dict[SegmentationNode, _Pose] = {}
 
-    def update(self, scans: dict[slicer.vtkMRMLSegmentationNode, slicer.vtkMRMLScalarVolumeNode]) -> None:
+    def update(self, scans: dict[SegmentationNode, ScanNode]) -> None:
         """`scans` gives each segmentation's scan."""
         earlier, self._seen = self._seen, {}
         for node, scan in scans.items():
@@ -42,7 +43,7 @@ class ScanTransforms:
                 _move_onto(node, scan)
 
 
-def catch_up(node: slicer.vtkMRMLSegmentationNode, scan: slicer.vtkMRMLScalarVolumeNode) -> None:
+def catch_up(node: SegmentationNode, scan: ScanNode) -> None:
     """Put set-aside contours where their scan is. They keep a deformation that has been hardened on the scan."""
     transform = node.GetParentTransformNode()
     deformed = transform not in (None, scan.GetParentTransformNode()) and not transform.IsTransformToWorldLinear()
@@ -50,7 +51,7 @@ def catch_up(node: slicer.vtkMRMLSegmentationNode, scan: slicer.vtkMRMLScalarVol
         _move_onto(node, scan)
 
 
-def _move_onto(node: slicer.vtkMRMLSegmentationNode, scan: slicer.vtkMRMLScalarVolumeNode) -> None:
+def _move_onto(node: SegmentationNode, scan: ScanNode) -> None:
     """Move contours to where the voxels that they were made on are now."""
     moving = list(filter(None, (node, node.GetNodeReference(BRAIN))))
     for each in moving:
@@ -59,14 +60,11 @@ def _move_onto(node: slicer.vtkMRMLSegmentationNode, scan: slicer.vtkMRMLScalarV
         return
     now = volume_grid(scan)
     if then.shape == now.shape and not now.matches(then):
-        matrix = ijk_to_ras(then)
-        matrix.Invert()
-        vtk.vtkMatrix4x4.Multiply4x4(ijk_to_ras(now), matrix, matrix)
         for each in moving:
-            each.ApplyTransformMatrix(matrix)
+            each.ApplyTransformMatrix(vtk_matrix(now.ijk_to_ras @ np.linalg.inv(then.ijk_to_ras)))
 
 
-def reference_grid(node: slicer.vtkMRMLSegmentationNode) -> Grid | None:
+def reference_grid(node: SegmentationNode) -> Grid | None:
     converter, made_on = slicer.vtkSegmentationConverter, slicer.vtkOrientedImageData()
     geometry = node.GetSegmentation().GetConversionParameter(converter.GetReferenceImageGeometryParameterName())
     return labelmap_grid(made_on) if converter.DeserializeImageGeometry(geometry, made_on, False) else None

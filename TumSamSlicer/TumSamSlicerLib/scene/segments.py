@@ -12,11 +12,13 @@ from tumsam.errors import TumSamError
 from tumsam.imaging import Segment, bounding_box
 from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.space.alignment import align, place
-from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.structure_types import CONFIDENCE_TAG, ORIGIN_TAG, PROMPT_TAG, Origin
+from tumsam.imaging.space.geometry import LPS_TO_RAS, SWAP_RAS_LPS, Grid
+from tumsam.imaging.structure_types import Origin
+from tumsam.imaging.tags import CONFIDENCE_TAG, ORIGIN_TAG, PROMPT_TAG
 from tumsam.scene.segmentations import LABELMAP
 from tumsam.scene.volumes import volume_grid
-from tumsam.scene.voxels import LPS_TO_RAS, fill, grid_of, ijk_to_ras, labelmap_grid, voxels_of
+from tumsam.scene.voxels import fill, ijk_to_ras, labelmap_grid, numbers_of, voxels_of
+from TumSamSlicerLib.scene import ScanNode, SegmentationNode
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +30,7 @@ class Voxels:
     grid: Grid
 
     @classmethod
-    def of(cls, node: slicer.vtkMRMLSegmentationNode, segment_id: str) -> "Voxels":
+    def of(cls, node: SegmentationNode, segment_id: str) -> "Voxels":
         segment = node.GetSegmentation().GetSegment(segment_id)
         labelmap = labelmap_of(node, segment_id)
         if labelmap.IsEmpty() or not labelmap.GetPointData().GetScalars():
@@ -44,17 +46,14 @@ class Voxels:
         """The same place on the screen, in the coordinates of another node."""
         if not self.mask.size or self.node.GetTransformNodeID() == other.GetTransformNodeID():
             return self.grid
-        matrix = vtk.vtkMatrix4x4()
-        parents = self.node.GetParentTransformNode(), other.GetParentTransformNode()
-        if not slicer.vtkMRMLTransformNode.GetMatrixTransformBetweenNodes(*parents, matrix):
+        if (matrix := alignment(self.node, other)) is None:
             raise TumSamError(
                 f'"{self.node.GetName()}" and "{other.GetName()}" are under different non-linear transforms. '
                 "Put both under the same transform, or harden it, in the Data module."
             )
-        vtk.vtkMatrix4x4.Multiply4x4(matrix, ijk_to_ras(self.grid), matrix)
-        return grid_of(_block(self.mask), matrix)
+        return Grid(self.grid.shape, matrix @ self.grid.affine)
 
-    def within(self, scan: slicer.vtkMRMLScalarVolumeNode, name: str) -> BoxedMask:
+    def within(self, scan: ScanNode, name: str) -> BoxedMask:
         """The segment among the scan's voxels. This takes no longer for a large scan."""
         return place(self.mask, self.grid_for(scan), volume_grid(scan), f'"{name}"')
 
@@ -63,7 +62,7 @@ class Voxels:
         """Of the shape alone, which saving the scene or hardening a linear transform does not change."""
         return BoxedMask((), self.mask).checksum
 
-    def among_segments_of(self, node: slicer.vtkMRMLSegmentationNode, name: str) -> "Voxels":
+    def among_segments_of(self, node: SegmentationNode, name: str) -> "Voxels":
         """On the grid of that node's segments. Slicer saves them all on one grid, and must not resample the others."""
         own = self.grid_for(node)
         others = (labelmap_of(node, each) for each in node.GetSegmentation().GetSegmentIDs())
@@ -71,13 +70,14 @@ class Voxels:
         grid = grid.part(grid.box_around(own.corners_mm(0.5)))
         return Voxels.cropped(node, align(self.mask, own, grid, f'"{name}"'), grid)
 
-    def labelmap_for(self, other: slicer.vtkMRMLSegmentationNode) -> slicer.vtkOrientedImageData:
-        labelmap = _block(self.mask)
+    def labelmap_for(self, other: SegmentationNode) -> slicer.vtkOrientedImageData:
+        labelmap = slicer.vtkOrientedImageData()
+        fill(labelmap, self.mask.view(np.uint8))
         labelmap.SetImageToWorldMatrix(ijk_to_ras(self.grid_for(other)))
         return labelmap
 
 
-def labelmap_of(node: slicer.vtkMRMLSegmentationNode, segment_id: str) -> slicer.vtkOrientedImageData:
+def labelmap_of(node: SegmentationNode, segment_id: str) -> slicer.vtkOrientedImageData:
     segmentation = node.GetSegmentation()
     if not segmentation.ContainsRepresentation(LABELMAP) and not segmentation.CreateRepresentation(LABELMAP):
         raise TumSamError(f'"{node.GetName()}" cannot be turned into voxels. Convert it in the Segmentations module.')
@@ -104,7 +104,7 @@ def tags_of(segment: slicer.vtkSegment) -> dict[str, str]:
     return found
 
 
-def description_of(segment: slicer.vtkSegment, node: slicer.vtkMRMLSegmentationNode) -> Segment:
+def description_of(segment: slicer.vtkSegment, node: SegmentationNode) -> Segment:
     """What the name and the tags of one of a node's segments say."""
     tags = tags_of(segment)
     # Segment Editor gives a status to what it draws. A file's other segments may come from any program.
@@ -118,7 +118,7 @@ def description_of(segment: slicer.vtkSegment, node: slicer.vtkMRMLSegmentationN
         raise TumSamError(f'The tags of "{segment.GetName()}" are damaged. Load its file again.') from error
 
 
-def redescribe(segment: slicer.vtkSegment, node: slicer.vtkMRMLSegmentationNode, new: Segment) -> None:
+def redescribe(segment: slicer.vtkSegment, node: SegmentationNode, new: Segment) -> None:
     """Store a description. Only what differs is written, so a user's own terminology stays."""
     old, tags = description_of(segment, node).slicer_tags(), new.slicer_tags()
     for tag in old.keys() - tags.keys():
@@ -131,20 +131,22 @@ def redescribe(segment: slicer.vtkSegment, node: slicer.vtkMRMLSegmentationNode,
     node.StorableModified()  # or Slicer would not offer to save it
 
 
+def alignment(node: slicer.vtkMRMLTransformableNode, other: slicer.vtkMRMLTransformableNode) -> np.ndarray | None:
+    """Give the matrix from a node's LPS millimetres to another's, as the scene shows them, if it is linear."""
+    matrix, parents = vtk.vtkMatrix4x4(), (node.GetParentTransformNode(), other.GetParentTransformNode())
+    if not slicer.vtkMRMLTransformNode.GetMatrixTransformBetweenNodes(*parents, matrix):
+        return None
+    return SWAP_RAS_LPS @ numbers_of(matrix) @ SWAP_RAS_LPS
+
+
 def to_world(node: slicer.vtkMRMLTransformableNode, point_ras: np.ndarray) -> tuple[float, ...]:
     world = [0.0, 0.0, 0.0]
     node.TransformPointToWorld(list(point_ras), world)
     return tuple(world)
 
 
-def index_in(scan: slicer.vtkMRMLScalarVolumeNode, point_world: Sequence[float]) -> np.ndarray:
+def index_in(scan: ScanNode, point_world: Sequence[float]) -> np.ndarray:
     """A point's place among a scan's voxels, as (i, j, k), through the transforms above the scan."""
     point_ras = [0.0, 0.0, 0.0]
     scan.TransformPointFromWorld(point_world, point_ras)
     return volume_grid(scan).to_index(LPS_TO_RAS * point_ras)[::-1]
-
-
-def _block(mask: np.ndarray) -> slicer.vtkOrientedImageData:
-    labelmap = slicer.vtkOrientedImageData()
-    fill(labelmap, mask.view(np.uint8))
-    return labelmap

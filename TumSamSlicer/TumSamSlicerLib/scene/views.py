@@ -5,12 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 import slicer
 
+from tumsam.scene.voxels import numbers_of
+from TumSamSlicerLib.scene import ScanNode
+
 _IN_PLANE_MM = 0.01
 _SURROUNDINGS_MM = 60
 _LEAST_SHARE = 0.25  # of a fusion, at which a scan can still be made out
 
 
-def show_scan(scene: slicer.vtkMRMLScene, scan: slicer.vtkMRMLScalarVolumeNode, align: bool = False) -> None:
+def show_scan(scene: slicer.vtkMRMLScene, scan: ScanNode, align: bool = False) -> None:
     """Show a scan in the slice views. A fusion in which it is seen stays. `align` also turns those that show it."""
     views = {view.GetLayoutName(): view for view in nodes_of(scene, "vtkMRMLSliceNode")}
     for composite in nodes_of(scene, "vtkMRMLSliceCompositeNode"):
@@ -22,12 +25,12 @@ def show_scan(scene: slicer.vtkMRMLScene, scan: slicer.vtkMRMLScalarVolumeNode, 
             _turn_to(view, scan)
 
 
-def is_in_view(scene: slicer.vtkMRMLScene, scan: slicer.vtkMRMLScalarVolumeNode) -> bool:
+def is_in_view(scene: slicer.vtkMRMLScene, scan: ScanNode) -> bool:
     """Whether every slice view of the present layout shows a scan."""
     return all(_shows(composite, scan) for composite in _on_screen(scene))
 
 
-def _shows(composite: slicer.vtkMRMLSliceCompositeNode, scan: slicer.vtkMRMLScalarVolumeNode) -> bool:
+def _shows(composite: slicer.vtkMRMLSliceCompositeNode, scan: ScanNode) -> bool:
     above = composite.GetForegroundOpacity() if composite.GetForegroundVolumeID() else 0
     shares = ((composite.GetForegroundVolumeID(), above), (composite.GetBackgroundVolumeID(), 1 - above))
     return any(shown == scan.GetID() and share >= _LEAST_SHARE for shown, share in shares)
@@ -39,18 +42,18 @@ def _on_screen(scene: slicer.vtkMRMLScene) -> list[slicer.vtkMRMLSliceCompositeN
     return [each for each in composites if each.GetLayoutName() not in hidden] or composites
 
 
-def _turn_to(view: slicer.vtkMRMLSliceNode, scan: slicer.vtkMRMLScalarVolumeNode) -> None:
+def _turn_to(view: slicer.vtkMRMLSliceNode, scan: ScanNode) -> None:
     """Take a view from another scan's slices to this one's, and to its middle if it was looking past it."""
     view.RotateToVolumePlane(scan)
     scan.GetRASBounds(bounds := [0.0] * 6)
     low, high = np.reshape(bounds, (3, 2)).T
-    centre = np.array([view.GetSliceToRAS().GetElement(row, 3) for row in range(3)])
+    centre = numbers_of(view.GetSliceToRAS())[:3, 3]
     if np.any((centre < low) | (centre > high)):
         view.SetXYZOrigin(0, 0, 0)
         view.JumpSliceByCentering(*(low + high) / 2)
 
 
-def scans_on_screen(scene: slicer.vtkMRMLScene) -> list[slicer.vtkMRMLScalarVolumeNode]:
+def scans_on_screen(scene: slicer.vtkMRMLScene) -> list[ScanNode]:
     """The scans that the slice views of the present layout show, each once."""
     ids = []
     for composite in _on_screen(scene):
@@ -68,7 +71,7 @@ def look_at(scene: slicer.vtkMRMLScene, point_ras: Sequence[float], spare_its_vi
     """Centre the slice views on a point. After a click, the view that it was made in should not move."""
     # Each view is set, because linking spreads only what the mouse does.
     for view in nodes_of(scene, "vtkMRMLSliceNode"):
-        normal, origin = ([view.GetSliceToRAS().GetElement(row, column) for row in range(3)] for column in (2, 3))
+        normal, origin = numbers_of(view.GetSliceToRAS())[:3, 2:].T
         if spare_its_view and abs(np.dot(normal, np.subtract(point_ras, origin))) < _IN_PLANE_MM:
             continue
         view.SetXYZOrigin(0, 0, 0)

@@ -7,6 +7,7 @@ from tumsam.imaging import bounding_box
 from tumsam.report.overlay import tissue_window
 from tumsam.report.pictures import BRAIN_WINDOW_HU
 from tumsam.scene.volumes import scan_voxels
+from TumSamSlicerLib.scene import ScanNode
 from TumSamSlicerLib.scene.scan_identity import identity_in
 
 _FITTED = "TumSam.WindowFitted"
@@ -15,7 +16,7 @@ _AIR_HU, _LUNG_HU = -950, -400
 _MOST_LUNG = 0.15  # of the middle of a head, whose sinuses are as dark
 
 
-def fit_window(scan: slicer.vtkMRMLScalarVolumeNode) -> None:
+def fit_window(scan: ScanNode) -> None:
     """Window a scan on the brain, once. A window that the user has set is kept, and so is that of a chest CT."""
     display = scan.GetDisplayNode()
     if not (display and scan.GetImageData()) or scan.GetAttribute(_FITTED):
@@ -31,7 +32,7 @@ def _is_as_loaded(display: slicer.vtkMRMLScalarVolumeDisplayNode) -> bool:
     return bool(display.GetAutoWindowLevel()) or from_header == (display.GetWindow(), display.GetLevel())
 
 
-def _window_for(scan: slicer.vtkMRMLScalarVolumeNode) -> tuple[float, float] | None:
+def _window_for(scan: ScanNode) -> tuple[float, float] | None:
     """Go by the middle of the head. Slicer's automatic window, and often the header's, reach up to fat or bone."""
     voxels = scan_voxels(scan)
     sample = np.nan_to_num(voxels[tuple(slice(None, None, max(side // _SAMPLES_ACROSS, 1)) for side in voxels.shape)])

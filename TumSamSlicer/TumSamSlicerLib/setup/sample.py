@@ -1,7 +1,6 @@
 """The sample scan that Slicer's Sample Data module offers. It is downloaded only when the user asks for it."""
 
-_COMMIT = "0f4a794341adf7adb850d308d04026cbba32c487"
-_FILE = "BraTS-MET-00110-000-t1c.nii.gz"
+from tumsam.models.sample import SAMPLE_FILE, SAMPLE_SHA256, SAMPLE_URL
 
 
 def register_sample(thumbnail: str) -> None:
@@ -14,8 +13,8 @@ def register_sample(thumbnail: str) -> None:
         category="TumSam",
         sampleName="BrainMetastasis",
         thumbnailFileName=thumbnail,
-        uris=f"https://raw.githubusercontent.com/BrainLesion/AURORA/{_COMMIT}/example/data/{_FILE}",
-        fileNames=_FILE,
-        checksums="SHA256:60dea0229037efb7f51e8c61697013094375ad02e24c1924de54035d41d777fe",
+        uris=SAMPLE_URL,
+        fileNames=SAMPLE_FILE,
+        checksums=f"SHA256:{SAMPLE_SHA256}",
         nodeNames="BrainMetastasis",
     )

@@ -7,27 +7,25 @@ from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
-import slicer
-import vtk
 
 from tumsam.errors import TumSamError
 from tumsam.imaging.files.transform_files import write_transform_file
-from tumsam.scene.voxels import LPS_TO_RAS
 from tumsam.treatment import TargetJob, TargetOptions
-from TumSamSlicerLib.logic import Scan
 from TumSamSlicerLib.review.export import write_lesions
 from TumSamSlicerLib.review.lesions import Review
+from TumSamSlicerLib.scene import ScanNode
 from TumSamSlicerLib.scene.own_scan import require_own_scan
 from TumSamSlicerLib.scene.results import run_of
 from TumSamSlicerLib.scene.scan_file import source_of, unmoved_dicom
 from TumSamSlicerLib.scene.scan_identity import dicom_origin
+from TumSamSlicerLib.scene.segments import alignment
 
 
 @dataclass(frozen=True)
 class TargetChoices:
     """What the user has chosen. With neither `as_aligned` nor a `registration` file, TumSam registers the scans."""
 
-    ct: Scan | None = None
+    ct: ScanNode | None = None
     margin_mm: float | None = None
     margins_mm: Mapping[str, float] = field(default_factory=dict)  # by the lesion's name
     refit: bool = False  # use TumSam's fit, though the scans share a frame of reference
@@ -39,7 +37,7 @@ class TargetChoices:
     retreat: bool = False
 
 
-def target_job(review: Review, scan: Scan, choices: TargetChoices, folder: Path) -> TargetJob:
+def target_job(review: Review, scan: ScanNode, choices: TargetChoices, folder: Path) -> TargetJob:
     """Write a job's input into `folder`, and give the job, whose output lies there too."""
     require_own_scan(review.node, scan, to_export=True)
     # All go into the file, so that the record can tell what was left out.
@@ -76,7 +74,7 @@ def target_job(review: Review, scan: Scan, choices: TargetChoices, folder: Path)
     return TargetJob(mask, path, folder / "targets", options)
 
 
-def _own_registration(scan: Scan, choices: TargetChoices, folder: Path) -> Path | None:
+def _own_registration(scan: ScanNode, choices: TargetChoices, folder: Path) -> Path | None:
     """Give the file of the user's registration, which is written into `folder` if it is in the scene."""
     if not (choices.ct and choices.as_aligned):
         return choices.registration if choices.ct else None
@@ -88,12 +86,3 @@ def _own_registration(scan: Scan, choices: TargetChoices, folder: Path) -> Path 
     transform = sitk.AffineTransform(backwards[:3, :3].ravel().tolist(), backwards[:3, 3].tolist())
     write_transform_file(transform, path := folder / "Slicer's transform.tfm")
     return path
-
-
-def alignment(node: slicer.vtkMRMLTransformableNode, scan: Scan) -> np.ndarray | None:
-    """Give the matrix from a node's LPS millimetres to a scan's, as the scene shows them, if it is linear."""
-    matrix, parents = vtk.vtkMatrix4x4(), (node.GetParentTransformNode(), scan.GetParentTransformNode())
-    if not slicer.vtkMRMLTransformNode.GetMatrixTransformBetweenNodes(*parents, matrix):
-        return None
-    swap = np.diag([*LPS_TO_RAS, 1])
-    return swap @ np.reshape(matrix.GetData(), (4, 4)) @ swap

@@ -1,7 +1,6 @@
 """The Targets tab's state and decisions, in plain Python: make the targets, check the fusion, answer, then export."""
 
 import csv
-import itertools
 import shutil
 import tempfile
 from dataclasses import dataclass, field, replace
@@ -12,20 +11,23 @@ from typing import Any
 import numpy as np
 
 from tumsam.errors import TumSamError
+from tumsam.files.folders import free_place
 from tumsam.imaging.choosing import in_words
 from tumsam.imaging.selection import Selection, Want
-from tumsam.imaging.structure_types import ACCEPTED, TREATED_TAG
+from tumsam.imaging.structure_types import ACCEPTED
+from tumsam.imaging.tags import TREATED_TAG
 from tumsam.notes import Answer, Note
 from tumsam.runtime.activity import Steps
 from tumsam.scene.volumes import volume_grid
 from tumsam.treatment import TargetJob
 from tumsam.wording import listed
-from TumSamSlicerLib.logic import Scan
 from TumSamSlicerLib.review.lesions import Review
 from TumSamSlicerLib.review.sending import Sending
+from TumSamSlicerLib.scene import ScanNode
 from TumSamSlicerLib.scene.scan_file import version_of
 from TumSamSlicerLib.scene.scan_identity import file_stem_of, identity_in, title_of
-from TumSamSlicerLib.targets.logic import TargetChoices, alignment, target_job
+from TumSamSlicerLib.scene.segments import alignment
+from TumSamSlicerLib.targets.logic import TargetChoices, target_job
 from TumSamSlicerLib.targets.view import TargetsView
 from TumSamSlicerLib.workspace import Workspace
 
@@ -76,12 +78,12 @@ class TargetsPresenter:
         self.nudge_mm: tuple[float, ...] = _NO_NUDGE  # as it is shown; the targets have that of `choices`
         self.target: int | None = None  # the place among the GTVs of the one that is looked at
         self._view: TargetsView | None = None
-        self._scan: Scan | None = None
-        self._loaded: list[Scan] = []
+        self._scan: ScanNode | None = None
+        self._loaded: list[ScanNode] = []
         self._chosen: tuple[object, tuple[bool, str, list[str]]] = (None, (False, "", []))
 
     @property
-    def scan(self) -> Scan | None:
+    def scan(self) -> ScanNode | None:
         review = self.workspace.review
         return (review.scan or self.workspace.scan) if review else None
 
@@ -143,7 +145,7 @@ class TargetsPresenter:
         self.choices = replace(self.choices, **choices)
         self.tick()
 
-    def choose_ct(self, ct: Scan | None) -> None:
+    def choose_ct(self, ct: ScanNode | None) -> None:
         """A registration that the user has already made in the scene is the one that they expect."""
         moved = bool(ct and self.scan and ct.GetTransformNodeID() != self.scan.GetTransformNodeID())
         self.choose(ct=ct, as_aligned=moved, registration=None, refit=False, add_to=None)
@@ -236,9 +238,7 @@ class TargetsPresenter:
         """Write the targets into a new folder inside `parent`."""
         self.tick()
         if self.scan and self.preview and self.can_export:
-            stem = f"{file_stem_of(self.choices.ct or self.scan)}_targets"
-            names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-            output = next(parent / name for name in names if not (parent / name).exists())
+            output = free_place(parent, f"{file_stem_of(self.choices.ct or self.scan)}_targets")
             self.workspace.begin(self._exporting(self.preview, output), "reports")
 
     def send(self) -> None:
@@ -273,7 +273,7 @@ class TargetsPresenter:
                 if own.patient and own.modality != "CT" and len(cts) == 1:
                     self.choose_ct(cts[0])
 
-    def _making(self, scan: Scan) -> Steps[str]:
+    def _making(self, scan: ScanNode) -> Steps[str]:
         review, state = self.workspace.review, self._state()
         assert review
         work = tempfile.TemporaryDirectory(prefix="tumsam-", ignore_cleanup_errors=True)

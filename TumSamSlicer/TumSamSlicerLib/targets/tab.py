@@ -83,15 +83,8 @@ class TargetsTab:
         self.caution.visible = bool(targets.workspace.caution)
         others = {each: title_of(each) for each in targets.workspace.logic.scans() if each is not targets.scan}
         self._cts.render({None: "None: stay on the scan", **others}, choices.ct)
-        kind = (
-            _FROM_FILE
-            if choices.registration
-            else _AS_ALIGNED
-            if choices.as_aligned
-            else _REFIT
-            if choices.refit
-            else _AUTOMATIC
-        )
+        kinds = {_FROM_FILE: choices.registration, _AS_ALIGNED: choices.as_aligned, _REFIT: choices.refit}
+        kind = next(filter(kinds.get, kinds), _AUTOMATIC)
         _show_choice(self.registration, kind, choices.registration.name if choices.registration else "From a file…")
         copied = f"A copy of {choices.add_to.name if choices.add_to else 'an RTSTRUCT…'}"
         _show_choice(self.add_to, int(bool(choices.add_to)), copied)

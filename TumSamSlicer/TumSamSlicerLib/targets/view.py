@@ -10,12 +10,13 @@ from vtk.util.numpy_support import vtk_to_numpy
 
 from tumsam.imaging import TISSUE, Segment
 from tumsam.imaging.files.transform_files import read_transform_file
+from tumsam.imaging.space.geometry import LPS_TO_RAS
 from tumsam.imaging.space.registration import Registration
 from tumsam.scene import add_segments, new_segmentation
 from tumsam.scene.volumes import volume_grid
-from tumsam.scene.voxels import LPS_TO_RAS, ijk_to_ras
+from tumsam.scene.voxels import ijk_to_ras
 from tumsam.treatment.edges import BONE_COLOUR, FLUID_COLOUR, bone_and_fluid
-from TumSamSlicerLib.logic import Scan
+from TumSamSlicerLib.scene import ScanNode, SegmentationNode
 from TumSamSlicerLib.scene.segments import to_world
 from TumSamSlicerLib.scene.views import TemporaryNodes, hide_contours, look_at, nodes_of, zoom_to
 from TumSamSlicerLib.scene.window import fit_window
@@ -26,7 +27,7 @@ _HEAD_MM = 110  # as the size of a lesion, at which the views show the whole hea
 class TargetsView:
     """Temporary nodes that show the targets with these `names`, from their folder. `remove` puts the views back."""
 
-    def __init__(self, scan: Scan, ct: Scan | None, folder: Path, names: Collection[str]) -> None:
+    def __init__(self, scan: ScanNode, ct: ScanNode | None, folder: Path, names: Collection[str]) -> None:
         self._scene, self._planning = scan.GetScene(), ct or scan
         self._nodes = TemporaryNodes()
         self._layers = {
@@ -41,7 +42,7 @@ class TargetsView:
             self._planning.GetParentTransformNode(),
         )
         self._fused = fused = self._add_registered(scan, folder / "registration.tfm") if ct else None
-        self._edges: slicer.vtkMRMLSegmentationNode | None = None
+        self._edges: SegmentationNode | None = None
         fit_window(self._planning)
         self._add_targets(folder / "targets.seg.nrrd", names)
         for layers in self._layers:
@@ -94,7 +95,7 @@ class TargetsView:
                 view.UpdateMatrices()
         self._nodes.discard()
 
-    def _add_registered(self, scan: Scan, transform: Path) -> Scan:
+    def _add_registered(self, scan: ScanNode, transform: Path) -> ScanNode:
         node = self._scene.AddNewNodeByClass("vtkMRMLScalarVolumeNode", f"{scan.GetName()} on the CT")
         node.SetAndObserveImageData(scan.GetImageData())
         moved = Registration.from_transform(read_transform_file(transform)).moved(volume_grid(scan))
@@ -105,7 +106,7 @@ class TargetsView:
             node.GetDisplayNode().SetWindowLevel(own.GetWindow(), own.GetLevel())
         return self._keep(node, self._nudge)
 
-    def _add_edges(self, fused: Scan) -> slicer.vtkMRMLSegmentationNode:
+    def _add_edges(self, fused: ScanNode) -> SegmentationNode:
         grid = volume_grid(self._planning)
         box = grid.box_reaching(volume_grid(fused))
         values = vtk_to_numpy(self._planning.GetImageData().GetPointData().GetScalars()).reshape(grid.shape)[box]

@@ -18,9 +18,10 @@ from tumsam.node.folder import NodeFolder
 from tumsam.runtime.ahead import ReadJob
 from tumsam.runtime.jobs import Job
 from tumsam.scene import new_segmentation
-from TumSamSlicerLib.logic import Scan, TumSamSlicerLogic
+from TumSamSlicerLib.logic import TumSamSlicerLogic
 from TumSamSlicerLib.review.lesions import Key, Review
 from TumSamSlicerLib.review.three_d import add_brain
+from TumSamSlicerLib.scene import ScanNode, SegmentationNode
 from TumSamSlicerLib.scene.results import checksum_of, made_from, make_result, name_for, run_of
 from TumSamSlicerLib.scene.scan_identity import add_scan
 
@@ -44,7 +45,7 @@ class ReadAhead:
 
 def open_case(
     logic: TumSamSlicerLogic, case: WorklistCase, name: str, ahead: ReadAhead | None
-) -> tuple[Scan, slicer.vtkMRMLSegmentationNode]:
+) -> tuple[ScanNode, SegmentationNode]:
     """Load a case's scan with its saved review or, if it has none, with its result."""
     run, case.record = read_run(case.result), record_in(case.saved)
     source, image = _scan_of(case, run), ahead.take(run) if ahead else None
@@ -87,7 +88,7 @@ def _scan_of(case: WorklistCase, run: dict) -> Path:
     return node.scans / case.name if (node := NodeFolder.at(case.result.parent)) else Path(run["scan"])
 
 
-def _load_review(case: WorklistCase, scan: Scan) -> slicer.vtkMRMLSegmentationNode:
+def _load_review(case: WorklistCase, scan: ScanNode) -> SegmentationNode:
     if case.record["scan_checksum"] != checksum_of(scan):
         raise TumSamError(f"The review in {case.saved} is of another scan. Move it away to review this one.")
     review = Review(new_segmentation(scan.GetScene(), name_for(scan, "lesions"), scan))

@@ -10,9 +10,9 @@ from tumsam.imaging import Identity, read_image
 from tumsam.imaging.masks import read_run
 from tumsam.node.folder import Draft, NodeFolder
 from tumsam.wording import counted
-from TumSamSlicerLib.logic import Scan
 from TumSamSlicerLib.review.lesions import Review
 from TumSamSlicerLib.review.sending import Sending
+from TumSamSlicerLib.scene import ScanNode
 from TumSamSlicerLib.scene.results import is_result, notes_of
 from TumSamSlicerLib.scene.scan_identity import add_scan
 from TumSamSlicerLib.worklist.cases import ReadAhead, open_case, save_review
@@ -31,8 +31,8 @@ class WorklistPresenter:
         self._drafts: dict[str, Draft] = {}
         self._identities: dict[str, Identity] = {}
         self._sent: dict[str, tuple[str, str]] = {}  # by case: the state of its targets, and that in words
-        self._scan: Scan | None = None
-        self._cts: dict[Path, Scan] = {}
+        self._scan: ScanNode | None = None
+        self._cts: dict[Path, ScanNode] = {}
         self._review: Review | None = None
         self._seen: object = None
         self._unsaved = False

@@ -1,26 +1,10 @@
 """Arguments that several commands share."""
 
 import argparse
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
-from tumsam.cli.console import Console
-
-Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
-Run: TypeAlias = Callable[[argparse.Namespace, Console], int | None]
-
-
-def add_command(commands: Commands, name: str, summary: str, run: Run) -> argparse.ArgumentParser:
-    parser = commands.add_parser(name, help=summary, description=summary)
-    parser.set_defaults(run=run)
-    parser.add_argument(
-        "--progress",
-        choices=("auto", "log", "json", "none"),
-        default="auto",
-        help="auto: one line, on a terminal only; log: a line per stage; json: JSON lines on standard output",
-    )
-    return parser
+from tumsam.cli.declaring import Options, add_several
 
 
 def add_output(parser: argparse.ArgumentParser, metavar: str = "DIR", what: str = "folder to create") -> None:
@@ -37,9 +21,7 @@ def add_series(parser: argparse.ArgumentParser) -> None:
 
 
 def add_answer(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--answer", nargs="+", action="extend", default=[], type=_answer, metavar="CODE=yes|no", help="settle a query"
-    )
+    add_several(parser, "--answer", "CODE=yes|no", "settle a query", type=_answer)
 
 
 def _answer(text: str) -> tuple[str, str]:
@@ -83,7 +65,7 @@ def chosen_labels(text: str) -> tuple[int, ...]:
     return () if text.strip().lower() == "all" else label_values(text)
 
 
-def add_labels_or_all(parser: "argparse._ActionsContainer", what: str) -> None:
+def add_labels_or_all(parser: Options, what: str) -> None:
     """Add --labels to a command that has --segment too."""
     parser.add_argument(
         "--labels", type=chosen_labels, action=_LabelsOrAll, default=(), metavar="1,3", help=f"{what}, or 'all'"
@@ -105,7 +87,7 @@ def positive_integer(text: str) -> int:
     return int(text)
 
 
-def add_detector_settings(parser: "argparse._ActionsContainer", what: str) -> None:
+def add_detector_settings(parser: Options, what: str) -> None:
     """Add what a user may have to say about another's nnU-Net before it can be loaded."""
     parser.add_argument(
         "--detector-labels", type=label_values, metavar="1,3", help=f"the {what}'s label values that are lesion"

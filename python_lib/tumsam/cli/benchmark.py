@@ -5,9 +5,10 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tumsam.cli.arguments import Commands, add_command, add_device, label_values, positive_integer, split_name
+from tumsam.cli.arguments import add_device, label_values, positive_integer, split_name
 from tumsam.cli.batch_arguments import report_problems
 from tumsam.cli.console import Console
+from tumsam.cli.declaring import Commands, add_command, add_group, filled
 from tumsam.cli.train import add_schedule, seed
 from tumsam.errors import TumSamError
 
@@ -19,10 +20,9 @@ _REGIMES = ("standard", "few-shot", "box", "click")
 
 
 def register(commands: Commands) -> None:
-    summary = "Run a published benchmark."
-    group = commands.add_parser("benchmark", help=summary, description=summary)
+    benchmarks = add_group(commands, "benchmark", "Run a published benchmark.", metavar="NAME")
     summary = "Score lung tumour contours on CT by the protocol of Mulero Ayllon et al. (2025)."
-    parser = add_command(group.add_subparsers(metavar="NAME", required=True), "lung", summary, _run)
+    parser = add_command(benchmarks, "lung", summary, _run)
     parser.epilog = "The exit status is 3 if a prediction is missing or failed; it is then scored 0."
     add = parser.add_argument
     add(
@@ -74,15 +74,15 @@ def _run(arguments: argparse.Namespace, console: Console) -> int:
     from tumsam.validation.lung import RESULTS, benchmark_to_folder
 
     test_all, output = arguments.split == "none", arguments.output
-    options = BenchmarkOptions(
+    options = filled(
+        BenchmarkOptions,
+        arguments,
         reference=Wanted(arguments.segment, arguments.labels),
         split=Path(arguments.split) if arguments.split and not test_all else None,
         test_all=test_all,
         regimes=arguments.regime and tuple(name for name in _REGIMES if name in arguments.regime),
         predictions=_predictions(arguments),
         preset=arguments.preset or "compact",
-        **{name: getattr(arguments, name) for name in ("masks", "seed", "refiner", "shots", "train_refiner")},
-        **{name: getattr(arguments, name) for name in ("epochs", "steps_per_epoch", "device", "workers")},
     )
     _check_used(arguments, asked_regimes(options))
     benchmark = benchmark_to_folder(arguments.data, output, options, console.progress, console.say)

@@ -5,8 +5,9 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
-from tumsam.cli.arguments import Commands, add_aligned, add_command, add_output, add_series, chosen_labels
+from tumsam.cli.arguments import add_aligned, add_output, add_series, chosen_labels
 from tumsam.cli.console import Console
+from tumsam.cli.declaring import Commands, add_command, add_repeatable
 from tumsam.errors import TumSamError
 
 
@@ -22,13 +23,7 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--labels", type=chosen_labels, metavar="1,3", help="label values of each mask to merge, or 'all'"
     )
-    parser.add_argument(
-        "--segment",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help='of each mask: a name, or a pattern such as "GTV*"',
-    )
+    add_repeatable(parser, "--segment", "NAME", 'of each mask: a name, or a pattern such as "GTV*"')
     parser.add_argument("--probability", type=Path, metavar="FILE", help="also write the probability map")
     parser.add_argument("--table", type=Path, metavar="CSV", help="also write the raters' figures")
 

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tumsam.cli.arguments import Commands, add_aligned, add_command, add_overwrite, add_series, label_values
+from tumsam.cli.arguments import add_aligned, add_overwrite, add_series, label_values
 from tumsam.cli.console import Console
+from tumsam.cli.declaring import Commands, add_command, add_repeatable, filled
 
 
 def register(commands: Commands) -> None:
@@ -21,9 +22,7 @@ def register(commands: Commands) -> None:
     add_series(parser)
     parser.add_argument("--format", type=str.lower, choices=("rtstruct", "seg"), help="write DICOM; SCAN must be DICOM")
     choice = parser.add_mutually_exclusive_group()
-    choice.add_argument(
-        "--segment", action="append", default=[], metavar="NAME", help='a name, or a pattern such as "GTV*"; repeatable'
-    )
+    add_repeatable(choice, "--segment", "NAME", 'a name, or a pattern such as "GTV*"; repeatable')
     choice.add_argument("--labels", type=label_values, default=(), metavar="1,3", help="label values to merge and keep")
     grouping = parser.add_mutually_exclusive_group()
     grouping.add_argument("--merge", action="store_true", help="write the union of the segments as one")
@@ -54,20 +53,7 @@ def _without_downloaders() -> Iterator[None]:
 def _run(options: argparse.Namespace, console: Console) -> None:
     from tumsam.imaging.conversion import Conversion, convert
 
-    job = Conversion(
-        mask=options.mask,
-        output=options.output,
-        like=options.like,
-        series=options.series,
-        segments=options.segment,
-        labels=options.labels,
-        format=options.format,
-        merge=options.merge,
-        split=options.split,
-        overwrite=options.overwrite,
-        aligned=options.aligned,
-        origin=options.origin,
-    )
+    job = filled(Conversion, options, segments=options.segment)
     written, notes = convert(job)
     console.say(f"Wrote {job.output}" + (":" if written else ". The mask is empty."))
     for each in written:

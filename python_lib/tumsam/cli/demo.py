@@ -4,8 +4,9 @@ import argparse
 from importlib.util import find_spec
 from pathlib import Path
 
-from tumsam.cli.arguments import Commands, add_command, add_device, add_overwrite
+from tumsam.cli.arguments import add_device, add_overwrite
 from tumsam.cli.console import Console
+from tumsam.cli.declaring import Commands, add_command
 from tumsam.cli.segment import describe
 
 

@@ -4,8 +4,8 @@ import argparse
 from dataclasses import asdict
 from pathlib import Path
 
-from tumsam.cli.arguments import Commands, add_command
 from tumsam.cli.console import Console
+from tumsam.cli.declaring import Commands, add_command
 from tumsam.errors import TumSamError
 from tumsam.runtime.graphics import TORCH_BUILDS
 from tumsam.runtime.requirements import PURPOSES, install_advice

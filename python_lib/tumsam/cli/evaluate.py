@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tumsam.cli.arguments import Commands, add_aligned, add_command, add_output, add_series, chosen_labels, split_name
+from tumsam.cli.arguments import add_aligned, add_output, add_series, chosen_labels, split_name
 from tumsam.cli.batch_arguments import add_batch_arguments, batch_options, report_problems
 from tumsam.cli.console import Console
+from tumsam.cli.declaring import Commands, add_command, add_repeatable, add_several, filled
 from tumsam.errors import TumSamError
 
 if TYPE_CHECKING:
@@ -36,9 +37,7 @@ def register(commands: Commands) -> None:
         "and 4 if --compare finds a change past --max-change."
     )
     for name, what in (("--reference", "a rater's contours"), ("--candidate", "contours to score")):
-        parser.add_argument(
-            name, action="extend", nargs="+", default=[], metavar="[NAME=]PATH", help=f"{what}; repeatable"
-        )
+        add_several(parser, name, "[NAME=]PATH", f"{what}; repeatable")
     parser.add_argument(
         "--scans", "--scan", type=Path, metavar="PATH", help="the scans: for overlays, and as the masks' grid"
     )
@@ -52,24 +51,17 @@ def register(commands: Commands) -> None:
     )
     add_output(parser)
     choice = parser.add_argument_group("what to read of each mask (NAME= applies it to one source; 'all' reads all)")
-    choice.add_argument(
-        "--labels", type=_labels, action="append", default=[], metavar="[NAME=]1,3", help="label values to merge"
-    )
-    choice.add_argument(
-        "--segment",
-        action="append",
-        default=[],
-        metavar="[NAME=]SEGMENT",
-        help='a name, or a pattern such as "GTV*"; several are scored each on its own',
+    add_repeatable(choice, "--labels", "[NAME=]1,3", "label values to merge", type=_labels)
+    add_repeatable(
+        choice, "--segment", "[NAME=]SEGMENT", 'a name, or a pattern such as "GTV*"; several are scored each on its own'
     )
     choice.add_argument("--synonyms", type=Path, metavar="CSV", help="a row for each structure, with its other names")
-    choice.add_argument(
+    add_repeatable(
+        choice,
         "--threshold",
+        "[NAME=]VALUE",
+        "read candidates as probability maps, from this value up",
         type=_threshold,
-        action="append",
-        default=[],
-        metavar="[NAME=]VALUE",
-        help="read candidates as probability maps, from this value up",
     )
     rules = parser.add_argument_group("definitions")
     rules.add_argument(
@@ -101,26 +93,24 @@ def register(commands: Commands) -> None:
     rules.add_argument("--missing-as-empty", action="store_true", help="score a candidate's missing mask as all misses")
     rules.add_argument("--seed", type=int, default=0, help="seed of the bootstrap (default: 0)")
     more = parser.add_argument_group("further questions")
-    more.add_argument(
+    add_repeatable(
+        more,
         "--margin",
+        "MEASURE=VALUE",
+        "of non-inferiority (default: sensitivity=0.1,false-positives=0.5,dice=0.05,distance=0.5)",
         type=_limits,
         action="extend",
-        default=[],
-        metavar="MEASURE=VALUE",
-        help="of non-inferiority (default: sensitivity=0.1,false-positives=0.5,dice=0.05,distance=0.5)",
     )
-    more.add_argument(
-        "--by", action="append", default=[], metavar="COLUMN", help="give results by this column of the manifest"
-    )
+    add_repeatable(more, "--by", "COLUMN", "give results by this column of the manifest")
     more.add_argument("--brats", action="store_true", help="also give the BraTS-MET challenge's lesion-wise scores")
     more.add_argument("--compare", type=Path, metavar="DIR", help="list what changed since this earlier evaluation")
-    more.add_argument(
+    add_repeatable(
+        more,
         "--max-change",
+        "MEASURE=VALUE",
+        "for the worse, with --compare (default: dice=0.05,hd95=1,misses=0,false-positives=0)",
         type=_limits,
         action="extend",
-        default=[],
-        metavar="MEASURE=VALUE",
-        help="for the worse, with --compare (default: dice=0.05,hd95=1,misses=0,false-positives=0)",
     )
     add_batch_arguments(parser, f"one for each core, up to {_MOST_WORKERS}")
 
@@ -138,21 +128,15 @@ def _run(arguments: argparse.Namespace, console: Console) -> int:
     spare_inputs(arguments.output, [arguments.manifest, arguments.synonyms])
     if arguments.max_change and not arguments.compare:
         raise TumSamError("--max-change needs an earlier evaluation. Add --compare DIR.")
-    options = EvaluationOptions(
-        consensus=arguments.consensus,
-        hd95=arguments.hd95,
+    options = filled(
+        EvaluationOptions,
+        arguments,
         tolerance_mm=arguments.tolerance[0],
         further_tolerances_mm=arguments.tolerance[1:],
         min_diameter_mm=arguments.min_diameter,
-        min_overlap=arguments.min_overlap,
         diameter_edges_mm=arguments.diameters,
-        missing_as_empty=arguments.missing_as_empty,
-        seed=arguments.seed,
-        series=arguments.series,
         margins=Margins(**_by_field(arguments.margin, _MARGINS, "--margin")),
         by=tuple(arguments.by),
-        brats=arguments.brats,
-        aligned=arguments.aligned,
     )
     tolerances = ChangeTolerances(**_by_field(arguments.max_change, _CHANGES, "--max-change"))
     shared, own = _selections(arguments)

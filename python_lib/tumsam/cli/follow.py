@@ -3,19 +3,18 @@
 import argparse
 from pathlib import Path
 
-from tumsam.cli.arguments import Commands, add_aligned, add_command, add_device, add_output, add_strip, label_values
+from tumsam.cli.arguments import add_aligned, add_device, add_output, add_strip, label_values
 from tumsam.cli.batch_arguments import add_batch_arguments, batch_options, finish_batch
 from tumsam.cli.console import Console
+from tumsam.cli.declaring import Commands, add_command, add_repeatable, filled
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "follow", "Follow lesions from visit to visit, and assess them by RANO-BM.", _run)
-    parser.add_argument("visits", type=Path, metavar="VISITS.csv", help="a table with patient, date, scan and mask")
+    parser.add_argument("table", type=Path, metavar="VISITS.csv", help="a table with patient, date, scan and mask")
     add_output(parser, what="folder to create, or to add visits to")
     given = parser.add_argument_group("visits with a mask")
-    given.add_argument(
-        "--segment", action="append", default=[], metavar="NAME", help="which segments are lesions; * is a wildcard"
-    )
+    add_repeatable(given, "--segment", "NAME", "which segments are lesions; * is a wildcard")
     given.add_argument("--labels", type=label_values, default=(), metavar="1,3", help="which values are lesions")
     add_aligned(parser)
     models = parser.add_argument_group("visits without a mask (see `tumsam segment`)")
@@ -28,22 +27,12 @@ def register(commands: Commands) -> None:
 
 
 def _run(arguments: argparse.Namespace, console: Console) -> int:
-    from tumsam.followup.record import CAUTIONS
     from tumsam.followup.run import FollowJob
+    from tumsam.followup.terms import CAUTIONS
     from tumsam.segmentation.choice import SegmentOptions
 
-    chosen = {
-        name: getattr(arguments, name) for name in ("detector", "refiner", "stripper", "strip", "device", "insist")
-    }
-    job = FollowJob(
-        arguments.visits,
-        arguments.output,
-        options=SegmentOptions(**chosen),
-        segments=tuple(arguments.segment),
-        labels=arguments.labels,
-        aligned=arguments.aligned,
-        batch=batch_options(arguments),
-    )
+    options, batch = filled(SegmentOptions, arguments), batch_options(arguments)
+    job = filled(FollowJob, arguments, options=options, segments=tuple(arguments.segment), batch=batch)
     result = arguments.engine.run(job, console.progress)
     status = 0
     if len(result.courses) > 1 or result.batch.problems:

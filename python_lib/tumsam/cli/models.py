@@ -4,15 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from tumsam.cli.arguments import (
-    Commands,
-    add_aligned,
-    add_command,
-    add_detector_settings,
-    add_device,
-    add_labels_or_all,
-)
+from tumsam.cli.arguments import add_aligned, add_detector_settings, add_device, add_labels_or_all
 from tumsam.cli.console import Console
+from tumsam.cli.declaring import Commands, add_command, add_group, filled
 from tumsam.errors import TumSamError
 
 _CHECKED = {True: " (passed its check)", False: " (failed its check)", None: " (not checked)"}
@@ -20,8 +14,7 @@ _CHECKED = {True: " (passed its check)", False: " (failed its check)", None: " (
 
 def register(commands: Commands) -> None:
     summary = "List models, install published ones, and check detectors."
-    parser = commands.add_parser("models", help=summary, description=summary)
-    actions = parser.add_subparsers(metavar="ACTION", required=True)
+    actions = add_group(commands, "models", summary, metavar="ACTION")
     add_command(actions, "list", "List the models, with their terms and what they were validated on.", _list)
     install = add_command(actions, "install", "Show a published model's terms, then fetch and install it.", _install)
     install.add_argument("name", metavar="NAME", help="as in `tumsam models list`")
@@ -111,11 +104,8 @@ def _check(arguments: argparse.Namespace, console: Console) -> None:
     from tumsam.segmentation.choice import SegmentOptions
     from tumsam.training.data.labelled import LesionChoice, find_labelled_scans
 
-    options = SegmentOptions(
-        detector=arguments.name,
-        device=arguments.device,
-        detector_labels=arguments.detector_labels or (),
-        plain_trainer=arguments.plain_trainer,
+    options = filled(
+        SegmentOptions, arguments, detector=arguments.name, detector_labels=arguments.detector_labels or ()
     )
     if arguments.cases:
         cases = find_labelled_scans(arguments.cases, arguments.masks, labels=arguments.labels)

@@ -3,10 +3,10 @@
 import argparse
 from datetime import date
 from pathlib import Path
-from typing import Any
 
-from tumsam.cli.arguments import Commands, add_command, add_output, split_name
+from tumsam.cli.arguments import add_output, split_name
 from tumsam.cli.console import Console
+from tumsam.cli.declaring import Commands, add_command, add_several
 from tumsam.errors import TumSamError
 
 
@@ -15,18 +15,15 @@ def register(commands: Commands) -> None:
     parser.add_argument("folder", type=Path, metavar="FOLDER", help="a node's folder, or a worklist's results")
     add_output(parser)
 
-    def several(flag: str, metavar: str, help: str, type: Any = str) -> None:
-        parser.add_argument(flag, nargs="+", action="extend", default=[], type=type, metavar=metavar, help=help)
-
     for flag, end, day in (("--since", "first", date.min), ("--until", "last", date.max)):
         parser.add_argument(
             flag, type=_day, default=day, metavar="2024-01-31", help=f"the {end} day of drafts to count"
         )
-    several("--limit", "MEASURE=VALUE", "your limits for commissioning, such as added=10%%", _limit)
-    several("--lesions", "NAME", "names or patterns of returned structures without a type that are lesions")
-    several("--not-lesions", "NAME", 'structures to ignore; "*" is all without a type')
+    add_several(parser, "--limit", "MEASURE=VALUE", "your limits for commissioning, such as added=10%%", type=_limit)
+    add_several(parser, "--lesions", "NAME", "names or patterns of returned structures without a type that are lesions")
+    add_several(parser, "--not-lesions", "NAME", 'structures to ignore; "*" is all without a type')
     parser.add_argument("--study", type=Path, metavar="DIR", help="also create a blinded study of the edited lesions")
-    several("--readers", "NAME", "the study's readers, named as in their approvals")
+    add_several(parser, "--readers", "NAME", "the study's readers, named as in their approvals")
     parser.add_argument("--training-set", type=Path, metavar="DIR", help="also add the scans to a folder to train on")
 
 

@@ -8,8 +8,8 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
-from tumsam.cli.arguments import Commands, add_command
 from tumsam.cli.console import Console
+from tumsam.cli.declaring import Commands, add_command
 
 
 def register(commands: Commands) -> None:

@@ -2,11 +2,11 @@
 
 import argparse
 import re
-from dataclasses import fields
 from pathlib import Path
 
-from tumsam.cli.arguments import Commands, add_command, label_values
+from tumsam.cli.arguments import label_values
 from tumsam.cli.console import Console
+from tumsam.cli.declaring import Commands, add_command, filled
 from tumsam.cli.segment import add_shared_arguments, describe
 
 
@@ -43,10 +43,7 @@ def _run(arguments: argparse.Namespace, console: Console) -> None:
     if others:
         raise TumSamError("A run contours one lesion, so it takes one --box. Run it again for each other lesion.")
     prompt = LesionPrompt(box=box, inside=arguments.inside or (), outside=arguments.outside or ())
-    options = PromptOptions(**{option.name: getattr(arguments, option.name) for option in fields(PromptOptions)})
-    files = ResultFiles(
-        series=arguments.series, export=tuple(arguments.export), overview=arguments.overview, cropped=arguments.cropped
-    )
+    options, files = filled(PromptOptions, arguments), filled(ResultFiles, arguments, export=tuple(arguments.export))
     job = PromptJob(arguments.scan, arguments.output, prompt, options, files, arguments.overwrite)
     describe(arguments.engine.run(job, console.progress), arguments.output, console)
 

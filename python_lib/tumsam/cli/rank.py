@@ -2,13 +2,10 @@
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from tumsam.cli.arguments import Commands, add_command, add_output, positive_integer
+from tumsam.cli.arguments import add_output, positive_integer
 from tumsam.cli.console import Console
-
-if TYPE_CHECKING:
-    from tumsam.stats import RankingOptions
+from tumsam.cli.declaring import Commands, add_command, filled
 
 
 def register(commands: Commands) -> None:
@@ -47,14 +44,9 @@ def add_ranking_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def ranking_options(arguments: argparse.Namespace) -> "RankingOptions":
-    from tumsam.stats import RankingOptions
-
-    return RankingOptions(arguments.model, arguments.ridge, arguments.resamples)
-
-
 def _run(arguments: argparse.Namespace, console: Console) -> None:
     from tumsam.report.study import report_table
+    from tumsam.stats import RankingOptions
 
-    table, output, options = arguments.table, arguments.output, ranking_options(arguments)
+    table, output, options = arguments.table, arguments.output, filled(RankingOptions, arguments)
     console.say(report_table(table, output, options, arguments.overwrite, console.progress, arguments.under_test))

@@ -4,8 +4,9 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tumsam.cli.arguments import Commands, add_answer, add_command
+from tumsam.cli.arguments import add_answer
 from tumsam.cli.console import Console
+from tumsam.cli.declaring import Commands, add_command, add_several, filled
 from tumsam.errors import TumSamError
 from tumsam.wording import millilitres
 
@@ -18,9 +19,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("result", type=Path, metavar="RESULT", help="a result of segment or follow, or a .seg.nrrd")
     parser.add_argument("--reviewer", default="", metavar="NAME", help="who decides; recorded with each decision")
     for verb in ("accept", "reject"):
-        parser.add_argument(
-            f"--{verb}", nargs="+", action="extend", default=[], metavar="LESION", help='a name or number, or "*"'
-        )
+        add_several(parser, f"--{verb}", "LESION", 'a name or number, or "*"')
     add_answer(parser)
     followed = parser.add_argument_group("in a result of `tumsam follow`")
     followed.add_argument("--patient", metavar="NAME", help="which patient, if there are several")
@@ -32,10 +31,9 @@ def _run(arguments: argparse.Namespace, console: Console) -> None:
     from tumsam.contouring.review import Verdicts, review
     from tumsam.followup.record import MEMORY
     from tumsam.imaging.space.geometry import Grid
-    from tumsam.imaging.structure_types import LOCATION_TAG
+    from tumsam.imaging.tags import LOCATION_TAG
 
-    chosen = {name: getattr(arguments, name) for name in ("reviewer", "accept", "reject")}
-    verdicts = Verdicts(**chosen, answers=dict(arguments.answer))
+    verdicts = filled(Verdicts, arguments, answers=dict(arguments.answer))
     if (arguments.result / MEMORY).is_dir():
         _review_visit(arguments, verdicts, console)
         return

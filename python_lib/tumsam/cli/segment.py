@@ -1,14 +1,11 @@
 """`tumsam segment`."""
 
 import argparse
-from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tumsam.cli.arguments import (
-    Commands,
     add_aligned,
-    add_command,
     add_detector_settings,
     add_device,
     add_labels_or_all,
@@ -18,6 +15,7 @@ from tumsam.cli.arguments import (
 )
 from tumsam.cli.batch_arguments import add_batch_arguments, batch_options, finish_batch
 from tumsam.cli.console import Console
+from tumsam.cli.declaring import Commands, add_command, filled
 from tumsam.errors import TumSamError
 
 if TYPE_CHECKING:
@@ -92,16 +90,9 @@ def _run(arguments: argparse.Namespace, console: Console) -> int:
         raise TumSamError("--segment and --labels choose from a mask. Add --from-mask, or use --detector-labels.")
     if arguments.stripper and arguments.strip == "never":
         raise TumSamError("--strip never uses no stripper. Leave out --stripper, or --strip.")
-    settings = ContourSettings(
-        options=SegmentOptions(**{option.name: getattr(arguments, option.name) for option in fields(SegmentOptions)}),
-        series=arguments.series,
-        export=tuple(arguments.export),
-        overview=arguments.overview,
-        save_brain=arguments.save_brain,
-        aligned=arguments.aligned,
-        mask_segment=arguments.segment,
-        mask_labels=arguments.labels,
-    )
+    options = filled(SegmentOptions, arguments)
+    of_mask = {"mask_segment": arguments.segment, "mask_labels": arguments.labels}
+    settings = filled(ContourSettings, arguments, options=options, export=tuple(arguments.export), **of_mask)
     if is_batch(scan):
         for entry in choose_models(settings.options, not mask).entries():
             console.say(f"{entry.kind.capitalize()}: {entry.title}. {entry.validated_on}")

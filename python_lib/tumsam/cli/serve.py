@@ -5,9 +5,9 @@ import json
 import sys
 from dataclasses import asdict
 
-from tumsam.cli.arguments import Commands
 from tumsam.cli.batch_arguments import report_problems
 from tumsam.cli.console import Console, explain
+from tumsam.cli.declaring import Commands
 from tumsam.errors import TumSamError
 
 

@@ -3,9 +3,10 @@
 import argparse
 from pathlib import Path
 
-from tumsam.cli.arguments import Commands, add_command, add_output, positive_integer
+from tumsam.cli.arguments import add_output, positive_integer
 from tumsam.cli.console import Console
-from tumsam.cli.rank import add_ranking_arguments, ranking_options
+from tumsam.cli.declaring import Commands, add_command, add_group, filled
+from tumsam.cli.rank import add_ranking_arguments
 
 _STUDY_FOLDER = "the folder that 'study create' wrote"
 _POWER_OPTIONS = {
@@ -23,16 +24,16 @@ _POWER_OPTIONS = {
 
 
 def register(commands: Commands) -> None:
-    summary = "Run a blinded reader study."
-    study = commands.add_parser("study", help=summary, description=summary)
-    steps = study.add_subparsers(title="steps", metavar="STEP", required=True)
+    steps = add_group(commands, "study", "Run a blinded reader study.", title="steps", metavar="STEP")
 
     power = add_command(steps, "power", "Simulate the patients and reading that a pairwise study needs.", _power)
     power.add_argument(
         "--preference", type=float, required=True, metavar="P", help="how often one source is preferred, such as 0.7"
     )
     for name, (kind, metavar, about) in _POWER_OPTIONS.items():
-        power.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=about)
+        power.add_argument(
+            f"--{name.replace('_', '-')}", type=kind, default=argparse.SUPPRESS, metavar=metavar, help=about
+        )
     power.add_argument("--independent-readers", action="store_true", help="no reader drew any of the contours")
     power.add_argument("--stop-early", action="store_true", help="plan a study that stops once its result is clear")
     power.add_argument("--patients", type=positive_integer, nargs="+", default=(), metavar="N", help="try just these")
@@ -110,8 +111,9 @@ def _decide(arguments: argparse.Namespace, console: Console) -> None:
 
 def _analyse(arguments: argparse.Namespace, console: Console) -> None:
     from tumsam.report.study import report_study
+    from tumsam.stats import RankingOptions
 
-    study, output, options = arguments.study, arguments.output, ranking_options(arguments)
+    study, output, options = arguments.study, arguments.output, filled(RankingOptions, arguments)
     console.say(report_study(study, output, options, arguments.overwrite, console.progress, arguments.under_test))
 
 
@@ -119,14 +121,7 @@ def _power(arguments: argparse.Namespace, console: Console) -> None:
     from tumsam.study.design.power import PowerOptions, simulate_power
     from tumsam.wording import counted
 
-    given = {name: value for name in _POWER_OPTIONS if (value := getattr(arguments, name)) is not None}
-    options = PowerOptions(
-        arguments.preference,
-        independent_readers=arguments.independent_readers,
-        stop_early=arguments.stop_early,
-        patients=tuple(arguments.patients),
-        **given,
-    )
+    options = filled(PowerOptions, arguments, patients=tuple(arguments.patients))
     claim = f"is non-inferior, within {options.margin:.0%}, to" if options.margin else "beats"
     whom = "every one" if options.stop_early else "a given one"
     console.say(

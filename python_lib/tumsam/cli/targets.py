@@ -1,11 +1,11 @@
 """tumsam targets"""
 
 import argparse
-from dataclasses import fields
 from pathlib import Path
 
-from tumsam.cli.arguments import Commands, add_aligned, add_answer, add_command, add_output, add_series, label_values
+from tumsam.cli.arguments import add_aligned, add_answer, add_output, add_series, label_values
 from tumsam.cli.console import Console
+from tumsam.cli.declaring import Commands, add_command, add_repeatable, filled
 from tumsam.errors import TumSamError
 
 
@@ -17,13 +17,12 @@ def register(commands: Commands) -> None:
     add_output(parser)
     parser.add_argument("--ct", type=Path, help="the planning CT (default: the targets stay on SCAN)")
     parser.add_argument("--ct-series", metavar="NUMBER|UID", help="which series, if CT is a folder of several")
-    parser.add_argument(
+    add_repeatable(
+        parser,
         "--margin",
-        action="append",
-        default=[],
+        "[LESION=]MM",
+        "GTV to PTV, for all lesions or for one; repeatable (default: no PTV)",
         type=_margin,
-        metavar="[LESION=]MM",
-        help="GTV to PTV, for all lesions or for one; repeatable (default: no PTV)",
     )
     parser.add_argument("--add-to", type=Path, metavar="RTSTRUCT", help="write a copy of this, with the targets added")
     parser.add_argument(
@@ -46,13 +45,9 @@ def register(commands: Commands) -> None:
     status = parser.add_mutually_exclusive_group()
     status.add_argument("--drafts", action="store_true", help="also take drafts, which nobody has accepted")
     status.add_argument("--accepted-only", action="store_true", help="also leave out lesions of unknown status")
-    parser.add_argument(
-        "--retreat", action="append", default=[], metavar="NAME", help="keep this lesion though it was treated before"
-    )
+    add_repeatable(parser, "--retreat", "NAME", "keep this lesion though it was treated before")
     choice = parser.add_mutually_exclusive_group()
-    choice.add_argument(
-        "--segment", action="append", dest="segments", default=[], metavar="NAME", help='a name, or "GTV*"; repeatable'
-    )
+    add_repeatable(choice, "--segment", "NAME", 'a name, or "GTV*"; repeatable', dest="segments")
     choice.add_argument("--labels", type=label_values, default=(), metavar="1,3", help="label values of the GTV")
     add_aligned(parser)
 
@@ -70,8 +65,8 @@ def _run(options: argparse.Namespace, console: Console) -> None:
 
     if len(margins_mm := dict(options.margin)) < len(set(options.margin)):
         raise TumSamError("Two margins are given for the same lesions. Keep one.")
-    vars(options).update(margin_mm=margins_mm.pop("", None), margins_mm=margins_mm, answers=dict(options.answer))
-    settings = TargetOptions(**{field.name: getattr(options, field.name) for field in fields(TargetOptions)})
+    margins = {"margin_mm": margins_mm.pop("", None), "margins_mm": margins_mm}
+    settings = filled(TargetOptions, options, answers=dict(options.answer), **margins)
     result = options.engine.run(TargetJob(options.mask, options.scan, options.output, settings), console.progress)
     for target in result.targets:
         source = f", from {target.lesion.name}, location {target.location}" if target.lesion else ""

@@ -5,9 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 from tumsam.cli.arguments import (
-    Commands,
     add_aligned,
-    add_command,
     add_detector_settings,
     add_device,
     add_labels_or_all,
@@ -15,6 +13,7 @@ from tumsam.cli.arguments import (
     positive_integer,
 )
 from tumsam.cli.console import Console
+from tumsam.cli.declaring import Commands, Options, add_command, add_group, filled
 
 _PRESETS = {
     "detector": {"compact": "a small network, some hours on a CPU", "full": "nnU-Net's own plans, for a GPU"},
@@ -27,10 +26,7 @@ _PRESETS = {
 
 
 def register(commands: Commands) -> None:
-    summary = "Train your own models, on brain MRI or on lung CT."
-    kinds = commands.add_parser("train", help=summary, description=summary).add_subparsers(
-        metavar="KIND", required=True
-    )
+    kinds = add_group(commands, "train", "Train your own models, on brain MRI or on lung CT.", metavar="KIND")
     detector = _add(kinds, "detector", "Train an nnU-Net v2 detector on labelled scans.")
     detector.add_argument(
         "--base", dest="base_detector", metavar="NAME|PATH", help="an nnU-Net to go on from, such as starter"
@@ -46,7 +42,7 @@ def register(commands: Commands) -> None:
     )
 
 
-def add_schedule(parser: "argparse._ActionsContainer") -> None:
+def add_schedule(parser: Options) -> None:
     for name, what in (("--epochs", "epochs to train"), ("--steps-per-epoch", "steps in each")):
         parser.add_argument(name, type=positive_integer, metavar="N", help=f"{what} (default: the preset's)")
 
@@ -108,11 +104,9 @@ def _run(options: argparse.Namespace, console: Console) -> None:
         console.say(f"{len(cases)} {noun} of {len({case.patient for case in cases})} patients.")
         for case in cases:
             console.say(f"  {case.name}, of patient {case.patient}: {', '.join(map(str, case.files.values()))}")
-    settings = {name: getattr(options, name) for name in TrainingJob.__dataclass_fields__}
-    settings |= {"scans": scans, "negatives": negatives}
-    settings["base"] = options.base or ("starter" if options.preset == "guide" else "sam")
+    base = options.base or ("starter" if options.preset == "guide" else "sam")
     train = getattr(import_module(f"tumsam.training.{options.kind}.train"), f"train_{options.kind}")
-    entry = train(TrainingJob(**settings), console.progress)
+    entry = train(filled(TrainingJob, options, scans=scans, negatives=negatives, base=base), console.progress)
     card = entry.folder / CARD_FILE
     console.say(f"Trained {entry.title}. This is its card, {card}:\n\n{card.read_text(encoding='utf-8')}")
     use = "prompt SCAN --point I,J,K" if options.preset == "guide" else "segment SCAN"

@@ -16,8 +16,9 @@ from tumsam.imaging.files.seg_nrrd import write_layers
 from tumsam.imaging.segments import merged
 from tumsam.imaging.selection import Selection
 from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.structure_types import ACCEPTED, ALGORITHM_TAG, Origin, Status
+from tumsam.imaging.structure_types import ACCEPTED, Origin, Status
 from tumsam.imaging.structures import Structure
+from tumsam.imaging.tags import ALGORITHM_TAG
 from tumsam.imaging.unclear import check_numbering
 from tumsam.metrics import Consensus, consensus_mask, dice, staple
 from tumsam.notes import Note

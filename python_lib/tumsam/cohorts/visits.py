@@ -21,6 +21,7 @@ from tumsam.files.dates import read_dates
 from tumsam.files.output import fresh_file, write_csv
 from tumsam.files.spelling import folded
 from tumsam.files.tables import Row, Table, drop_rows, put_row, read_table
+from tumsam.grouping import grouped
 from tumsam.imaging.identity import Identity
 from tumsam.imaging.masks import referenced_series
 from tumsam.imaging.scans import existing_path, is_dicom
@@ -109,10 +110,7 @@ def read_visits(path: Path) -> dict[str, list[Visit]]:
     table = read_table(path, [PATIENT_COLUMNS, SCAN_COLUMNS])
     visits, notes = _visits(table), table.notes()
     _check_unused(table)
-    grouped: dict[str, list[Visit]] = {}
-    for visit in dict.fromkeys(visits):
-        grouped.setdefault(visit.patient, []).append(replace(visit, notes=notes))
-    return grouped
+    return dict(grouped((replace(visit, notes=notes) for visit in dict.fromkeys(visits)), lambda visit: visit.patient))
 
 
 def put_visit(path: Path, visit: Visit) -> None:

@@ -9,8 +9,9 @@ from tumsam.errors import TumSamError, setting
 from tumsam.imaging import image_like
 from tumsam.imaging.choosing import choose, in_words
 from tumsam.imaging.selection import Selection, Want
-from tumsam.imaging.structure_types import DRAFT, REASON_TAG
+from tumsam.imaging.structure_types import DRAFT
 from tumsam.imaging.structures import Structure
+from tumsam.imaging.tags import REASON_TAG
 from tumsam.notes import Note
 from tumsam.segmentation.pipeline import Contours
 

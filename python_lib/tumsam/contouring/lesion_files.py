@@ -15,15 +15,9 @@ from tumsam.imaging.files.label_images import write_labels
 from tumsam.imaging.files.seg_nrrd import write_layers
 from tumsam.imaging.masks import CANDIDATES, LESIONS
 from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.structure_types import (
-    CANDIDATE,
-    CONFIDENCE_TAG,
-    LOCATION_TAG,
-    PROBABILITY_TAG,
-    REASON_TAG,
-    SCAN_TAG,
-)
+from tumsam.imaging.structure_types import CANDIDATE
 from tumsam.imaging.structures import Structure
+from tumsam.imaging.tags import CONFIDENCE_TAG, LOCATION_TAG, PROBABILITY_TAG, REASON_TAG, SCAN_TAG
 from tumsam.notes import Note, codes
 from tumsam.segmentation.result import Lesion, LesionGroup, Segmentation
 

@@ -79,9 +79,6 @@ def _small_print(result: Segmentation) -> list[tuple[str, str]]:
 
 def _lesion_row(result: Segmentation, group: LesionGroup, lesion: Lesion) -> Image.Image:
     shape, colour, panels = lesion.shape, lesion.structure.segment.colour, []
-    whole = np.zeros(result.scan.GetSize()[::-1], bool)
-    whole[lesion.structure.box] = lesion.structure.voxels
-
     reach = (shape.diameter_mm + _MARGIN_MM) / np.array(result.scan.GetSpacing())
     close = _part(result.scan, shape.centre_index, reach)
     slab = _part(result.scan, shape.centre_index, np.where(np.arange(3) == 2 - axial_axis(result.scan), reach, np.inf))
@@ -91,11 +88,9 @@ def _lesion_row(result: Segmentation, group: LesionGroup, lesion: Lesion) -> Ima
     for number, plane in enumerate(("axial", *_PLANES)):
         part, margin_mm = (close, _MARGIN_MM) if number else (slab, None)
         labels = sitk.GetArrayViewFromImage(group.labels)[part[::-1]]
-        own = whole[part[::-1]]
+        own = lesion.structure.within(part[::-1])
         contours = [Contour((labels > 0) & ~own, "white", 0.4), Contour(own, colour, 0.9)]
-        scan = sitk.RegionOfInterest(
-            result.scan, [side.stop - side.start for side in part], [side.start for side in part]
-        )
+        scan = result.scan[part]
         panels.append(
             draw_overlay(scan, contours, _PANEL_IN, _DPI, focus=own, plane=plane, margin_mm=margin_mm, window=window)
         )

@@ -11,7 +11,7 @@ import SimpleITK as sitk
 
 from tumsam.batch.results import restate
 from tumsam.contouring.lesion_files import EXPORTS, write_group
-from tumsam.errors import TumSamError, errors_about, setting
+from tumsam.errors import TumSamError, errors_about
 from tumsam.files.output import fresh_folder, write_json
 from tumsam.files.records import read_record
 from tumsam.files.tables import read_table
@@ -45,9 +45,7 @@ class Verdicts:
         return bool(self.accept or self.reject or self.answers)
 
     def signature(self) -> Signature:
-        if not self.reviewer.strip():
-            raise TumSamError("A decision is recorded with a name.", f"Give yours with {setting('reviewer', 'NAME')}.")
-        return Signature.now(" ".join(self.reviewer.split()))
+        return Signature.of_reviewer(self.reviewer)
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,8 @@ from tumsam.imaging.choosing import Chosen, Reason, choose, in_words
 from tumsam.imaging.common_grid import common_grid
 from tumsam.imaging.headers import PIXELS_ONLY
 from tumsam.imaging.masks import RUN, read_contoured_image
-from tumsam.imaging.structure_types import CONFIDENCE_TAG, Origin
+from tumsam.imaging.structure_types import Origin
+from tumsam.imaging.tags import CONFIDENCE_TAG
 from tumsam.imaging.unclear import UnclearStructures
 from tumsam.metrics import consensus_mask
 from tumsam.metrics.lesions import Indices, Lesions

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 from tumsam.files.names import is_dicom_file
@@ -33,3 +34,9 @@ def files_in(folder: Path, seen: set[Path] | None = None) -> Iterator[Path]:
         yield from filter(Path.is_file, paths)
         for subfolder in filter(Path.is_dir, paths):
             yield from files_in(subfolder, seen)
+
+
+def free_place(folder: Path, name: str) -> Path:
+    """Give the first of NAME, NAME-2, NAME-3 and so on that a folder does not hold yet."""
+    places = (folder / (f"{name}-{number}" if number > 1 else name) for number in count(1))
+    return next(place for place in places if not place.exists())

@@ -66,6 +66,16 @@ def fresh_file(target: Path, *, overwrite: bool = False) -> Iterator[Path]:
         flush([target.parent])
 
 
+def link_or_copy(path: Path, new: Path) -> None:
+    """Give a file a second name that is still free, without using more disk where the file system allows that."""
+    if not new.exists():
+        try:
+            new.hardlink_to(path)
+        except OSError:  # this disk has no links
+            with fresh_file(new) as copy:
+                shutil.copyfile(path, copy)
+
+
 def discard(folder: Path) -> None:
     """Remove a folder in one step, so that a kill cannot leave a part of it under its name."""
     clear_abandoned(folder)

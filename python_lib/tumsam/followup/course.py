@@ -11,18 +11,8 @@ from tumsam.followup.findings import MASK, Finding
 from tumsam.followup.histories import patient_key
 from tumsam.followup.history import History
 from tumsam.followup.queries import assess
-from tumsam.followup.record import (
-    GONE,
-    MERGED,
-    NOT_EVALUABLE,
-    NOT_FOUND,
-    PRESENT,
-    REJECTED,
-    Course,
-    Sighting,
-    TimePoint,
-    number_of,
-)
+from tumsam.followup.record import Course, Sighting, TimePoint, number_of
+from tumsam.followup.terms import GONE, MERGED, NOT_EVALUABLE, NOT_FOUND, PRESENT, REJECTED
 from tumsam.notes import Note, distinct, lesion_note
 
 # Zeros cut a lesion if they border this share of it, and hide this share of its contour at another visit.

@@ -10,23 +10,12 @@ from typing import Any
 import numpy as np
 
 from tumsam.errors import TumSamError
-from tumsam.files.output import fresh_file, write_json
+from tumsam.files.records import write_record
 from tumsam.followup import rano
 from tumsam.followup.findings import pack_boxed
-from tumsam.followup.record import (
-    BASELINE,
-    DECLARATIONS,
-    NOT_FOUND,
-    PRESENT,
-    REJECTED,
-    Place,
-    Query,
-    Sighting,
-    TimePoint,
-    course_in,
-    memory_of,
-    read_stored,
-)
+from tumsam.followup.record import Place, Query, Sighting, TimePoint, course_in, memory_of, read_stored
+from tumsam.followup.terms import BASELINE, DECLARATIONS, NOT_FOUND, PRESENT, REJECTED
+from tumsam.grouping import grouped
 from tumsam.imaging.boxed import BoxedMask
 from tumsam.notes import Answer, Signature
 
@@ -70,8 +59,7 @@ class Decisions:
         return cls([[_decision_in(each) for each in step] for step in steps])
 
     def write(self, memory: Path) -> None:
-        with fresh_file(memory / DECISIONS, overwrite=True) as path:
-            write_json(path, {"format_version": _FORMAT_VERSION, **asdict(self)})
+        write_record(memory / DECISIONS, _FORMAT_VERSION, asdict(self))
 
     def at(self, scan_id: str, *actions: str) -> list[Decision]:
         """Give the decisions of these kinds for one visit, the latest first."""
@@ -86,10 +74,7 @@ class Decisions:
 
     @cached_property
     def _by_scan(self) -> dict[str, list[Decision]]:
-        found: dict[str, list[Decision]] = {}
-        for each in (each for step in self.steps[::-1] for each in step):
-            found.setdefault(each.scan_id, []).append(each)
-        return found
+        return grouped((each for step in self.steps[::-1] for each in step), lambda each: each.scan_id)
 
     def about(self, place: Place, *actions: str) -> Decision | None:
         found = self.at(place.scan_id, *actions)

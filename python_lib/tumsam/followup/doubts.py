@@ -6,7 +6,8 @@ from datetime import date, timedelta
 from tumsam.errors import TumSamError
 from tumsam.followup import rano
 from tumsam.followup.examination import Examination
-from tumsam.followup.record import MERGED, PRESENT, Query, TimePoint
+from tumsam.followup.record import Query, TimePoint
+from tumsam.followup.terms import MERGED, PRESENT
 from tumsam.imaging.suitability import other_sequence
 from tumsam.notes import Note, NoteCode, lesion_note
 from tumsam.wording import counted, listed

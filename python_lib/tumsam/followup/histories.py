@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tumsam.errors import TumSamError
-from tumsam.files.output import fresh_file, write_json
+from tumsam.files.records import write_record
 from tumsam.followup.record import Course, courses_in, read_stored
 
 _FORMAT_VERSION = 1
@@ -72,8 +72,7 @@ def _note(folder: Path, entry: dict[str, str], treated: bool) -> None:
         stored = read_stored(other, _FORMAT_VERSION)
         if not _course_file(stored) and treated >= stored.get("treated", True):
             other.unlink(missing_ok=True)
-    with fresh_file(path, overwrite=True) as new:
-        write_json(new, {"format_version": _FORMAT_VERSION, **entry, "treated": treated})
+    write_record(path, _FORMAT_VERSION, {**entry, "treated": treated})
 
 
 def _course_file(entry: dict[str, str]) -> Path | None:

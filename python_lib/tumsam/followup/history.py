@@ -9,7 +9,8 @@ from tumsam.followup.decisions import CONFIRM, REJECT, RELINK, Decision, Decisio
 from tumsam.followup.examination import Examination
 from tumsam.followup.findings import LOOK_BACK, SECOND_LOOK, Finding
 from tumsam.followup.matching import LastSeen, Links, link
-from tumsam.followup.record import NOT_EVALUABLE, Place, Sighting
+from tumsam.followup.record import Place, Sighting
+from tumsam.followup.terms import NOT_EVALUABLE
 from tumsam.imaging.structure_types import REJECTED
 from tumsam.notes import Signature, lesion_note
 

@@ -1,10 +1,9 @@
 """Lasting names. A lesion keeps its name when visits are added or changed, and no name is ever given twice."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from tumsam.files.output import fresh_file
+from tumsam.files.records import write_record
 from tumsam.followup.decisions import is_same_place
 from tumsam.followup.record import Place, number_of, read_stored
 
@@ -38,7 +37,5 @@ def lasting_names(memory: Path, lesions: Sequence[Sequence[Place]]) -> list[str]
         name = names.setdefault(lesion, f"Lesion {max(map(number_of, known), default=0) + 1}")
         first = [place for place in known.get(name, ())[:1] if any(is_same_place(place, each) for each in places)]
         known[name] = [*first, *(place for place in places if place not in first)]
-    with fresh_file(path, overwrite=True) as new:
-        content = {name: list(map(vars, places)) for name, places in known.items()}
-        new.write_text(json.dumps({"format_version": _FORMAT_VERSION, "names": content}), encoding="utf-8")
+    write_record(path, _FORMAT_VERSION, {"names": {name: list(map(vars, places)) for name, places in known.items()}})
     return [names[lesion] for lesion in range(len(lesions))]

@@ -24,8 +24,9 @@ from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.files.seg_nrrd import write_layers
 from tumsam.imaging.identity import check_same_patient
 from tumsam.imaging.segments import merged
-from tumsam.imaging.structure_types import ACCEPTED, ALGORITHM_TAG, GTV, LOCATION_TAG, TREATED_TAG
+from tumsam.imaging.structure_types import ACCEPTED, GTV
 from tumsam.imaging.structures import Structure
+from tumsam.imaging.tags import ALGORITHM_TAG, LOCATION_TAG, TREATED_TAG
 from tumsam.progress import Progress
 
 _CANDIDATE_COLOUR = (0.6, 0.6, 0.6)

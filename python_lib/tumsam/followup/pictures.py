@@ -10,7 +10,8 @@ from tumsam.anatomy.template import transformed
 from tumsam.followup.cache import Cache
 from tumsam.followup.difference import Difference, greys
 from tumsam.followup.findings import pack
-from tumsam.followup.record import PRESENT, Course, Sighting, TimePoint
+from tumsam.followup.record import Course, Sighting, TimePoint
+from tumsam.followup.terms import PRESENT
 from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.space.geometry import Grid
 from tumsam.report.overlay import close_up, draw_overlay, slice_around, tissue_window

@@ -13,20 +13,8 @@ from typing import Any
 from tumsam.errors import TumSamError
 from tumsam.followup import rano
 from tumsam.followup.rano import Answered
-from tumsam.followup.record import (
-    BASELINE,
-    GONE,
-    JUDGEMENTS,
-    NOT_EVALUABLE,
-    NOT_FOUND,
-    PENDING,
-    PRESENT,
-    RESPONSES,
-    Assessment,
-    BestResponse,
-    Query,
-    TimePoint,
-)
+from tumsam.followup.record import Assessment, BestResponse, Query, TimePoint
+from tumsam.followup.terms import BASELINE, GONE, JUDGEMENTS, NOT_EVALUABLE, NOT_FOUND, PENDING, PRESENT, RESPONSES
 from tumsam.wording import listed
 
 # With more doubts about scans than this, too many courses are possible to try, and no response is given.

@@ -6,7 +6,8 @@ from itertools import islice, takewhile
 
 from tumsam.errors import TumSamError
 from tumsam.followup.findings import LOOK_BACK
-from tumsam.followup.record import (
+from tumsam.followup.record import Assessment, Query, Sighting, TimePoint, number_of
+from tumsam.followup.terms import (
     BASELINE,
     DECLARATIONS,
     GONE,
@@ -17,11 +18,6 @@ from tumsam.followup.record import (
     NOT_FOUND,
     PRESENT,
     REJECTED,
-    Assessment,
-    Query,
-    Sighting,
-    TimePoint,
-    number_of,
 )
 from tumsam.notes import NoteCode, lesion_note
 from tumsam.wording import listed

@@ -14,10 +14,10 @@ import numpy as np
 
 from tumsam.batch.results import folder_name
 from tumsam.errors import TumSamError
-from tumsam.files.output import fresh_file, write_json
-from tumsam.files.records import read_record
+from tumsam.files.records import read_record, write_record
 from tumsam.files.spelling import case_key
 from tumsam.followup.findings import Finding
+from tumsam.followup.terms import BASELINE, DECLARATIONS, JUDGEMENTS, NOT_FOUND, RESPONSES
 from tumsam.notes import Note, NoteCode, Signature
 
 COURSE = "course.json"
@@ -26,33 +26,7 @@ REPORT = "report.html"
 _RUN = "run.json"
 _FORMAT_VERSION, _COURSE_VERSION = 1, 2
 _SAME_LESION_MM = 3
-
-PRESENT = "present"
-MERGED = "merged"
-GONE = "gone"
-NOT_FOUND = "not found"
-NOT_EVALUABLE = "not evaluable"
-REJECTED = "rejected"
-
-BASELINE, NON_CR = "baseline", "non-CR/non-PD"
-PENDING = "pending"  # the response, while the answer to a query could change it
-RESPONSES = ("CR", "PR", "SD", NON_CR, "PD", "NE")
-"""In the order in which they count as the best one."""
 _CONFIRMATION_DAYS = 28
-
-DECLARATIONS: dict[NoteCode, str] = {
-    "unequivocal_growth": "Is there unequivocal progression of the non-targets?",
-    "flair_growth": "Is there unequivocal progression of tumour on T2 or FLAIR?",
-}
-"""What a physician may answer at any visit after a baseline, though TumSam has not asked."""
-JUDGEMENTS: dict[NoteCode, str] = DECLARATIONS | {
-    "new_lesion": "Is it a metastasis?",
-    "unseen_before": "Has it appeared since the baseline?",
-    "treatment_effect": "Is it treatment effect?",
-}
-"""What the criteria leave to the physician. Every other query doubts a scan or its row of the table."""
-CAUTIONS = ("sequence_changed", "poor_registration")
-"""The notes that weaken a comparison with the visit before, and so stand beside the response."""
 
 
 @dataclass(frozen=True)
@@ -370,8 +344,7 @@ class Run:
         # A table that is moved together with its result is found again. On another drive it has no relative path.
         with suppress(ValueError):
             places.insert(0, os.path.relpath(self.table, output))
-        with fresh_file(output / MEMORY / _RUN, overwrite=True) as path:
-            write_json(path, {"format_version": _FORMAT_VERSION, "table": places, "arguments": self.arguments})
+        write_record(output / MEMORY / _RUN, _FORMAT_VERSION, {"table": places, "arguments": self.arguments})
 
 
 def run_of(output: Path) -> Run:

@@ -14,18 +14,10 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 
 from tumsam.followup.brain_map import brain_views
 from tumsam.followup.pictures import Pictures
-from tumsam.followup.record import (
-    CAUTIONS,
-    NON_CR,
-    PENDING,
-    PRESENT,
-    REJECTED,
-    REPORT,
-    Course,
-    Query,
-    number_of,
-)
+from tumsam.followup.record import REPORT, Course, number_of
 from tumsam.followup.tables import patient_row
+from tumsam.followup.terms import CAUTIONS, NON_CR, PENDING, PRESENT, REJECTED
+from tumsam.grouping import grouped
 from tumsam.notes import Note
 from tumsam.report.figures import colour, new_figure, png_source, short_name
 from tumsam.report.page import write_page
@@ -53,9 +45,8 @@ def write_patient_report(course: Course, pictures: Pictures, path: Path) -> None
     compared = pictures.compared if len(pictures.compared) == 2 else []
     # These come first, while both scans are still in memory.
     slabs, changes = (pictures.slabs(), {name: pictures.change_at(name) for name in lesions}) if compared else ([], {})
-    asked: dict[tuple[str, tuple[str, ...]], list[Query]] = {}
-    for query in (query for visit in course.visits[::-1] for query in visit.queries if query.is_open):
-        asked.setdefault((query.visit, query.lesions), []).append(query)
+    open_queries = (query for visit in course.visits[::-1] for query in visit.queries if query.is_open)
+    asked = grouped(open_queries, lambda query: (query.visit, query.lesions))
     evidence: list[list[tuple[str, str]]] = []
     for query, *_ in asked.values():
         names = query.lesions[:_MOST_LESIONS_SHOWN] if sum(map(len, evidence)) < _MOST_EVIDENCE else ()

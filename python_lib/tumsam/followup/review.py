@@ -7,8 +7,9 @@ from tumsam.engine import Engine
 from tumsam.errors import TumSamError, setting
 from tumsam.files.spelling import case_key
 from tumsam.followup.decisions import Reviewer
-from tumsam.followup.record import PRESENT, Course, courses_in, run_of
+from tumsam.followup.record import Course, courses_in, run_of
 from tumsam.followup.run import FollowJob
+from tumsam.followup.terms import PRESENT
 from tumsam.progress import Progress
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from tumsam.files.output import fresh_file, write_csv
 from tumsam.followup import rano
-from tumsam.followup.record import PRESENT, Course, Sighting, TimePoint, number_of
+from tumsam.followup.record import Course, Sighting, TimePoint, number_of
+from tumsam.followup.terms import PRESENT
 
 TABLES = ("lesions.csv", "visits.csv", "patients.csv")
 _LESION_COLUMNS = (
@@ -31,13 +32,10 @@ def lesion_rows(course: Course) -> Iterator[dict[str, Any]]:
     for visit in course.visits:
         for name, lesion in visit.lesions.items():
             left, back, up = lesion.centre_mm
+            changes = _changes(lesion, None if visit.is_unfit else measured.get(name))
             values = (
                 *(course.patient, visit.date, name, lesion.status, lesion.volume_ml, lesion.axial_diameter_mm),
-                *(
-                    lesion.perpendicular_mm,
-                    lesion.location,
-                    *_changes(lesion, None if visit.is_unfit else measured.get(name)),
-                ),
+                *(lesion.perpendicular_mm, lesion.location, *changes),
                 *(_yes_no(rano.is_measurable(lesion)), _yes_no(lesion.target), lesion.treated_on, lesion.merged_into),
                 *(_yes_no(lesion.reviewed), lesion.source, lesion.contour_name, -left, -back, up),
                 " ".join(map(str, lesion.notes)),
@@ -53,6 +51,7 @@ def visit_row(course: Course, visit: TimePoint) -> dict[str, Any]:
     assessment = visit.assessment
     assert assessment
     present = [lesion for lesion in visit.lesions.values() if lesion.state == PRESENT]
+    queries = [each for each in visit.queries if each.is_open]
     return {
         "patient": course.patient,
         "date": visit.date,
@@ -71,15 +70,8 @@ def visit_row(course: Course, visit: TimePoint) -> dict[str, Any]:
         "registration_agreement": visit.agreement and round(visit.agreement, 2),
         "registration_residual_mm": visit.residual_mm and round(visit.residual_mm, 2),
         "segmentation": f"{course.folder_name}/{visit.contours_file}",
-        "notes": " ".join(
-            [
-                *(str(each) for each in visit.notes if not each.question),
-                *(str(each) for each in visit.queries if each.is_open),
-            ]
-        ),
-        "queries": " ".join(
-            dict.fromkeys([*(each.code for each in visit.queries if each.is_open), *assessment.waits_for])
-        ),
+        "notes": " ".join(map(str, [*(each for each in visit.notes if not each.question), *queries])),
+        "queries": " ".join(dict.fromkeys([*(each.code for each in queries), *assessment.waits_for])),
         "answers": " ".join(each.labelled() for each in visit.queries if each.answer),
         "immunotherapy": _yes_no(visit.immunotherapy),
         "resected": " ".join(str(number_of(name)) for name in visit.resected),

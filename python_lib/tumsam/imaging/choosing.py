@@ -24,14 +24,13 @@ from tumsam.imaging.structure_types import (
     DRAFT,
     GTV,
     REJECTED,
-    SCAN_TAG,
     TARGET_TYPES,
-    TREATED_TAG,
     RoiType,
     is_nameless,
     is_total,
 )
 from tumsam.imaging.structures import Structure, with_distinct_labels
+from tumsam.imaging.tags import SCAN_TAG, TREATED_TAG
 from tumsam.imaging.unclear import UnclearStructures, misnumbered
 from tumsam.notes import Note, distinct
 
@@ -241,10 +240,8 @@ class Chosen:
         for rank, outer in enumerate(lesions):
             if outer not in counted or selection.names(segments[outer], exactly=True):
                 continue
-            mask, others = (
-                self._mask(outer),
-                (each for each in lesions[:rank] if self._reasons.get(each) != Reason.COMBINED),
-            )
+            mask = self._mask(outer)
+            others = (each for each in lesions[:rank] if self._reasons.get(each) != Reason.COMBINED)
             if not (inner := [each for each in others if self._mask(each).share_in(mask) >= _HELD]):
                 continue
             share, kept = mask.share_in(BoxedMask.union(map(self._mask, inner))), counted.intersection(inner)

@@ -21,8 +21,9 @@ from tumsam.imaging.segments import MASS, lesion_colour, merged
 from tumsam.imaging.selection import Selection, Want
 from tumsam.imaging.space.alignment import outside_the_scan
 from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.structure_types import ALGORITHM_TAG, TARGET_TYPES, Origin
+from tumsam.imaging.structure_types import TARGET_TYPES, Origin
 from tumsam.imaging.structures import Structure
+from tumsam.imaging.tags import ALGORITHM_TAG
 from tumsam.notes import Note, lesion_note
 
 

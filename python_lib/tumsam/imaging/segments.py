@@ -10,24 +10,26 @@ from typing import NamedTuple
 
 from tumsam.imaging.structure_types import (
     ACCEPTED,
-    ALGORITHM_TAG,
     CANDIDATE,
-    CHECKSUM_TAG,
-    CONFIDENCE_TAG,
-    DOUBTED_TAG,
     DRAFT,
     GTV,
-    NOTES_TAG,
-    ORIGIN_TAG,
-    PROMPT_TAG,
     REJECTED,
-    REVIEW_TAG,
-    STATUS_TAG,
-    TYPE_TAG,
     Origin,
     RoiType,
     Status,
     type_in_name,
+)
+from tumsam.imaging.tags import (
+    ALGORITHM_TAG,
+    CHECKSUM_TAG,
+    CONFIDENCE_TAG,
+    DOUBTED_TAG,
+    NOTES_TAG,
+    ORIGIN_TAG,
+    PROMPT_TAG,
+    REVIEW_TAG,
+    STATUS_TAG,
+    TYPE_TAG,
 )
 from tumsam.notes import Note, Signature, distinct, notes_from_json, notes_to_json
 

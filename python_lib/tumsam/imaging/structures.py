@@ -12,7 +12,7 @@ from tumsam.imaging.boxed import BoxedMask, labels_in
 from tumsam.imaging.lesions import LesionShape, measure_lesions
 from tumsam.imaging.segments import Segment
 from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.structure_types import CHECKSUM_TAG
+from tumsam.imaging.tags import CHECKSUM_TAG
 
 
 @dataclass(frozen=True, eq=False, init=False)

@@ -15,6 +15,7 @@ from tumsam import __version__
 from tumsam.evaluation.options import EvaluationOptions
 from tumsam.evaluation.patients import NOT_GIVEN
 from tumsam.files.output import fresh_file, fresh_folder, write_csv, write_json
+from tumsam.grouping import grouped
 from tumsam.monitor import charts
 from tumsam.monitor.drafts import DraftedScan, Model
 from tumsam.monitor.measures import AT_LEAST, FEW_PATIENTS, TITLES, Measures
@@ -22,7 +23,6 @@ from tumsam.monitor.outcomes import ABSENT, EDITED, OUTCOMES, Outcome
 from tumsam.monitor.service import REASONS, Service
 from tumsam.report.figures import add_legend, colour, new_figure, save_svg
 from tumsam.report.page import write_page
-from tumsam.study.grouping import grouped
 from tumsam.wording import counted
 
 FILES = ("report.html", "commissioning.html", "summary.json", "scans.csv", "lesions.csv", "figures")

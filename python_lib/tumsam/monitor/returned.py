@@ -16,6 +16,7 @@ from tumsam.contouring.worklist import RECORD, SEGMENTATIONS, reviews_of
 from tumsam.errors import TumSamError
 from tumsam.files.tables import read_table
 from tumsam.followup.cache import Cache
+from tumsam.grouping import grouped
 from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.choosing import choose
 from tumsam.imaging.dicom.contour_stacks import slice_step_mm
@@ -36,7 +37,6 @@ from tumsam.monitor.drafts import DraftedScan
 from tumsam.monitor.outcomes import UNCHANGED, Pair, Tolerance, compare
 from tumsam.monitor.reviews import ACCEPTED_LESIONS, Approval, read_draft
 from tumsam.node.folder import PairedCt
-from tumsam.study.grouping import grouped
 
 Types = dict[RoiType, Sequence[str]]  # the site's patterns for the names of lesions, and of other structures
 _MOST_SHIFT_MM = 10  # between two registrations

@@ -12,7 +12,8 @@ from tumsam.imaging.choosing import Reason, choose
 from tumsam.imaging.files.mask_file import MaskFile
 from tumsam.imaging.selection import Selection, Want
 from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.structure_types import CANDIDATE, REASON_TAG, Origin
+from tumsam.imaging.structure_types import CANDIDATE, Origin
+from tumsam.imaging.tags import REASON_TAG
 from tumsam.monitor.drafts import DraftedScan
 from tumsam.monitor.outcomes import Pair
 

@@ -13,6 +13,7 @@ from tumsam.contouring.worklist import reviews_of
 from tumsam.errors import TumSamError
 from tumsam.files.staging import held
 from tumsam.followup.cache import Cache
+from tumsam.grouping import grouped
 from tumsam.imaging.masks import CANDIDATES, LESIONS, RUN
 from tumsam.imaging.structure_types import GTV, RoiType
 from tumsam.monitor.drafts import DraftedScan, Model, drafts_in
@@ -32,7 +33,6 @@ from tumsam.monitor.outcomes import (
 from tumsam.monitor.returned import returned_sets
 from tumsam.monitor.reviews import Approval, reviews_of_scan
 from tumsam.progress import Progress, silent
-from tumsam.study.grouping import grouped
 
 REASONS = {
     "not_reviewed": "Not reviewed, or not approved",

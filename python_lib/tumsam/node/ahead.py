@@ -5,9 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from tumsam.engine import Engine
+from tumsam.files.output import link_or_copy
 from tumsam.imaging.suitability import shows_contrast
 from tumsam.node.drafting import contour
-from tumsam.node.filing import examined, link
+from tumsam.node.filing import examined
 from tumsam.node.folder import NodeFolder
 from tumsam.node.settings import NodeSettings
 
@@ -20,7 +21,7 @@ def work_ahead(study: Path, folder: NodeFolder, settings: NodeSettings, engine: 
         new = [each for each in study.iterdir() if not folder.state.read(known, each.name, each.name)]
         for path in (path for series in new for path in series.glob("*.dcm")):
             (copies / path.parent.name).mkdir(parents=True, exist_ok=True)
-            link(path, copies / path.parent.name / path.name)
+            link_or_copy(path, copies / path.parent.name / path.name)
         rows = [examined(series, folder, settings.rules) for series in copies.iterdir()]
         fit = [row for row in rows if row.state == "waiting" and row.identity.modality == "MR"]
         best = max(fit, key=lambda row: (shows_contrast(row.identity), row.images), default=None)

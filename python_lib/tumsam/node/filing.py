@@ -11,7 +11,7 @@ from pathlib import Path
 from pydicom import Dataset
 
 from tumsam.errors import TumSamError
-from tumsam.files.output import flush, fresh_file
+from tumsam.files.output import flush, fresh_file, link_or_copy
 from tumsam.files.spelling import folded
 from tumsam.files.staging import move
 from tumsam.imaging.dicom.datasets import parsing, read_dataset
@@ -54,7 +54,7 @@ def _file_images(source: Path, folder: NodeFolder, rules: Rules) -> None:
     for each in reversed(earlier):
         present = set(map(image_of, source.glob("*.dcm")))  # by UID alone, since a planning system may renumber them
         for path in (path for path in (folder.scans / each.name).glob("*.dcm") if image_of(path) not in present):
-            link(path, source / path.name)
+            link_or_copy(path, source / path.name)
     row = examined(source, folder, rules)
     folder.state.put(row)
     _log.info("series=%s images=%d state=%s code=%s", row.name, row.images, row.state, row.code)
@@ -170,12 +170,3 @@ def _person(header: Dataset) -> str:
 def _fits(identity: Identity, patterns: tuple[str, ...]) -> bool:
     whole = (folded(each if "*" in each else f"*{each}*").replace("[", "[[]") for each in patterns)
     return any(fnmatchcase(folded(identity.description), each) for each in whole)
-
-
-def link(path: Path, new: Path) -> None:
-    if not new.exists():
-        try:
-            new.hardlink_to(path)
-        except OSError:  # this disk has no links
-            with fresh_file(new) as copy:
-                shutil.copyfile(path, copy)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from tumsam.contouring.worklist import reviews_of
 from tumsam.errors import TumSamError
-from tumsam.files.output import fresh_file, fresh_folder, write_json
-from tumsam.files.records import read_record
+from tumsam.files.output import fresh_folder, write_json
+from tumsam.files.records import read_record, write_record
 from tumsam.imaging.identity import Identity
 from tumsam.node.state import FORMAT_VERSION, JobState, State
 
@@ -61,11 +61,9 @@ class NodeFolder:
         shutil.rmtree(self.ahead, ignore_errors=True)  # it may be of other settings
         for folder in (self.arriving, self.arrived, self.scans, self.results, self.replaced, self.outbox):
             folder.mkdir(exist_ok=True)
-        content = {"format_version": FORMAT_VERSION, "destinations": list(destinations)}
-        path = self.path / "node.json"
-        if not path.exists() or read_record(path, FORMAT_VERSION) != content:  # a full disk may start
-            with fresh_file(path, overwrite=True) as new:
-                write_json(new, content)
+        path, titles = self.path / "node.json", list(destinations)
+        if not path.exists() or self.destinations() != titles:  # or a node could not start on a full disk
+            write_record(path, FORMAT_VERSION, {"destinations": titles})
 
     def drafts(self) -> list[Draft]:
         """List the drafts that nothing has replaced, the oldest first."""

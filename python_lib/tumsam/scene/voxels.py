@@ -6,19 +6,24 @@ from vtk.util import numpy_support
 
 from tumsam.imaging.space.geometry import Grid
 
-LPS_TO_RAS = np.array([-1.0, -1.0, 1.0])  # multiply a point by it, either way
+
+def vtk_matrix(numbers: np.ndarray) -> vtk.vtkMatrix4x4:
+    matrix = vtk.vtkMatrix4x4()
+    matrix.DeepCopy(numbers.ravel().tolist())
+    return matrix
+
+
+def numbers_of(matrix: vtk.vtkMatrix4x4) -> np.ndarray:
+    return np.reshape(matrix.GetData(), (4, 4))
 
 
 def ijk_to_ras(grid: Grid) -> vtk.vtkMatrix4x4:
-    matrix = vtk.vtkMatrix4x4()
-    matrix.DeepCopy(grid.ijk_to_ras.ravel().tolist())
-    return matrix
+    return vtk_matrix(grid.ijk_to_ras)
 
 
 def grid_of(data: vtk.vtkImageData, matrix: vtk.vtkMatrix4x4) -> Grid:
     """The grid of `data`, whose extent need not start at 0."""
-    numbers = np.array([[matrix.GetElement(row, column) for column in range(4)] for row in range(4)])
-    return Grid.from_slicer(numbers, data.GetExtent())
+    return Grid.from_slicer(numbers_of(matrix), data.GetExtent())
 
 
 def labelmap_grid(labelmap: vtk.vtkImageData) -> Grid:

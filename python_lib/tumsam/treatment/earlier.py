@@ -10,8 +10,8 @@ from tumsam.followup.histories import histories_of
 from tumsam.followup.record import Course, TimePoint
 from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.space.registration import Registration, RegistrationError, register
-from tumsam.imaging.structure_types import TREATED_TAG
 from tumsam.imaging.structures import Structure
+from tumsam.imaging.tags import TREATED_TAG
 from tumsam.notes import Note
 from tumsam.progress import Progress
 from tumsam.scan import Scan

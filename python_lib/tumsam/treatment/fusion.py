@@ -14,11 +14,11 @@ from tumsam.files.names import looks_like_dicom
 from tumsam.imaging.dicom.spatial_registration import read_spatial_registration
 from tumsam.imaging.files.transform_files import TRANSFORM_ENDINGS, read_transform_file, write_transform_file
 from tumsam.imaging.scans import existing_path
+from tumsam.imaging.space.geometry import LPS_TO_RAS
 from tumsam.imaging.space.registration import Fit, Registration, RegistrationError
 from tumsam.scan import Scan
 from tumsam.treatment.options import TargetOptions
 
-LPS_TO_RAS = np.array([-1.0, -1.0, 1.0])
 _DIRECTIONS = (("left", "right"), ("posterior", "anterior"), ("inferior", "superior"))
 _HISTORY_MARK = b"# TumSam 1 "  # ITK skips comments
 _MOST_TURN_DEGREES = 60  # no neck bends further, and a wrong patient position turns a scan by 90 or 180

@@ -17,8 +17,9 @@ from tumsam.imaging.identity import check_same_patient
 from tumsam.imaging.masks import referenced_series
 from tumsam.imaging.selection import Selection, Want, matching
 from tumsam.imaging.space.geometry import Grid, is_volume
-from tumsam.imaging.structure_types import ACCEPTED, GTV, TREATED_TAG
+from tumsam.imaging.structure_types import ACCEPTED, GTV
 from tumsam.imaging.structures import Structure
+from tumsam.imaging.tags import TREATED_TAG
 from tumsam.notes import Note, answer_queries, distinct
 from tumsam.progress import Progress
 from tumsam.scan import Scan

@@ -50,7 +50,4 @@ class TargetOptions:
             self.signature()
 
     def signature(self) -> Signature:
-        if not self.reviewer.strip():
-            remedy = f"Give yours with {setting('reviewer', 'NAME')}."
-            raise TumSamError("An answer or a nudge is recorded with a name.", remedy)
-        return Signature.now(" ".join(self.reviewer.split()))
+        return Signature.of_reviewer(self.reviewer, "An answer or a nudge")

@@ -7,7 +7,7 @@ import numpy as np
 from pydicom import Dataset
 from scipy.spatial.transform import Rotation
 
-from tumsam.imaging import Segment, identity_of
+from tumsam.imaging import Segment
 from tumsam.imaging.dicom.fields import day_in, text_in
 from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.structure_types import GTV, Origin
@@ -34,7 +34,7 @@ def write_record(result: TargetSet, options: TargetOptions, path: Path) -> None:
         "targets.html",
         name=", ".join(filter(None, text_in(header, "PatientName").split("^"))),
         born=day_in(header, "PatientBirthDate"),
-        patient=identity_of(result.planning.image).patient or identity_of(result.scan.image).patient,
+        patient=result.planning.identity.patient or result.scan.identity.patient,
         scan=_describe(result.scan),
         ct=_describe(result.planning) if result.fusion else "",
         models=_models(result, gtvs),
@@ -51,10 +51,7 @@ def write_record(result: TargetSet, options: TargetOptions, path: Path) -> None:
 
 
 def _describe(scan: Scan) -> str:
-    identity, spacing = (
-        identity_of(scan.image),
-        " \N{MULTIPLICATION SIGN} ".join(f"{mm:.3g}" for mm in scan.image.GetSpacing()),
-    )
+    identity, spacing = scan.identity, " \N{MULTIPLICATION SIGN} ".join(f"{mm:.3g}" for mm in scan.image.GetSpacing())
     if not identity.series:
         return f"{scan.path.name}, {spacing} mm"
     parts = (identity.modality, identity.date or "no date", identity.description, f"{spacing} mm")

@@ -10,11 +10,9 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from tumsam.boxes import clipped, enclosing, whole_box, widen
+from tumsam.boxes import Box, clipped, enclosing, relative, whole_box, widen
 from tumsam.imaging.lesions import label_boxes, label_lesions
 from tumsam.imaging.space.geometry import Grid
-
-Box = tuple[slice, ...]
 
 _STEP_MM = 0.3  # between the points of a slice
 _FAR_MM = 99.0
@@ -71,17 +69,15 @@ class Shape:
 
     def voxels(self) -> tuple[Box, np.ndarray]:
         """Give a box of the planning scan, and in it the innermost voxels, as many as make up the shape's volume."""
-        whole, (rows, columns) = (
-            clipped(enclosing(piece.box for piece in self.pieces), self.grid.shape),
-            _split(self.grid),
-        )
+        whole = clipped(enclosing(piece.box for piece in self.pieces), self.grid.shape)
+        rows, columns = _split(self.grid)
         inside = np.zeros([side.stop - side.start for side in whole], bool)
         for piece in self.pieces:
             box = clipped(piece.box, self.grid.shape)
-            distances_mm = piece.distances_mm[:, ::rows, ::columns][_relative(box, piece.box)]
-            slices = piece.distances_mm[_relative(box, piece.box)[0]]
+            distances_mm = piece.distances_mm[:, ::rows, ::columns][relative(box, piece.box)]
+            slices = piece.distances_mm[relative(box, piece.box)[0]]
             count = np.clip(round(np.count_nonzero(slices <= 0) / (rows * columns)), 1, distances_mm.size)
-            inside[_relative(box, whole)] |= distances_mm <= np.partition(distances_mm, count - 1, axis=None)[count - 1]
+            inside[relative(box, whole)] |= distances_mm <= np.partition(distances_mm, count - 1, axis=None)[count - 1]
         return whole, inside
 
     def holds(self, points_mm: np.ndarray) -> np.ndarray:
@@ -108,7 +104,8 @@ class Shape:
                 box = enclosing([piece.box[1:] for piece in present])
                 distances_mm = np.full([side.stop - side.start for side in box] * split, _FAR_MM)
                 for piece in present:
-                    part = distances_mm[_relative(piece.box[1:], box, split)]
+                    sides = zip(relative(piece.box[1:], box), split.tolist(), strict=True)
+                    part = distances_mm[tuple(slice(side.start * times, side.stop * times) for side, times in sides)]
                     np.minimum(part, piece.plane(height), out=part)
                 yield number, box, distances_mm
 
@@ -212,9 +209,8 @@ def _widened(piece: Piece, surface: KDTree, margin_mm: float, planning: Grid) ->
     # Only points near the new surface need an exact distance. A rough one, from a grid of about 1 mm, finds them.
     strides = np.maximum(1 // points.spacing_mm, 1).astype(int)
     rough = np.ones(np.array(points.shape) // strides + 1, bool)
-    rough[
-        tuple(np.rint(points.to_index(surface.data) / strides).clip(0, np.subtract(rough.shape, 1)).astype(int).T)
-    ] = False
+    on_surface = np.rint(points.to_index(surface.data) / strides).clip(0, np.subtract(rough.shape, 1))
+    rough[tuple(on_surface.astype(int).T)] = False
     rough_mm = ndimage.distance_transform_edt(rough, strides * points.spacing_mm).astype(np.float32)
     nearest = [
         np.rint(np.arange(length) / stride).astype(int) for length, stride in zip(points.shape, strides, strict=True)
@@ -263,10 +259,3 @@ def _split(planning: Grid) -> np.ndarray:
 def _points(planning: Grid, box: Box) -> Grid:
     part, split = planning.part(box), np.array([1, *_split(planning)])
     return Grid(tuple((split * part.shape).tolist()), part.affine @ np.diag([*1 / split, 1]))
-
-
-def _relative(box: Box, whole: Box, split: np.ndarray | int = 1) -> Box:
-    return tuple(
-        slice((side.start - outer.start) * times, (side.stop - outer.start) * times)
-        for side, outer, times in zip(box, whole, np.broadcast_to(split, len(box)).tolist(), strict=True)
-    )

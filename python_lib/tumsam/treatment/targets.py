@@ -14,8 +14,9 @@ from tumsam.imaging import MASS, Segment, longest_diameter_mm
 from tumsam.imaging.segments import merged
 from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.space.registration import Registration
-from tumsam.imaging.structure_types import ALGORITHM_TAG, CANDIDATE, DRAFT, GTV, LOCATION_TAG, TREATED_TAG, RoiType
+from tumsam.imaging.structure_types import CANDIDATE, DRAFT, GTV, RoiType
 from tumsam.imaging.structures import Structure
+from tumsam.imaging.tags import ALGORITHM_TAG, LOCATION_TAG, TREATED_TAG
 from tumsam.notes import Note, NoteCode, lesion_note
 from tumsam.progress import Progress, silent
 from tumsam.scan import Scan

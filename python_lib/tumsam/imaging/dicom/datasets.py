@@ -62,7 +62,7 @@ class Frame:
     @cached_property
     def pixel_spacing_mm(self) -> np.ndarray | None:
         """From row to row, and from column to column."""
-        spacing = _numbers(self.measure("PixelSpacing") or self.header.get("ImagerPixelSpacing"))
+        spacing = _numbers(self.value("PixelMeasuresSequence", "PixelSpacing") or self.header.get("ImagerPixelSpacing"))
         return spacing if spacing is not None and (spacing > 0).all() else None
 
     @cached_property
@@ -87,9 +87,6 @@ class Frame:
         shape = (count, self.header.Rows, self.header.Columns)
         check_size(shape[::-1], self.path)
         return Grid.from_axes(shape, [normal / np.linalg.norm(normal) * gap_mm, *steps], origin)
-
-    def measure(self, keyword: str) -> Any:
-        return self.value("PixelMeasuresSequence", keyword)
 
 
 def frames_of(path: Path, header: Dataset) -> list[Frame]:

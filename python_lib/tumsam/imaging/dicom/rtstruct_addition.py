@@ -6,7 +6,8 @@ from pydicom import Dataset, uid
 
 from tumsam.errors import TumSamError
 from tumsam.imaging.dicom.datasets import parsing, read_dataset
-from tumsam.imaging.dicom.fields import identity_in, item, named_series, text_in
+from tumsam.imaging.dicom.fields import identity_in, named_series, text_in
+from tumsam.imaging.dicom.source_series import reference_to
 from tumsam.imaging.identity import Identity, check_same_patient
 from tumsam.imaging.scans import existing_path, is_dicom
 
@@ -65,9 +66,7 @@ def save_with_additions(structure_set: Dataset, ours: Dataset, path: Path) -> No
         observation.ObservationNumber += last
     for keyword in ("StructureSetROISequence", "ROIContourSequence", "RTROIObservationsSequence"):
         setattr(structure_set, keyword, [*(structure_set.get(keyword) or ()), *ours[keyword].value])
-    structure_set.PredecessorStructureSetSequence = [
-        item(ReferencedSOPClassUID=structure_set.SOPClassUID, ReferencedSOPInstanceUID=structure_set.SOPInstanceUID)
-    ]
+    structure_set.PredecessorStructureSetSequence = [reference_to(structure_set)]
     for keyword in _DROPPED:
         structure_set.pop(keyword, None)
     for keyword in _REQUIRED:

@@ -11,8 +11,9 @@ from tumsam.imaging.dicom.outlines import trace_outlines
 from tumsam.imaging.dicom.segment_record import UNKNOWN_ORIGIN, add_record, checksum_of, stated_type
 from tumsam.imaging.dicom.series import Series
 from tumsam.imaging.dicom.source_series import DRAFT_NOTE, decimals, dicom_names, image_reference, new_dataset
-from tumsam.imaging.structure_types import ALGORITHM_TAG, Origin
+from tumsam.imaging.structure_types import Origin
 from tumsam.imaging.structures import Structure
+from tumsam.imaging.tags import ALGORITHM_TAG
 
 _DETACHED_STUDY_MANAGEMENT = "1.2.840.10008.3.1.2.3.1"
 Outliner = Callable[[Structure, Series], Iterable[tuple[Frame, np.ndarray]]]
@@ -56,9 +57,8 @@ def add_structure(dataset: Dataset, structure: Structure, name: str, series: Ser
     if contours := [_contour(frame, points) for frame, points in outline(structure, series)]:
         drawn.ContourSequence = contours
     add_record(roi, segment, "ROIDescription", checksum_of(np.array(each.ContourData, float) for each in contours))
-    if (
-        grid := series.grid
-    ) and series.thicknesses_mm is None:  # so that a reader need not guess how thick a lesion on one slice is
+    # So that a reader need not guess how thick a lesion on one slice is.
+    if (grid := series.grid) and series.thicknesses_mm is None:
         planes = item(
             PixelSpacing=decimals(grid.spacing_mm[1:], 10),
             SpacingBetweenSlices=decimals(grid.spacing_mm[:1], 10),

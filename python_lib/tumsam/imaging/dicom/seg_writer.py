@@ -19,11 +19,19 @@ from tumsam.imaging.dicom.fields import (
 )
 from tumsam.imaging.dicom.segment_record import UNKNOWN_ORIGIN, add_record, checksum_of, stated_type
 from tumsam.imaging.dicom.series import Series
-from tumsam.imaging.dicom.source_series import DRAFT_NOTE, decimals, dicom_names, image_reference, new_dataset
+from tumsam.imaging.dicom.source_series import (
+    DRAFT_NOTE,
+    decimals,
+    dicom_names,
+    image_reference,
+    new_dataset,
+    series_reference,
+)
 from tumsam.imaging.segments import Code, Segment
 from tumsam.imaging.space.alignment import TIE_BREAK_MM
-from tumsam.imaging.structure_types import ALGORITHM_TAG, Origin
+from tumsam.imaging.structure_types import Origin
 from tumsam.imaging.structures import Structure
+from tumsam.imaging.tags import ALGORITHM_TAG
 
 _SOURCE_IMAGE = Code("DCM", "121322", "Source image for image processing operation")
 _SEGMENTATION = Code("DCM", "113076", "Segmentation")
@@ -45,11 +53,7 @@ def build_dicom_seg(structures: Sequence[Structure], series: Series) -> Dataset:
     dataset.ContentDate, dataset.ContentTime = dataset.InstanceCreationDate, dataset.InstanceCreationTime
     named = enumerate(zip(structures, dicom_names(structures), strict=True), 1)
     dataset.SegmentSequence = [_describe(each.segment, number, name) for number, (each, name) in named]
-    files = {frame.path: frame.header for frame in series.frames}.values()
-    images = [item(ReferencedSOPClassUID=one.SOPClassUID, ReferencedSOPInstanceUID=one.SOPInstanceUID) for one in files]
-    dataset.ReferencedSeriesSequence = [
-        item(SeriesInstanceUID=source.SeriesInstanceUID, ReferencedInstanceSequence=images)
-    ]
+    dataset.ReferencedSeriesSequence = [series_reference(series)]
     _add_layout(dataset, series)
 
     drawn = [(number, *plane) for number, each in enumerate(structures, 1) for plane in series.planes_of(each)]

@@ -16,10 +16,7 @@ from tumsam.imaging.files.mask_file import MaskFile
 from tumsam.imaging.segments import TISSUE, Segment
 from tumsam.imaging.structure_types import (
     ACCEPTED,
-    ALGORITHM_TAG,
     CANDIDATE,
-    CHECKSUM_TAG,
-    DOUBTED_TAG,
     DRAFT,
     GTV,
     REJECTED,
@@ -29,6 +26,7 @@ from tumsam.imaging.structure_types import (
     Status,
     may_be_lesion,
 )
+from tumsam.imaging.tags import ALGORITHM_TAG, CHECKSUM_TAG, DOUBTED_TAG
 from tumsam.notes import Note, NoteCode, Signature
 
 UNKNOWN_ORIGIN = "Origin not known"  # the algorithm's name in a SEG, which must state some origin

@@ -78,26 +78,33 @@ def new_dataset(series: Series, sop_class: str, modality: str) -> Dataset:
     return dataset
 
 
+def reference_to(dataset: Dataset) -> Dataset:
+    return item(ReferencedSOPClassUID=dataset.SOPClassUID, ReferencedSOPInstanceUID=dataset.SOPInstanceUID)
+
+
+def series_reference(series: Series) -> Dataset:
+    """Refer to a series, and to each of its files."""
+    files = map(reference_to, {frame.path: frame.header for frame in series.frames}.values())
+    return item(SeriesInstanceUID=series.header.SeriesInstanceUID, ReferencedInstanceSequence=list(files))
+
+
 def image_reference(frame: Frame) -> Dataset:
-    reference = item(
-        ReferencedSOPClassUID=frame.header.SOPClassUID, ReferencedSOPInstanceUID=frame.header.SOPInstanceUID
-    )
+    reference = reference_to(frame.header)
     if int(frame.header.get("NumberOfFrames") or 1) > 1:
         reference.ReferencedFrameNumber = frame.index + 1
     return reference
 
 
-def dicom_names(structures: Sequence[Structure], taken: Iterable[str] = ()) -> list[str]:
+def dicom_names(structures: Sequence[Structure]) -> list[str]:
     """Give names that fit DICOM's fields, and that differ, as planning systems demand."""
-    names, used = [], set(taken)
+    names: list[str] = []
     for each in structures:
         whole = " ".join(each.segment.name.split()) or "Segment"
         name, copy = dicom_text(whole), 1
-        while name in used:
+        while name in names:
             copy += 1
             name = dicom_text(whole, f" ({copy})")
         names.append(name)
-        used.add(name)
     return names
 
 

@@ -10,7 +10,7 @@ from tumsam.errors import TumSamError
 from tumsam.imaging.dicom.datasets import parsing, read_dataset
 from tumsam.imaging.dicom.fields import code_item, identity_in, item, text_in
 from tumsam.imaging.dicom.series import Series
-from tumsam.imaging.dicom.source_series import new_dataset
+from tumsam.imaging.dicom.source_series import new_dataset, series_reference
 from tumsam.imaging.identity import Identity, check_same_patient
 from tumsam.imaging.segments import Code
 
@@ -42,10 +42,7 @@ def build_spatial_registration(matrix: np.ndarray, moving: Series, fixed: Series
     dataset.RegistrationSequence[0].FrameOfReferenceUID = dataset.FrameOfReferenceUID
     if moving.identity.frame not in ("", dataset.FrameOfReferenceUID):  # or else its images alone name it
         dataset.RegistrationSequence[1].FrameOfReferenceUID = moving.identity.frame
-    listed = [
-        item(SeriesInstanceUID=series.header.SeriesInstanceUID, ReferencedInstanceSequence=_images(series))
-        for series in (fixed, moving)
-    ]
+    listed = [series_reference(fixed), series_reference(moving)]
     if moving.header.StudyInstanceUID != fixed.header.StudyInstanceUID:
         study = item(StudyInstanceUID=moving.header.StudyInstanceUID, ReferencedSeriesSequence=[listed.pop()])
         dataset.StudiesContainingOtherReferencedInstancesSequence = [study]
@@ -88,16 +85,6 @@ def _registration(matrix: np.ndarray, series: Series, methods: list[Code]) -> Da
         FrameOfReferenceTransformationMatrixType="RIGID",
         FrameOfReferenceTransformationMatrix=[f"{number:.9f}" for number in matrix.ravel()],
     )
-    return item(
-        ReferencedImageSequence=_images(series),
-        MatrixRegistrationSequence=[
-            item(MatrixSequence=[step], RegistrationTypeCodeSequence=list(map(code_item, methods)))
-        ],
-    )
-
-
-def _images(series: Series) -> list[Dataset]:
-    return [
-        item(ReferencedSOPClassUID=header.SOPClassUID, ReferencedSOPInstanceUID=header.SOPInstanceUID)
-        for header in {frame.path: frame.header for frame in series.frames}.values()
-    ]
+    made = item(MatrixSequence=[step], RegistrationTypeCodeSequence=list(map(code_item, methods)))
+    images = series_reference(series).ReferencedInstanceSequence
+    return item(ReferencedImageSequence=images, MatrixRegistrationSequence=[made])

@@ -20,8 +20,9 @@ from tumsam.imaging.identity import fingerprint_of
 from tumsam.imaging.scans import as_scan, write_image
 from tumsam.imaging.segments import Segment, lesion_colour
 from tumsam.imaging.space.geometry import Grid, image_like
-from tumsam.imaging.structure_types import DRAFT, GTV, ORIGIN_TAG, STATUS_TAG, TYPE_TAG
+from tumsam.imaging.structure_types import DRAFT, GTV
 from tumsam.imaging.structures import Structure, in_layers
+from tumsam.imaging.tags import ORIGIN_TAG, STATUS_TAG, TYPE_TAG
 from tumsam.notes import Note, distinct, notes_from_json, notes_to_json
 
 _FORMAT_VERSION = 1

@@ -19,8 +19,8 @@ from tumsam.imaging.headers import FINGERPRINT, carry_placement, header_field
 from tumsam.imaging.identity import fingerprint_of
 from tumsam.imaging.segments import Segment, lesion_colour
 from tumsam.imaging.space.geometry import Grid, check_size
-from tumsam.imaging.structure_types import CHECKSUM_TAG
 from tumsam.imaging.structures import Structure, in_layers, structures_of
+from tumsam.imaging.tags import CHECKSUM_TAG
 from tumsam.notes import Note, notes_from_json, notes_to_json
 
 _FORMAT_KEY = "TumSam_FormatVersion"

@@ -14,7 +14,8 @@ from tumsam.imaging.headers import SLICE_AFFINE, SOURCE_SLICES, carry_placement,
 MAX_VOXELS = 600_000_000
 _SAME_PLACE_VOXELS = 0.02
 MAX_MOVE_VOXELS = 0.45  # any less, and each voxel is still nearest to itself
-_SWAP_RAS_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+LPS_TO_RAS = np.array([-1.0, -1.0, 1.0])  # multiply a point by it, either way
+SWAP_RAS_LPS = np.diag([*LPS_TO_RAS, 1.0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +49,11 @@ class Grid:
     def from_slicer(cls, ijk_to_ras: np.ndarray, extent: Sequence[float]) -> "Grid":
         """Make a grid from Slicer's matrix and extent, which has the first and last i, then j, then k."""
         box = [slice(int(first), int(last) + 1) for first, last in np.reshape(extent, (3, 2))[::-1]]
-        return cls((), (_SWAP_RAS_LPS @ ijk_to_ras)[:, [2, 1, 0, 3]]).part(box)
+        return cls((), (SWAP_RAS_LPS @ ijk_to_ras)[:, [2, 1, 0, 3]]).part(box)
 
     @property
     def ijk_to_ras(self) -> np.ndarray:
-        return _SWAP_RAS_LPS @ self.affine[:, [2, 1, 0, 3]]
+        return SWAP_RAS_LPS @ self.affine[:, [2, 1, 0, 3]]
 
     @property
     def spacing_mm(self) -> np.ndarray:

@@ -8,6 +8,7 @@ from tumsam.evaluation import Evaluation
 from tumsam.evaluation.files import brats_means
 from tumsam.evaluation.scores import LesionScore
 from tumsam.evaluation.worst import lesion_views, worst_lesions
+from tumsam.grouping import grouped
 from tumsam.metrics.brats import RELEASE
 from tumsam.progress import Progress, silent
 from tumsam.report.evaluation.figures import cohort_figure, diameter_figure, score_figure, volume_figure
@@ -72,7 +73,4 @@ def _gallery(evaluation: Evaluation, progress: Progress) -> dict[str, list[tuple
         progress("Drawing the worst lesions", done, len(worst))
         contours = [Contour(view.reference, _REFERENCE_COLOUR, 2.0), Contour(view.candidate, _CANDIDATE_COLOUR, 1.0)]
         pictures[id(view.score)] = overlay_source(view.scan, contours, view.focus)
-    gallery: dict[str, list[tuple[LesionScore, str]]] = {}
-    for score in worst:
-        gallery.setdefault(score.candidate, []).append((score, pictures[id(score)]))
-    return gallery
+    return dict(grouped(((score, pictures[id(score)]) for score in worst), lambda pair: pair[0].candidate))

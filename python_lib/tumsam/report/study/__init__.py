@@ -8,8 +8,8 @@ from tumsam.files.output import fresh_folder, write_json
 from tumsam.progress import Progress, silent
 from tumsam.report.numbers import interval
 from tumsam.report.page import write_page
-from tumsam.report.study import examples, origin_figure, preference_figures, rating_figures, summary, tables
-from tumsam.report.study.estimates_figure import colours_of
+from tumsam.report.study import examples, rating_figures, summary, tables
+from tumsam.report.study.estimates_figure import colours_of, draw_origins, draw_preference, subject_first
 from tumsam.stats import RankingOptions
 from tumsam.stats.bootstrap import FEW_PATIENTS
 from tumsam.study.analysis.blinding import Blinding, analyse_blinding
@@ -84,7 +84,8 @@ def report_table(
         result = analyse_preference(table.choices, options, progress)
         subject = _subject(result, under_test)
         write_json(new / _SUMMARY_FILE, summary.of_preference(result, under_test and subject))
-        _write_preference(result, subject, list(result.ranking.abilities), new, None, study=None, dice={}, table=table)
+        colours = colours_of(list(result.ranking.abilities))
+        _write_preference(result, subject, {}, new, colours=colours, table=table, study=None, blinding=None)
     return "\n".join(
         [*_findings(result, subject), _basis(result), *map(str, table.notes), f"Report: {output / REPORT_FILE}"]
     )
@@ -106,11 +107,9 @@ def _report_pairwise(study: UnblindedStudy, options: RankingOptions, folder: Pat
     _write_preference(
         result,
         subject,
-        key.sources,
+        dice,
         folder,
-        blinding,
-        **_of_blinding(study, blinding, folder),
-        dice=dice,
+        **_of_study(study, blinding, folder),
         identical=lambda *pair: identical[frozenset(pair)],
         identical_total=sum(identical.values()),
         lesions_per_patient=LESIONS_PER_PATIENT,
@@ -124,29 +123,11 @@ def _subject(result: Preference, under_test: str) -> str:
     return source_named(under_test, result.ranking.abilities) if under_test else result.ranking.groups[0][0]
 
 
-def _write_preference(
-    result: Preference,
-    subject: str,
-    sources: list[str],
-    folder: Path,
-    blinding: Blinding | None,
-    dice: dict,
-    **context: object,
-) -> None:
-    colours = colours_of(sources)
-    tables.write_ranking(result, blinding, folder)
-    write_page(
-        folder / REPORT_FILE,
-        "study/pairwise.html",
-        result=result,
-        subject=subject,
-        blinding=blinding,
-        dice=dice,
-        colours=colours,
-        few_patients=FEW_PATIENTS,
-        figures=preference_figures.draw(result, subject, dice, colours, folder / _FIGURES),
-        **context,
-    )
+def _write_preference(result: Preference, subject: str, dice: dict, folder: Path, **context: Any) -> None:
+    tables.write_ranking(result, context["blinding"], folder)
+    context |= {"result": result, "subject": subject, "dice": dice, "few_patients": FEW_PATIENTS}
+    figures = draw_preference(result, subject, dice, context["colours"], folder / _FIGURES)
+    write_page(folder / REPORT_FILE, "study/pairwise.html", figures=figures, **context)
 
 
 def _report_rating(study: UnblindedStudy, folder: Path, progress: Progress) -> list[str]:
@@ -157,10 +138,8 @@ def _report_rating(study: UnblindedStudy, folder: Path, progress: Progress) -> l
     write_page(
         folder / REPORT_FILE,
         "study/rating.html",
-        blinding=blinding,
-        **_of_blinding(study, blinding, folder),
+        **_of_study(study, blinding, folder),
         result=result,
-        colours=colours_of(study.key.sources),
         least_trials=LEAST_TRIALS,
         alike_dice=ALIKE_DICE,
         figures=rating_figures.draw(result, study.key, folder / _FIGURES),
@@ -181,11 +160,9 @@ def _report_origin(study: UnblindedStudy, folder: Path, progress: Progress) -> l
     write_page(
         folder / REPORT_FILE,
         "study/origin.html",
-        blinding=blinding,
-        **_of_blinding(study, blinding, folder),
+        **_of_study(study, blinding, folder),
         result=result,
-        colours=colours_of(study.key.sources),
-        figure=origin_figure.draw(result, study.key, folder / _FIGURES),
+        figure=draw_origins(result, study.key, folder / _FIGURES),
         examples=examples.of_origins(study, folder / _FIGURES),
     )
     together = result.together
@@ -201,10 +178,11 @@ def _report_origin(study: UnblindedStudy, folder: Path, progress: Progress) -> l
     ]
 
 
-def _of_blinding(study: UnblindedStudy, blinding: Blinding, folder: Path) -> dict[str, Any]:
-    """Give what the section on blinding needs, which every study's page has."""
+def _of_study(study: UnblindedStudy, blinding: Blinding, folder: Path) -> dict[str, Any]:
+    """Give what every study's page needs, such as its section on blinding."""
+    shared = {"study": study, "blinding": blinding, "colours": colours_of(study.key.sources), "cues": CUES}
     habits = examples.of_habits(study, blinding, folder / _FIGURES)
-    return {"study": study, "cues": CUES, "moved": furthest_moved(study.key), "habits": habits}
+    return shared | {"moved": furthest_moved(study.key), "habits": habits}
 
 
 def _blind(blinding: Blinding) -> str:
@@ -218,7 +196,7 @@ def _findings(result: Preference, subject: str, blinding: Blinding | None = None
     if len(ranking.groups) > 1:
         lines.append(f"The sources form {len(ranking.groups)} groups that never met, so each is ranked apart.")
     for group in ranking.groups:
-        source, *others = preference_figures.subject_first(group, subject)
+        source, *others = subject_first(group, subject)
         for other in others:
             raw = interval(ranking.win_probability[source][other], 1, as_percent=True)
             line, fair = f"{source} is preferred to {other} with probability {raw}", ""

@@ -1,5 +1,6 @@
 """Figures of estimates with their intervals, one in each row."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,9 @@ from matplotlib.ticker import PercentFormatter
 
 from tumsam.report.figures import add_legend, colour, new_figure, save_svg, short_name
 from tumsam.stats import Estimate
+from tumsam.study.analysis.origin import OriginResult
+from tumsam.study.analysis.preference import ConsensusDice, Preference
+from tumsam.study.coordinator.key import Key
 
 GREY = "#667085"
 
@@ -78,3 +82,57 @@ def name_rows(axes: Axes, names: Sequence[str]) -> None:
 def percent_axis(axes: Axes) -> None:
     axes.set(xlim=(0, 1.015), xticks=np.linspace(0, 1, 5))
     axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
+
+
+def draw_origins(result: OriginResult, key: Key, folder: Path) -> Markup:
+    """Save the figure of an origin study in `folder`, and give it as an element for the page."""
+    colours = colours_of(key.sources)
+    sources = [
+        Row(f"{name} ({'computer' if name in key.computer else 'person'})", colours[name], [wrong.mean])
+        for name, wrong in result.together.by_source.items()
+    ]
+    views = [("All readers", result.together), *result.readers.items()]
+    readers = [Row(name, GREY, [one.balanced_rate]) for name, one in views]
+    panels = (
+        Panel("Taken for the other origin", sources, as_percent=True),
+        Panel("Balanced misclassification rate", readers, as_percent=True, no_difference=0.5),
+    )
+    return save_estimates(folder / "misclassification.svg", [panels])
+
+
+def draw_preference(
+    result: Preference, subject: str, dice: dict[str, ConsensusDice], colours: dict[str, str], folder: Path
+) -> dict[str, Markup]:
+    """Save the figures of a pairwise study in `folder`, and give them as elements for the page."""
+    groups = result.ranking.groups
+    panels = [
+        (_abilities(result, group, colours), _win_probabilities(result, subject_first(group, subject), colours))
+        for group in groups
+    ]
+    figures = {"preference": save_estimates(folder / "preference.svg", panels, ("Win probability", "Raw win rate"))}
+    if dice and len(groups) == 1:
+        overlap = Panel(
+            "Mean Dice", [Row(name, colours[name], (one.dice, one.leave_one_out)) for name, one in dice.items()]
+        )
+        legend = ("Against the consensus", "Like for like, one rater left out")
+        figures["dice"] = save_estimates(folder / "preference_and_dice.svg", [(panels[0][0], overlap)], legend)
+    return figures
+
+
+def subject_first(group: Sequence[str], subject: str) -> list[str]:
+    return sorted(group, key=lambda source: source != subject)
+
+
+def _abilities(result: Preference, group: Sequence[str], colours: dict[str, str]) -> Panel:
+    rows = [Row(source, colours[source], [result.ranking.abilities[source]]) for source in group]
+    return Panel("Ability (log odds, centred)", rows, no_difference=0)
+
+
+def _win_probabilities(result: Preference, group: Sequence[str], colours: dict[str, str]) -> Panel:
+    source, *others = group
+    fitted, raw = result.ranking.win_probability[source], result.raw[source]
+    rows = [
+        Row(f"over {other}", colours[other], (fitted[other], raw[other].rate if other in raw else Estimate(math.nan)))
+        for other in others
+    ]
+    return Panel(f"Chance that {short_name(source)} is preferred", rows, as_percent=True, no_difference=0.5)

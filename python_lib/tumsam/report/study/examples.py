@@ -7,6 +7,7 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import TypeVar
 
+from tumsam.grouping import grouped
 from tumsam.imaging.boxed import BoxedMask
 from tumsam.report.figures import one_line, short_name
 from tumsam.report.giveaways import telling_slice
@@ -21,7 +22,6 @@ from tumsam.study.coordinator.blinding import clearest_examples
 from tumsam.study.coordinator.key import load_item
 from tumsam.study.coordinator.unblind import UnblindedStudy, Verdict
 from tumsam.study.design.items import Item
-from tumsam.study.grouping import grouped
 
 _Thing = TypeVar("_Thing")
 _COLUMNS = 5

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from tumsam.files.output import write_csv
+from tumsam.grouping import grouped
 from tumsam.study.analysis.blinding import Blinding
 from tumsam.study.analysis.origin import origin_of
 from tumsam.study.analysis.preference import Preference, as_choice
 from tumsam.study.analysis.rating import RatingResult
 from tumsam.study.coordinator.unblind import UnblindedStudy, Verdict
-from tumsam.study.grouping import grouped
 from tumsam.study.reader.answers import Viewing
 
 STUDY_TABLES = ("answers.csv", "comparisons.csv", "ratings.csv", "categories.csv", "sittings.csv", "origins.csv")

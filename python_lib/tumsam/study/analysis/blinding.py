@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from tumsam.grouping import grouped
 from tumsam.stats import Estimate, clustered_proportion
 from tumsam.stats.sequential import sequential_mean
 from tumsam.study.analysis.preference import Preference, as_choice, complement
 from tumsam.study.coordinator.blinding import Guesses, check_shapes, shape_finding, weakest
 from tumsam.study.coordinator.unblind import UnblindedStudy, Verdict
 from tumsam.study.design.recognition import BROKEN, HOLDS, UNKNOWN, Recognition, style_balanced
-from tumsam.study.grouping import grouped
 from tumsam.wording import listed
 
 _HEADLINES = {

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from tumsam.grouping import grouped
 from tumsam.stats import Estimate, clustered_proportion
 from tumsam.stats.agreement import Agreement
 from tumsam.study.analysis.consistency import ReaderPair, between_readers, opinions_in, within_readers
 from tumsam.study.analysis.tally import Tally
 from tumsam.study.coordinator.key import Key
 from tumsam.study.coordinator.unblind import UnblindedStudy, Verdict
-from tumsam.study.grouping import grouped
 from tumsam.study.reader.bundle import COMPUTER, PERSON
 
 

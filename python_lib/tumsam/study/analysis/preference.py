@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from tumsam.grouping import grouped
 from tumsam.progress import Progress, silent
 from tumsam.stats import Comparison, Estimate, Ranking, RankingOptions, clustered_proportion, rank_sources
 from tumsam.stats.agreement import Agreement
@@ -14,7 +15,6 @@ from tumsam.study.analysis.tally import tally
 from tumsam.study.coordinator.decide import Evidence
 from tumsam.study.coordinator.unblind import Verdict
 from tumsam.study.design.items import Item
-from tumsam.study.grouping import grouped
 
 # Kappa needs labels that mean the same in every trial. These also discount what the overall ranking alone explains.
 _LABELS = ("higher ranked", "lower ranked", "tie")

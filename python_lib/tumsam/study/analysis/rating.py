@@ -8,6 +8,7 @@ from itertools import combinations, count, product
 
 import numpy as np
 
+from tumsam.grouping import grouped
 from tumsam.progress import Progress, silent
 from tumsam.stats import Estimate, clustered_proportion
 from tumsam.stats.agreement import Agreement
@@ -16,7 +17,6 @@ from tumsam.study.analysis.sittings import Correlation, Sitting, find_sittings, 
 from tumsam.study.analysis.tally import Tally, tally
 from tumsam.study.coordinator.key import Key
 from tumsam.study.coordinator.unblind import UnblindedStudy, Verdict
-from tumsam.study.grouping import grouped
 from tumsam.study.reader.bundle import Task, scale_numbers
 
 FOLDED = ("agree", "disagree")

@@ -8,8 +8,8 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 from statistics import fmean, median
 
+from tumsam.grouping import grouped
 from tumsam.study.coordinator.unblind import Verdict
-from tumsam.study.grouping import grouped
 from tumsam.study.reader.answers import Answer
 
 BREAK = timedelta(hours=1)

@@ -1,6 +1,5 @@
 """Whether a study may stop early. The decision gives away no estimate, and nothing of any one answer."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
@@ -9,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tumsam.errors import TumSamError, check_format_version
-from tumsam.files.output import fresh_file, write_json
+from tumsam.errors import TumSamError
+from tumsam.files.records import read_record, write_record
 from tumsam.study.coordinator.blinding import guesses_in
 from tumsam.study.coordinator.key import COORDINATOR_FOLDER, Key, read_key, with_styles
 from tumsam.study.coordinator.returns import read_answers
@@ -73,9 +72,8 @@ def decide(study: Path) -> Decision:
             "under_test and stop_early = true in the study file."
         )
     decision = evidence_in(with_styles(study, key), read_answers(study, key)).decision
-    with fresh_file(study / COORDINATOR_FOLDER / DECISION_FILE, overwrite=True) as path:
-        now = datetime.now(UTC).isoformat(timespec="seconds")
-        write_json(path, {"format_version": DECISION_VERSION, **asdict(decision), "decided_at": now})
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    write_record(study / COORDINATOR_FOLDER / DECISION_FILE, DECISION_VERSION, {**asdict(decision), "decided_at": now})
     return decision
 
 
@@ -87,13 +85,12 @@ def final_evidence(study: Path, key: Key, logs: Mapping[str, list[Answer]]) -> E
     evidence, path = evidence_in(key, logs), study / COORDINATOR_FOLDER / DECISION_FILE
     if evidence.decision.stop or not path.is_file():
         return evidence
-    try:
-        recorded = json.loads(path.read_bytes())
-        check_format_version(recorded["format_version"], DECISION_VERSION, path)
-        futile = recorded["reason"] == FUTILE
-    except (ValueError, KeyError, TypeError):
-        raise TumSamError(f"{path} is damaged. Decide again, which writes it afresh.") from None
-    return replace(evidence, decision=replace(evidence.decision, stop=True, reason=FUTILE)) if futile else evidence
+    remedy = "Decide again, which writes it afresh."
+    recorded = read_record(path, DECISION_VERSION, remedy)
+    if "reason" not in recorded:
+        raise TumSamError(f"{path} is damaged.", remedy)
+    futile = replace(evidence.decision, stop=True, reason=FUTILE)
+    return replace(evidence, decision=futile) if recorded["reason"] == FUTILE else evidence
 
 
 def evidence_in(key: Key, logs: Mapping[str, list[Answer]]) -> Evidence:

@@ -11,13 +11,13 @@ import numpy as np
 
 from tumsam.errors import TumSamError, setting
 from tumsam.files.spelling import folded
+from tumsam.grouping import grouped
 from tumsam.study.coordinator.blinding import Guesses, guesses_in
 from tumsam.study.coordinator.decide import Evidence, final_evidence
 from tumsam.study.coordinator.key import Assignment, Key, load_drawings, load_item, read_key, with_styles
 from tumsam.study.coordinator.returns import ReaderStatus, read_answers, statuses
 from tumsam.study.design.items import Item, dice_against_consensus
 from tumsam.study.design.plan import View
-from tumsam.study.grouping import grouped
 from tumsam.study.reader.answers import Answer
 
 

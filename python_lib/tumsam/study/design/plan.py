@@ -8,9 +8,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from tumsam.grouping import grouped
 from tumsam.study.design.items import Item
 from tumsam.study.design.settings import Reader, StudySettings
-from tumsam.study.grouping import grouped
 
 _Thing = TypeVar("_Thing")
 _Pair = tuple[str, ...]

@@ -10,10 +10,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from tumsam.grouping import grouped
 from tumsam.study.design.items import Item
 from tumsam.study.design.plan import View, mirrored, permitted_views, random_for, shuffled
 from tumsam.study.design.settings import Reader, StudySettings
-from tumsam.study.grouping import grouped
 
 LESIONS_PER_PATIENT = 4  # for each reader; a further lesion of one patient tells much less than a new patient
 _REPEAT_AFTER_PATIENTS = (2, 6)

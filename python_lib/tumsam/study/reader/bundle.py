@@ -16,8 +16,9 @@ from typing import Any
 
 from tumsam.errors import TumSamError
 from tumsam.files.database import new_database, rows_if_any, transaction
+from tumsam.files.output import link_or_copy
 from tumsam.study.reader.answers import ANSWERS_FILE, Identity, create_log
-from tumsam.study.reader.voxels import PackedMask, share_scan
+from tumsam.study.reader.voxels import PackedMask
 
 TRIALS_FILE = "trials.sqlite"
 BUNDLE_VERSION = 3
@@ -109,7 +110,7 @@ def write_bundle(
         for number, (scan, contours) in enumerate(trials, start=1):
             if scan not in names:
                 names[scan] = f"{secrets.token_hex(8)}.npz"
-                share_scan(scan, folder / SCANS_FOLDER / names[scan])
+                link_or_copy(scan, folder / SCANS_FOLDER / names[scan])
             database.execute("INSERT INTO trials VALUES (?, ?)", (number, names[scan]))
             # Every trial has its own copy: shared rows would mark the repeats.
             insert_contours(database, number, contours)

@@ -1,8 +1,6 @@
 """Scans and contours reduced to voxels, which is all that a reader's machine is given."""
 
 import json
-import os
-import shutil
 import zipfile
 import zlib
 from collections.abc import Iterable, Sequence
@@ -72,11 +70,3 @@ def _load(path: Path, *names: str) -> list[np.ndarray]:
             f"The scan {path.name} is missing or damaged. Copy the study's '{path.parent.name}' folder again; "
             "the answers given so far are safe."
         ) from None
-
-
-def share_scan(stored: Path, target: Path) -> None:
-    """Give a stored scan a second name, without using more disk where the file system allows that."""
-    try:
-        os.link(stored, target)
-    except OSError:
-        shutil.copyfile(stored, target)
