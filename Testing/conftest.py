@@ -1,4 +1,6 @@
+import gc
 import os
+import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,6 +12,8 @@ from tumsam.cli import main
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+gc.set_threshold(100_000)  # as the command sets it
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -35,10 +39,23 @@ def _no_histories_of_the_user(tmp_path_factory):
     os.environ["TUMSAM_HISTORIES"] = str(tmp_path_factory.mktemp("histories"))
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _short_searches_for_cycles():
+    """The libraries hold a million objects. The node, pynetdicom and Hypothesis would search them again and again."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def users_folders(tmp_path_factory):
+    """These lie apart, since pytest lists all its own folders each time that it makes one."""
+    return tmp_path_factory.mktemp("users")
+
+
 @pytest.fixture(autouse=True)
-def _own_folders(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("TUMSAM_HISTORIES", str(tmp_path_factory.mktemp("histories")))
-    monkeypatch.setenv("TUMSAM_MODELS", str(tmp_path_factory.mktemp("models")))
+def _own_folders(users_folders, monkeypatch):
+    for variable in ("TUMSAM_HISTORIES", "TUMSAM_MODELS"):
+        monkeypatch.setenv(variable, tempfile.mkdtemp(dir=users_folders))
 
 
 @pytest.fixture

@@ -52,6 +52,8 @@ def run_apart(tmp_path, cases, workers):
         [sys.executable, "-c", script_for(cases, workers)],
         cwd=tmp_path,
         env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+        # A test run in the background ignores Ctrl-C, and its children would inherit that.
+        preexec_fn=(lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) if os.name == "posix" else None,
     )
 
 

@@ -1,9 +1,16 @@
 from contextlib import ExitStack
+from socketserver import BaseServer
 
 import pytest
 
 from support.hospital import Planning, ward_of, write_settings
 from support.stand_ins import standing_in
+
+
+@pytest.fixture(autouse=True)
+def _servers_that_stop_at_once(monkeypatch):
+    """A server looks only twice a second whether it is to stop, and these tests stop some hundreds."""
+    monkeypatch.setattr(BaseServer.serve_forever, "__defaults__", (0.02,))
 
 
 @pytest.fixture

@@ -279,7 +279,7 @@ def test_a_failure_outlasts_its_images_and_a_lost_destination_holds_none_for_eve
     planning.stop()
     ward, images = start(keep_days=0, follow_up_days=0), series(1)
     ward.send([*series(), *images[:5], *images[6:]])
-    ward.work_until(lambda: "destination_down" in ward.codes("waiting"))
+    ward.work_until(lambda: "destination_down" in ward.codes("waiting") and ward.codes("failed"))
     start.stop()
     ward.folder.prepare(["RENAMED"])
     delete_expired(ward.folder, ward.settings)

@@ -59,7 +59,7 @@ def test_a_kill_at_any_step_ends_in_the_one_right_draft(start, planning, tmp_pat
     assert len(stages) > 12
     for number, state in enumerate(stages.values()):
         planning.objects.clear()
-        ward = start(quiet_seconds=0.05, folder=lay_out(state, tmp_path / str(number)).name)
+        ward = start(quiet_seconds=0.05, resend_seconds=0, folder=lay_out(state, tmp_path / str(number)).name)
         ward.settle()
         assert [is_right(each, images, 0) for each in planning.objects] == [True], number
         assert ward.codes("failed") == []

@@ -103,6 +103,9 @@ def test_a_study_stops_when_all_readers_have_shown_enough_and_its_report_says_so
         read(reader, patients)
     before = command("study", "decide", study).out
     assert before == "Go on. All readers have finished 6 of 12 patients; the next one waits for rc.\n"
+    for content, said in ({"format_version": 99}, "newer TumSam"), ({"format_version": 2}, "damaged"), ([], "damaged"):
+        (study / "coordinator" / "decision.json").write_text(json.dumps(content))
+        assert said in command("study", "analyse", study, "-o", tmp_path / "refused").err
     read("rc", 9)
     assert command("study", "decide", study).out.startswith("Stop. AI is better than every other source.")
     recorded = json.loads((study / "coordinator" / "decision.json").read_bytes())

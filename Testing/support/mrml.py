@@ -38,4 +38,5 @@ def presenter_on_bright_blocks(scene, worker, ask):
     image_to_volume(scene, SCAN, "T1")
     presenter = ReviewPresenter(Workspace(logic, ask))
     presenter.least_look_s, presenter.workspace.reviewer = 0, "Dr Émile | A"
+    presenter.workspace.packages._ready.add((PYTHON, "contouring"))  # or each test would start a Python to ask it
     return presenter

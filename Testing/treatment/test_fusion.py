@@ -12,8 +12,9 @@ from support.planning import FRAME, folded_head
 from support.scans import write_series
 from support.series import read_rows
 from tumsam.imaging import image_like, read_image, write_image
-from tumsam.imaging.space.registration import Registration
+from tumsam.imaging.space.registration import Fit, Registration
 from tumsam.imaging.space.registration.pose import about
+from tumsam.scan import Scan
 from tumsam.treatment import record
 
 # The second lies near the forehead, about which some registrations are turned.
@@ -41,8 +42,22 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def fit_once():
+    """Fit each two scans once. That takes most of a run, and these tests differ only in what is done with the fit."""
+    fits, fit = {}, Fit.of
+
+    def remembered(moving, fixed, hint):
+        if (pair := (Scan(moving).digest, Scan(fixed).digest)) not in fits:
+            fits[pair] = fit(moving, fixed, hint)
+        return fits[pair]
+
+    return remembered
+
+
 @pytest.fixture
-def targets(folder, tmp_path, command, monkeypatch):
+def targets(folder, fit_once, tmp_path, command, monkeypatch):
+    monkeypatch.setattr(Fit, "of", fit_once)
     for name in ("target_picture", "fusion_picture"):
         monkeypatch.setattr(record, name, lambda *_: "")
 
