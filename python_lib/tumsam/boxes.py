@@ -18,13 +18,13 @@ def bounding_box(mask: np.ndarray, margin: ArrayLike = 0) -> Box:
     box, rest = [], np.asarray(mask)
     # Reducing the leading axis first reads the volume in memory order, and leaves little for the other axes.
     for _ in range(rest.ndim):
-        others = tuple(range(1, rest.ndim))
-        # The maximum of bytes is quicker than `any`.
-        filled = np.flatnonzero(rest.view(np.uint8).max(others, initial=0) if rest.dtype == bool else rest.any(others))
+        # The maximum of unsigned numbers is quicker than `any`.
+        rest = rest if rest.dtype.kind == "u" else rest.astype(bool, copy=False).view(np.uint8)
+        filled = np.flatnonzero(rest.max(tuple(range(1, rest.ndim)), initial=0))
         if not filled.size:
             return (slice(0, 0),) * np.ndim(mask)
         box.append(slice(int(filled[0]), int(filled[-1]) + 1))
-        rest = np.asarray(rest[box[-1]].any(axis=0))
+        rest = np.asarray(rest[box[-1]].max(axis=0))
     return widen(box, margin, np.shape(mask))
 
 

@@ -23,6 +23,7 @@ from tumsam.evaluation.references import Reference, plan_references
 from tumsam.evaluation.scores import CaseScores, LesionScore, RaterRates, ScanScore
 from tumsam.evaluation.scoring import ScoringJob
 from tumsam.evaluation.verdict import ExpertLevel, RaterPairs, no_verdict
+from tumsam.networks.kernels.memory import reusing_memory
 from tumsam.notes import Note
 from tumsam.progress import Progress, silent
 from tumsam.stats.bootstrap import Estimate, clustered_mean
@@ -114,7 +115,8 @@ def evaluate(
     groups = groups_of(cohort.manifest, options.by)
     job = ScoringJob(cohort.raters, cohort.candidates, references, options)
     tasks = [CaseTask(case.name, case.files, parts=case.parts) for case in cohort.cases]
-    batch = run_batch(job, tasks, work_folder, batch_options, progress)
+    with reusing_memory():  # or asking the system for each mask's memory takes as long as all the rest
+        batch = run_batch(job, tasks, work_folder, batch_options, progress)
     read = {case: CaseScores.from_json(batch.results.pop(case)) for case in list(batch.results)}
     problems = [*cohort.problems, *(Problem(case, "", message) for case, message in batch.problems.items())]
     problems += [Problem(case, *problem) for case, each in read.items() for problem in each.problems.items()]

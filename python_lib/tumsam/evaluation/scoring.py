@@ -31,6 +31,7 @@ from tumsam.metrics import default_consensus, staple
 from tumsam.metrics.comparison import Agreement, Drawing, DrawingPair, Space
 from tumsam.metrics.lesions import Lesions
 from tumsam.metrics.overlap import dice_and_iou
+from tumsam.networks.kernels.memory import keep_freed_memory
 from tumsam.progress import Progress
 
 # Headers hold spacing in single precision, which must not move a lesion of exactly 5 mm into the group below.
@@ -45,6 +46,7 @@ class ScoringJob:
     options: EvaluationOptions
 
     def start(self) -> Work:
+        keep_freed_memory()  # in a worker too
         return self._score
 
     def _score(self, task: Task, folder: Path, progress: Progress) -> dict[str, Any]:
