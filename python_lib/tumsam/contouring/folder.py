@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from tumsam.contouring.lesion_files import EXPORTS, scan_notes, tagged_structures, write_lesion_files
 from tumsam.contouring.record import RunRecord
 from tumsam.engine import Engine
+from tumsam.engine.threads import meanwhile
 from tumsam.errors import TumSamError, explained
 from tumsam.files.output import fresh_folder, spare_inputs
 from tumsam.imaging import write_image
@@ -61,7 +63,11 @@ def write_results(folder: Path, record: RunRecord, files: ResultFiles, progress:
         if files.cropped:
             _write_cropped(result, folder / "lesions.seg.nrrd")
         else:
-            write_lesion_files(result, folder)
+            with meanwhile(partial(write_lesion_files, result, folder)):
+                if files.overview:
+                    from tumsam.contouring.overview import write_overview  # a click draws none, and need not import it
+
+                    write_overview(result, record.whose_scan(), folder / "overview.png")
         for format in dict.fromkeys(files.export):
             path = folder / EXPORTS[format]
             try:
@@ -74,12 +80,8 @@ def write_results(folder: Path, record: RunRecord, files: ResultFiles, progress:
                 result.notes.append(Note("not_exported", text))
         if files.save_brain and (prepared := result.prepared):
             shape = shape_at(prepared.native.shape, prepared.native.spacing_mm, (_BRAIN_MM,) * 3)
-            brain = resize(prepared.native.inside, shape) > 0.5
+            brain = resize(prepared.native.inside, shape, device=prepared.device) > 0.5
             write_image(prepared.grid_of(shape).image(brain.view(np.uint8)), folder / "brain.nii.gz")
-        if files.overview and not files.cropped:
-            from tumsam.contouring.overview import write_overview  # a click, which draws none, need not import it
-
-            write_overview(result, record.whose_scan(), folder / "overview.png")
     record.write(folder / "run.json")
 
 

@@ -4,6 +4,8 @@ import json
 import math
 import textwrap
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +13,14 @@ import SimpleITK as sitk
 from PIL import Image, ImageDraw, PngImagePlugin
 
 from tumsam.imaging import Segment, axial_axis
+from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.hounsfield import in_hounsfield
+from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.structure_types import CANDIDATE
 from tumsam.notes import Note
 from tumsam.report.overlay import Contour, draw_overlay, tissue_window
 from tumsam.report.pictures import Colour, font, ink
-from tumsam.segmentation.result import Lesion, LesionGroup, Segmentation
+from tumsam.segmentation.result import Lesion, Segmentation
 
 _SMALL_SHOWN = 12
 _REVIEW_KEY = "TumSam.Review"  # in the file: the height of the review's lines, and the name that each lesion has below
@@ -27,8 +31,8 @@ _ROW_PX, _COLUMN_PX = _PANEL_PX + _CAPTION_PX, 4 * _PANEL_PX + 2 * _EDGE_PX
 
 
 def write_overview(result: Segmentation, whose_scan: str, path: Path) -> None:
-    rows = [(result.found, lesion) for lesion in result.found.lesions]
-    rows += [(result.small, lesion) for lesion in result.small.lesions[:_SMALL_SHOWN]]
+    with ThreadPoolExecutor(4) as pool:  # each row holds a slab of the scan
+        rows = list(pool.map(partial(_lesion_row, result), result.found.lesions + result.small.lesions[:_SMALL_SHOWN]))
     lines = _small_print(result)
     header_px = _HEADER_PX + _LINE_PX * len(lines)
     columns = max(1, round(math.sqrt(len(rows) / 4)))
@@ -37,9 +41,9 @@ def write_overview(result: Segmentation, whose_scan: str, path: Path) -> None:
     _write(sheet, 34, f"{result.summary()} Draft for a physician's review.", 15)
     for number, (line, colour) in enumerate(lines):
         _write(sheet, 62 + number * _LINE_PX, line, 11, colour)
-    for number, (group, lesion) in enumerate(rows):
+    for number, picture in enumerate(rows):
         row, column = divmod(number, columns)
-        sheet.paste(_lesion_row(result, group, lesion), (column * _COLUMN_PX, header_px + row * _ROW_PX))
+        sheet.paste(picture, (column * _COLUMN_PX, header_px + row * _ROW_PX))
     if not rows:
         panels = [draw_overlay(result.scan, [], _PANEL_IN, _DPI, plane=each) for each in _PLANES]
         sheet.paste(_row(panels), (0, header_px))
@@ -77,23 +81,21 @@ def _small_print(result: Segmentation) -> list[tuple[str, str]]:
     return [(line, colour) for text, colour in paragraphs for line in textwrap.wrap(text, 140, max_lines=3)]
 
 
-def _lesion_row(result: Segmentation, group: LesionGroup, lesion: Lesion) -> Image.Image:
+def _lesion_row(result: Segmentation, lesion: Lesion) -> Image.Image:
     shape, colour, panels = lesion.shape, lesion.structure.segment.colour, []
+    voxels, grid = sitk.GetArrayViewFromImage(result.scan), Grid.of(result.scan)
+    group = BoxedMask.union(each.structure for each in (result.small if lesion.set_aside else result.found).lesions)
     reach = (shape.diameter_mm + _MARGIN_MM) / np.array(result.scan.GetSpacing())
     close = _part(result.scan, shape.centre_index, reach)
     slab = _part(result.scan, shape.centre_index, np.where(np.arange(3) == 2 - axial_axis(result.scan), reach, np.inf))
-    window = tissue_window(*(sitk.GetArrayViewFromImage(result.scan)[part[::-1]] for part in (slab, close)))
+    window = tissue_window(voxels[slab], voxels[close])
     if result.provenance.window and in_hounsfield(result.scan) is result.scan:  # a prompt's, in the scan's own units
         window = result.provenance.window
-    for number, plane in enumerate(("axial", *_PLANES)):
-        part, margin_mm = (close, _MARGIN_MM) if number else (slab, None)
-        labels = sitk.GetArrayViewFromImage(group.labels)[part[::-1]]
-        own = lesion.structure.within(part[::-1])
-        contours = [Contour((labels > 0) & ~own, "white", 0.4), Contour(own, colour, 0.9)]
-        scan = result.scan[part]
-        panels.append(
-            draw_overlay(scan, contours, _PANEL_IN, _DPI, focus=own, plane=plane, margin_mm=margin_mm, window=window)
-        )
+    for box, margin_mm, planes in ((slab, None, ["axial"]), (close, _MARGIN_MM, _PLANES)):
+        own, scan = lesion.structure.within(box), grid.part(box).image(voxels[box])
+        contours = [Contour(group.within(box) & ~own, "white", 0.4), Contour(own, colour, 0.9)]
+        draw = partial(draw_overlay, scan, contours, _PANEL_IN, _DPI, focus=own, margin_mm=margin_mm, window=window)
+        panels += [draw(plane=plane) for plane in planes]
     row, how = _row(panels), f"Set aside, {lesion.reason}. " if lesion.reason else ""
     _write(row, 10, lesion.caption(), 14, colour)
     _write(row, 30, f"{how}Contoured by {lesion.contoured_by}.", 11, colour)
@@ -102,7 +104,7 @@ def _lesion_row(result: Segmentation, group: LesionGroup, lesion: Lesion) -> Ima
 
 def _part(scan: sitk.Image, centre: tuple[float, ...], reach: np.ndarray) -> tuple[slice, ...]:
     low, high = np.maximum(centre - reach, 0), np.minimum(centre + reach + 2, scan.GetSize())
-    return tuple(map(slice, low.astype(int).tolist(), high.astype(int).tolist()))
+    return tuple(map(slice, low.astype(int).tolist(), high.astype(int).tolist()))[::-1]
 
 
 def _row(panels: list[Image.Image]) -> Image.Image:
