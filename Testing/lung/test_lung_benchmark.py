@@ -13,11 +13,11 @@ from support.tiny_models import save_sam
 from tumsam import read_image
 from tumsam.imaging import MASS, image_like, named_segments
 from tumsam.lung.options import BenchmarkOptions
-from tumsam.models.entry import RefinerEntry
+from tumsam.models.entry import RefinerEntry, read_entry
 from tumsam.segmentation.chest import LUNG_CT
 from tumsam.training.card import publish
 from tumsam.training.data.cases import Split
-from tumsam.training.data.split import patients_seen
+from tumsam.training.data.split import patients_among, patients_seen
 from tumsam.training.job import TrainingJob
 from tumsam.validation.cohort import evaluate_to_folder
 from tumsam.validation.lung import benchmark_to_folder
@@ -163,8 +163,8 @@ def test_trainings_resume_see_no_test_patient_and_give_models_for_ct_alone(comma
     assert not benchmark.evaluation.problems
     seen = {}
     for folder in (output / "models").iterdir():
-        split = json.loads((folder / "split.json").read_text())
-        seen[folder.name.rpartition("-")[0]] = set(split["training"] + split["validation"])
+        cases, patients = benchmark.dataset.cases.values(), patients_seen(read_entry(folder), LUNG_CT.name)
+        seen[folder.name.rpartition("-")[0]] = patients_among(cases, {case.scan: "" for case in cases}, patients, {})
     assert seen["few-shot-2-detector"] == seen["few-shot-2-refiner"] < seen["standard-4-detector"]
     assert seen["standard-4-detector"] == seen["standard-4-refiner"] == set(benchmark.split.training)
 

@@ -162,6 +162,9 @@ def test_a_training_case_names_its_patient_by_a_code_that_needs_the_folders_key(
     first, second = (workspace.logic.save_for_training(workspace.scan, node, tmp_path / name) for name in "ab")
     assert len({first.name[:11], second.name[:11], unkeyed}) == 3
     assert sorted(case.name[11:] for case in first.parent.glob(f"{first.name[:11]}_*")) == ["_20230101", "_20240131"]
+    assert not list(first.parent.glob(".*"))  # with the key, IDs could be tried one by one
+    with pytest.raises(TumSamError, match="other codes"):
+        workspace.logic.save_for_training(workspace.scan, node, shutil.copytree(first.parent, tmp_path / "moved"))
     cases = [
         first.rename(tmp_path / "b" / "one"),
         shutil.copytree(tmp_path / "b" / "one", tmp_path / "b" / "two"),

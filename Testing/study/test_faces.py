@@ -191,6 +191,8 @@ def test_a_part_of_a_head_that_could_be_something_else_is_refused():
 
 def test_a_real_head_loses_its_front_and_keeps_its_inside(real_data):
     scan = sitk.DICOMOrient(tumsam.read_image(real_data / "whole-head" / "TCGA-FG-6692-t1c.nii.gz"), "LPS")
-    changed = sitk.GetArrayFromImage(without_face(scan, [np.zeros(scan.GetSize()[::-1], bool)]) != scan) > 0
+    faceless = without_face(scan, [np.zeros(scan.GetSize()[::-1], bool)], (told := []).append)
+    changed = sitk.GetArrayFromImage(faceless != scan) > 0
+    assert "eye sockets and jaw are not" in told[0]  # its slices are too thick for the fit
     assert changed[:, :40].mean() > 0.3
     assert not changed[tuple(slice(length // 3, 2 * length // 3) for length in changed.shape)].any()

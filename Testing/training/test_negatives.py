@@ -79,7 +79,7 @@ def test_the_loss_charges_for_a_false_peak_and_a_missed_speck_but_not_for_what_i
 
 def test_training_goes_on_from_the_starter_with_a_hospitals_scans(job, tmp_path):
     job = replace(job, base_detector="starter", terms="For our hospital only.", generated_lesions=True)
-    entry, starter = train_detector(job), catalogue.find("detector", "starter")
+    entry, starter = train_detector(replace(job, public_cases=True)), catalogue.find("detector", "starter")
     before, after = (read_weights(each.folder / CHECKPOINT)["network_weights"] for each in (starter, entry))
     assert 0 < max((after[key] - before[key]).abs().max() for key in before if key.endswith("conv.weight")) < 0.02
     assert starter.terms in entry.terms
@@ -88,6 +88,6 @@ def test_training_goes_on_from_the_starter_with_a_hospitals_scans(job, tmp_path)
     card = (entry.folder / "CARD.md").read_text()
     assert re.search("On 1 scan .* this model found 2 of 2 .* Its base found 2 of 2", card)
     assert {"Ann", "Bob"} < set(json.loads((entry.folder / "split.json").read_text())["training"])
-    assert "n1,Bob,scan," in (entry.folder / "files.csv").read_text()
+    assert ",Bob,scan," in (entry.folder / "files.csv").read_text()
     with pytest.raises(TumSamError, match="is a compact detector, and stays one"):
         train_detector(replace(job, preset="full", output=tmp_path / "other"))

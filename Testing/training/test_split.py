@@ -12,13 +12,21 @@ from support.small_brain import write_small_brains
 from tumsam import TumSamError
 from tumsam.cohorts import Case
 from tumsam.imaging import image_like
+from tumsam.models import catalogue
 from tumsam.models.entry import DetectorEntry
 from tumsam.progress import silent
 from tumsam.segmentation.brain import prepare_brain
 from tumsam.training.card import publish
 from tumsam.training.data.cases import OUTSIDE, prepare_cases
 from tumsam.training.data.labelled import find_labelled_scans
-from tumsam.training.data.split import patients_learnt, patients_seen, shuffled, validation_patients
+from tumsam.training.data.split import (
+    patients_among,
+    patients_learnt,
+    patients_seen,
+    scans_seen,
+    shuffled,
+    validation_patients,
+)
 from tumsam.training.generated.scene import whole_scene
 from tumsam.training.job import TrainingJob
 
@@ -64,8 +72,33 @@ def test_the_card_counts_only_patients_that_the_base_never_learnt_from(job, tmp_
     entry = publish(DetectorEntry(name="new", folder=tmp_path), [], job, split, base, "", "")
     assert learnt not in split.patients["validation"]
     assert "1 other patient " in entry.validated_on
-    assert learnt.upper() in patients_learnt(entry, "brain-mr")
-    assert "x" in set(patients_seen(entry, "brain-mr")) - set(patients_learnt(entry, "brain-mr"))
+    later = [Case(name, name, {"scan": tmp_path}) for name in (learnt, "x", "y")]
+    for listed, expected in ((patients_learnt, {learnt}), (patients_seen, {learnt, "x"})):
+        assert patients_among(later, {tmp_path: ""}, listed(entry, "brain-mr"), {}) == expected
+    assert learnt not in (tmp_path / "split.json").read_text().casefold()
+
+
+def test_a_model_names_no_patient_and_on_another_computer_knows_their_scans(job, tmp_path, monkeypatch):
+    names = ("Smith 4711", "Jones 4712")
+    scans = tuple(replace(case, name=f"{name} June", patient=name) for case, name in zip(job.scans, names, strict=True))
+
+    def trained(folder, base, **settings):
+        (own := replace(job, scans=scans, output=tmp_path / folder, **settings)).output.mkdir()
+        split = prepare_cases(own, tmp_path / "cases", CPU, silent, base)
+        entry = publish(DetectorEntry(name=folder, folder=own.output), [], own, split, base, "", "")
+        return entry, split, "".join(path.read_text().casefold() for path in own.output.iterdir())
+
+    first, split, text = trained("first", starter := catalogue.find("detector", "starter"))
+    assert not any(word in text for word in ("smith", "jones", "june"))
+    assert set(patients_seen(starter, "brain-mr")) < set(patients_seen(first, "brain-mr"))
+    assert "another computer" not in trained("second", first)[2]
+    assert "smith 4711" in trained("public", None, public_cases=True)[2]
+
+    monkeypatch.setenv("TUMSAM_MODELS", str(tmp_path / "elsewhere"))
+    _, again, text = trained("third", first, seed=next(n for n in range(9) if shuffled(names, n) != shuffled(names, 0)))
+    assert (again.patients["validation"], "another computer" in text) == (split.patients["validation"], True)
+    others = dict.fromkeys(split.checksums, "")
+    assert not patients_among(scans, others, patients_seen(first, "brain-mr"), scans_seen(first, "brain-mr"))
 
 
 @pytest.mark.parametrize("known_by", ["case", "scan"])

@@ -17,6 +17,7 @@ from tumsam.networks.sam.load import load_sam
 from tumsam.networks.weights import read_weights
 from tumsam.progress import silent
 from tumsam.training.data.labelled import find_labelled_scans
+from tumsam.training.data.split import validated_among, validation_patients
 from tumsam.training.detector.plans import COMPACT_PATCHES
 from tumsam.training.detector.train import train_detector
 from tumsam.training.job import TrainingJob
@@ -73,7 +74,8 @@ def test_a_resumed_detector_equals_an_unbroken_one_and_runs_in_stock_nnunet(job,
         *("CARD.md", "model.json", "split.json", "files.csv", "plans.json", "dataset.json", "fold_0")
     }
     split = json.loads((job.output / "split.json").read_text())
-    assert sorted(split["training"] + split["validation"]) == ["p1", "p2"]
+    assert len({*split["training"], *split["validation"]}) == 2
+    assert validated_among(job.scans, entries[1]) == sorted(validation_patients(job.scans, 0.2, job.seed))
     predictor = nnUNetPredictor(device=torch.device("cpu"), perform_everything_on_device=False)
     predictor.initialize_from_trained_model_folder(str(job.output), None)
     assert predictor.configuration_manager.spacing == [1, 1, 1]
@@ -128,7 +130,8 @@ def test_the_papers_recipe_trains_all_but_the_prompt_encoder(job, data, command)
     assert (done.status, "3 scans of 2 patients." in done.out.splitlines()) == (0, True)
     assert f"p2, of patient p2: {data / 'p2/t1c.nii.gz'}, {data / 'p2/seg.nii.gz'}" in done.out
     assert "mean 2-D Dice" in done.out
-    assert f"p2,p2,mask,{sha256(data / 'p2/seg.nii.gz')}" in (job.output / "files.csv").read_text()
+    assert "The validation patients were p" in done.out
+    assert f",mask,{sha256(data / 'p2/seg.nii.gz')}" in (job.output / "files.csv").read_text()
     assert not any(b".nii" in (job.output / name).read_bytes() for name in ("CARD.md", "files.csv", "split.json"))
     entry = catalogue.find("refiner", job.output)
     assert (entry.mode, entry.margin_px, entry.base, entry.weight) == ("whole-slice", 15, None, 1)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from tumsam.contouring.training_case import record_of
 from tumsam.imaging.choosing import in_words
 from tumsam.imaging.structure_types import CANDIDATE, DRAFT, GTV
 from tumsam.wording import counted
@@ -63,4 +64,5 @@ class ExportPresenter:
         with workspace.work.reporting():
             if (review := workspace.review) and (scan := review.scan or workspace.scan):
                 case = workspace.logic.save_for_training(scan, review.node, folder, name)
-                workspace.work.say(f"Saved the scan and {counted(len(review.accepted()), 'lesion')} in {case}.")
+                saved = f"Saved the scan and {counted(len(review.accepted()), 'lesion')} in {case}."
+                workspace.work.say(f"{saved} {record_of(case).get('face', '')}".rstrip())

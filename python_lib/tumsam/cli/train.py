@@ -87,6 +87,7 @@ def _add(kinds: Commands, kind: str, summary: str) -> argparse.ArgumentParser:
     card.add_argument("--data-description", default="", metavar="TEXT", help="what the scans are, and whose")
     card.add_argument("--validation-note", default="", metavar="TEXT", help="shown with every result")
     card.add_argument("--terms", default="", metavar="TEXT", help="of use (default: those of the data)")
+    card.add_argument("--public-cases", action="store_true", help="name the patients in its files, in place of codes")
     return parser
 
 
@@ -94,6 +95,7 @@ def _run(options: argparse.Namespace, console: Console) -> None:
     from tumsam.training.card import CARD_FILE
     from tumsam.training.data.labelled import find_labelled_scans
     from tumsam.training.data.negatives import find_negatives
+    from tumsam.training.data.split import validated_among
     from tumsam.training.job import TrainingJob
 
     scans = find_labelled_scans(options.scans, options.masks, options.patient_pattern, options.labels)
@@ -109,6 +111,7 @@ def _run(options: argparse.Namespace, console: Console) -> None:
     entry = train(filled(TrainingJob, options, scans=scans, negatives=negatives, base=base), console.progress)
     card = entry.folder / CARD_FILE
     console.say(f"Trained {entry.title}. This is its card, {card}:\n\n{card.read_text(encoding='utf-8')}")
+    console.say(f"The validation patients were {', '.join(validated_among(scans, entry))}.")
     use = "prompt SCAN --point I,J,K" if options.preset == "guide" else "segment SCAN"
     console.say(f'Use it with: tumsam {use} -o DIR --{options.kind} "{entry.folder}"')
 

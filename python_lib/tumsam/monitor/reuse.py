@@ -8,7 +8,7 @@ from tempfile import mkdtemp
 import numpy as np
 import SimpleITK as sitk
 
-from tumsam.contouring.training_case import cases_in, keyed_code, save_case
+from tumsam.contouring.training_case import cases_in, save_case
 from tumsam.errors import TumSamError
 from tumsam.files.output import check_replaceable
 from tumsam.files.staging import staged
@@ -37,7 +37,7 @@ def make_training_set(service: Service, folder: Path, progress: Progress) -> lis
 
     All that has no contour is learnt as healthy tissue, so a scan stays out, or goes out, if a lesion is in doubt.
     """
-    key = keyed_code(service.memory, "")
+    key = service.code("")
     usable = [each for each in service.reviewed if each.settled and not any(map(_is_in_doubt, each.lesions))]
     others = set(service.scans) - {each.approval.scan for each in usable}
     stale = {service.codes(e)[0] for e in others - {u.scan for u in service.uncounted if u.reason == "unreadable"}}
@@ -53,7 +53,9 @@ def make_training_set(service: Service, folder: Path, progress: Progress) -> lis
 
     left_out = _with_scans(usable, save, progress) + Counter({_IN_DOUBT: len(service.reviewed) - len(usable)})
     saved = f"Saved {counted(len(service.reviewed) - left_out.total(), 'scan')} in {folder}."
-    return [saved, *[f"Withdrew {counted(len(old), 'earlier case')}, now in doubt."] * bool(old), *_in_words(left_out)]
+    withdrawn = [f"Withdrew {counted(len(old), 'earlier case')}, now in doubt."] * bool(old)
+    faces = [f"Case {case.name}: {each['face']}" for case, each in cases_in(folder, key).items() if "face" in each]
+    return [saved, *withdrawn, *_in_words(left_out), *faces]
 
 
 def _is_in_doubt(lesion: Outcome) -> bool:
@@ -63,7 +65,7 @@ def _is_in_doubt(lesion: Outcome) -> bool:
 def make_study(service: Service, folder: Path, readers: Sequence[str], progress: Progress) -> list[str]:
     """Create a pairwise study of the edited lesions. A reader would know their own edit, so those scans stay out."""
     check_replaceable(folder, False, ())
-    left_out, usable, patients = Counter[str](), [], dict[str, str]()
+    left_out, usable, patients, faces = Counter[str](), [], dict[str, str](), list[str]()
     for each in (e for e in service.reviewed if any(o.outcome == EDITED and o.detail != EARLIER for o in e.lesions)):
         if not all(name.strip() for name in each.reviewers):
             left_out["Its approval has no name, so it may be a reader's."] += 1
@@ -80,8 +82,9 @@ def make_study(service: Service, folder: Path, readers: Sequence[str], progress:
         def add(reviewed: ReviewedScan, scan: sitk.Image, lesions: list[Compared]) -> None:
             edited = [each for each in lesions if each.lesion.outcome == EDITED]
             masks = {name: _union([getattr(each, name) for each in edited], scan) for name in ("draft", "approved")}
-            images = {"scan": without_face(scan, list(masks.values())) or scan}
             case, patient = service.codes(reviewed.approval.scan)
+            faceless = without_face(scan, list(masks.values()), lambda text: faces.append(f"Case {case}: {text}"))
+            images = {"scan": faceless or scan}
             for name, image in (images | {name: image_like(mask, scan) for name, mask in masks.items()}).items():
                 write_image(image, inputs / name / f"{case}.nii.gz")
             patients[case] = patient
@@ -93,7 +96,7 @@ def make_study(service: Service, folder: Path, readers: Sequence[str], progress:
             )
         create_study(settings, folder, progress)
     plan = (folder / COORDINATOR_FOLDER / PLAN_FILE).read_text(encoding="utf-8").rstrip()
-    return [plan, f"Give each reader only their own folder in {folder / READERS_FOLDER}.", *_in_words(left_out)]
+    return [plan, *faces, f"Give each reader only their own folder in {folder / READERS_FOLDER}.", *_in_words(left_out)]
 
 
 def _in_words(left_out: Counter[str]) -> list[str]:

@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from tumsam.contouring.training_case import keyed_code
 from tumsam.contouring.worklist import reviews_of
 from tumsam.errors import TumSamError
+from tumsam.files.codes import KEY_NAME, keyed_code
 from tumsam.files.staging import held
 from tumsam.followup.cache import Cache
 from tumsam.grouping import grouped
@@ -67,7 +67,10 @@ class Service:
 
     def codes(self, scan: DraftedScan) -> tuple[str, str]:
         """Give the codes that stand for a scan and its patient."""
-        return f"s{keyed_code(self.memory, scan.scan_key)}", f"p{keyed_code(self.memory, scan.patient)}"
+        return f"s{self.code(scan.scan_key)}", f"p{self.code(scan.patient)}"
+
+    def code(self, name: str) -> str:
+        return keyed_code(self.memory / KEY_NAME, name)
 
     def of_model(self, model: Model) -> "Service":
         reviewed = [each for each in self.reviewed if each.approval.scan.model == model]

@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tumsam import __version__
-from tumsam.files.output import write_csv, write_json
+from tumsam.files.output import write_csv
 from tumsam.models.entry import Entry, sha256, write_entry
+from tumsam.notes import codes
 from tumsam.training.data.cases import Split
-from tumsam.training.data.split import SPLIT_FILE, scans_seen
+from tumsam.training.data.split import has_foreign_codes, scans_seen, write_split
 from tumsam.training.job import TrainingJob
 from tumsam.wording import counted
 
@@ -28,6 +29,8 @@ def publish(
     checked = f"Checked only on {counted(len(split.patients['validation']), 'other patient')} of its data set."
     if any(note.code == "patients_not_stated" for case in job.scans for note in case.notes):
         checked += " Nobody stated which scans are one patient's, so that was read from their names."
+    if has_foreign_codes(split.patients["base"]):
+        checked += " Its base was trained on another computer, so only the very scans that it had seen were recognised."
     terms = job.terms or "Those of the data it was trained on."
     if base and base.terms not in terms:
         terms += f" The terms of the model that it started from apply too: {base.terms}"
@@ -46,19 +49,20 @@ def publish(
         "Use": f"{split.kind.description}, in research. Every contour is a draft for a physician's review.",
         "Trained on": entry.trained_on,
         "Validated on": f"{entry.validated_on} {result}",
-        "Recipe": f"{recipe} Seed {job.seed}, TumSam {__version__}. `split.json` lists the patients.",
+        "Recipe": f"{recipe} Seed {job.seed}, TumSam {__version__}.",
         "Terms": entry.terms,
     }
     card = f"# {entry.title}\n" + "".join(f"\n## {heading}\n\n{text}\n" for heading, text in sections.items())
     (job.output / CARD_FILE).write_text(card, encoding="utf-8")
     scans = scans_seen(base, split.kind.name) if base else {}
     scans |= {split.checksums[case.scan]: case.patient for case in job.all_scans}
-    write_json(job.output / SPLIT_FILE, {"format_version": 1} | split.patients | {"scans": scans})
-    # By checksum and not by path, since a model is handed on, and a path may hold a patient's name.
+    names = write_split(job, split.patients, scans, base)
+    # By number and checksum, since a model is handed on, and a case's name or path may hold its patient's.
     rows = (
-        {"case": case.name, "patient": case.patient, "source": source, "sha256": split.checksums[path]}
+        {"case": number, "patient": names[case.patient], "source": source, "sha256": split.checksums[path]}
         | case.as_stated()
-        for case in job.all_scans
+        | {"notes": codes(case.notes)}
+        for number, case in enumerate(job.all_scans, 1)
         for source, path in case.files.items()
     )
     write_csv(job.output / "files.csv", ("case", "patient", "source", "sha256", "labels", "segment", "notes"), rows)

@@ -31,6 +31,7 @@ class TrainingJob:
     device: str = "auto"
     aligned: bool = False
     plain_trainer: bool = False  # the user's word that the base's custom trainer left its network unchanged
+    public_cases: bool = False  # whether the model's files may name the patients
     name: str = ""
     data_description: str = ""
     validation_note: str = ""

@@ -19,7 +19,7 @@ from tumsam.training.job import TrainingJob
 _FORMAT_VERSION = 3
 _FREE_TO_CHANGE = (
     *("output", "epochs", "device", "aligned", "plain_trainer"),
-    *("name", "data_description", "validation_note", "terms"),
+    *("public_cases", "name", "data_description", "validation_note", "terms"),
 )
 
 

@@ -49,6 +49,10 @@ class CasesRead:
     def add(self, case: Case, copy: Path) -> None:
         """Read a case, and store its scan as `copy` if it has anything to judge."""
         settings = self.settings
+
+        def warn(text: str) -> None:
+            self.warnings.append(f"Case {case.name}: {text}")
+
         with errors_about(f"Case {case.name}"):
             scan = read_contoured_image(case.scan, case.parts.series or settings.series, case.masks.values())
         masks = {source.name: self._read_mask(case, source, scan) for source in settings.sources}
@@ -60,11 +64,11 @@ class CasesRead:
                 if misplaced.certain and not settings.aligned:
                     remedy = f"Check the files' names. If they are right, use {setting('aligned', 'true')}."
                     raise TumSamError(f"{misplaced.description} {remedy}")
-                self.warnings.append(f"Case {case.name}: {misplaced.description}")
+                warn(misplaced.description)
             kept = self._to_judge(case, scan, masks)
             if not kept:
                 return
-            faceless = None if settings.keep_faces else without_face(scan, list(masks.values()))
+            faceless = None if settings.keep_faces else without_face(scan, list(masks.values()), warn)
         if faceless is not None:
             self.faces_removed.add(case.name)
         save_scan(scan if faceless is None else faceless, copy)

@@ -1,6 +1,6 @@
 """Removing the face from a scan of a head, so that a surface rendering cannot identify the patient."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import product
 
@@ -45,11 +45,11 @@ class FaceStays(TumSamError):
     code = "face_stays"
 
 
-def without_face(scan: sitk.Image, masks: Sequence[Mask]) -> sitk.Image | None:
+def without_face(scan: sitk.Image, masks: Sequence[Mask], tell: Callable[[str], object] = str) -> sitk.Image | None:
     """Give the scan with air in place of its face, or None if it shows no face.
 
     The brain, and all within 15 mm of any of the masks, keeps its voxels. A face that cannot be removed is an error,
-    and so is a name in the pixels.
+    and so is a name in the pixels. `tell` is told if only the face's surface could be removed.
     """
     if identity_of(scan).burnt_in:
         raise FaceStays(
@@ -93,6 +93,8 @@ def without_face(scan: sitk.Image, masks: Sequence[Mask]) -> sitk.Image | None:
     for points_mm, area_mm2 in _skin_in_view(plain, removed, is_ct=hounsfield is not None):
         if area_mm2 * np.sum(from_brain_mm[_nearest(coarse.grid, points_mm)] > _SCALP_MM) > _MOST_SKIN_MM2:
             raise FaceStays("The face could not be removed: the result still shows skin away from the brain.", _REMEDY)
+    if np.isinf(from_brain_mm).all():
+        tell("The scan fits no average head, so its skin and nose are removed, but its eye sockets and jaw are not.")
     return image_like(np.where(removed & ~spared, voxels.dtype.type(air), voxels), scan)
 
 

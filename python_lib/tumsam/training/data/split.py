@@ -1,24 +1,30 @@
 """Which patients a model learns from, and which are kept back to validate it."""
 
 import hashlib
-import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tumsam.cohorts import Case, patient_of
 from tumsam.errors import TumSamError, setting
+from tumsam.files.codes import KEY_NAME, keyed_code
+from tumsam.files.output import write_json
+from tumsam.files.records import read_record
 from tumsam.files.spelling import folded
+from tumsam.models import catalogue
 from tumsam.models.entry import Entry
 from tumsam.training.job import TrainingJob
 
-SPLIT_FILE = "split.json"
+SPLIT_FILE, _FORMAT_VERSION = "split.json", 2
+_CODE = re.compile(r"#\d{4}-\d{10}")
 
 
 def split_patients(
     job: TrainingJob, checksums: Mapping[Path, str], scan_kind: str, base: Entry | None
 ) -> dict[str, list[str]]:
     """Give the lists of `split.json`. A patient who has only negative scans is always trained on."""
+    _code_of("")  # so that a key that cannot be made is found before the training
     learnt, seen = (set(each(base, scan_kind) if base else ()) for each in (patients_learnt, patients_seen))
     for names in learnt, seen:
         names |= patients_among(job.all_scans, checksums, names, scans_seen(base, scan_kind) if base else {})
@@ -55,7 +61,7 @@ def validation_patients(
     if not eligible:
         raise TumSamError(
             "The base model was trained on all these patients, so none can show whether the new model is better. "
-            "Add scans of other patients, under other names than those in the base's split.json."
+            "Add scans of other patients, under other names than the base's."
         )
     new = [patient for patient in eligible if folded(patient) not in seen]
     chosen = [patient for patient in eligible if patient not in new] + new[: round(share * len(new))]
@@ -93,11 +99,46 @@ def patients_among(
         return {folded(each) for name in names if name for each in (name, patient_of(name))}
 
     known = spellings(*patients)
+    coded = any(map(_CODE.fullmatch, known))
     return {
         case.patient
         for case in cases
         if known & spellings(case.patient, case.name, scans.get(checksums[case.scan], ""))
+        or (coded and known & set(map(_code_of, spellings(case.patient, case.name))))
     }
+
+
+def write_split(
+    job: TrainingJob, patients: Mapping[str, list[str]], scans: Mapping[str, str], base: Entry | None
+) -> dict[str, str]:
+    """Write `split.json`, and give what it calls each patient: a code, as models are handed on, or a public name."""
+    everyone = set(scans.values()).union(*patients.values())
+    public = everyone if job.public_cases else set()
+    is_bundled = base and base.folder.is_relative_to(catalogue.BUNDLED)
+    if base and (is_bundled or _split_of(base, base.scan_kind).get("format_version", 0) > 1):  # 1 named everyone
+        public |= set(patients_seen(base, base.scan_kind))
+    names = {name: name if name in public else _code_of(name) for name in everyone}
+    lists = {part: sorted({names[each] for each in own}) for part, own in patients.items()}
+    coded = {checksum: names[patient] for checksum, patient in scans.items()}
+    write_json(job.output / SPLIT_FILE, {"format_version": _FORMAT_VERSION, **lists, "scans": coded})
+    return names
+
+
+def validated_among(cases: Iterable[Case], entry: Entry) -> list[str]:
+    """Name the patients of these cases on whom a model was validated."""
+    validation = _split_of(entry, entry.scan_kind)["validation"]
+    return sorted({case.patient for case in cases if {case.patient, _code_of(case.patient)}.intersection(validation)})
+
+
+def has_foreign_codes(patients: Iterable[str]) -> bool:
+    """Tell whether another computer's key has coded some of these patients, who are then known by their scans alone."""
+    return bool({each[:5] for each in patients if _CODE.fullmatch(each)} - {_code_of("")[:5]})
+
+
+def _code_of(patient: str) -> str:
+    """Give a code that begins with that of its key. It is the same for the names of all of a patient's visits."""
+    key = catalogue.checks_file().with_name(KEY_NAME)
+    return f"#{keyed_code(key, '')[:4]}-{keyed_code(key, folded(patient_of(patient)))}"
 
 
 def shuffled(patients: Iterable[str], seed: int | str) -> list[str]:
@@ -107,4 +148,4 @@ def shuffled(patients: Iterable[str], seed: int | str) -> list[str]:
 
 def _split_of(entry: Entry, scan_kind: str) -> dict[str, Any]:
     record: Path = entry.folder / SPLIT_FILE
-    return json.loads(record.read_bytes()) if entry.scan_kind == scan_kind and record.is_file() else {}
+    return read_record(record, _FORMAT_VERSION) if entry.scan_kind == scan_kind and record.is_file() else {}
