@@ -115,3 +115,10 @@ def test_answers_that_cannot_be_saved_are_refused_and_can_be_given_again(command
     assert study_status(study)[0].answered == 0
     assert command("study", "collect", study, inputs / "study/readers/ra").status == 0
     assert study_status(study)[0].finished
+
+
+def test_a_traceback_names_no_folder_and_no_value(command, monkeypatch, tmp_path):
+    monkeypatch.setenv("TUMSAM_DEBUG", "1")
+    message, _, traceback = command("convert", tmp_path / "Smith.nii", tmp_path / "out.nii").err.partition("Traceback")
+    assert ("Smith" in message, "Smith" in traceback, "/" in traceback) == (True, False, False)
+    assert traceback.split()[-1] == "existing_path"

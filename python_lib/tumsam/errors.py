@@ -2,10 +2,12 @@
 
 import errno
 import re
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 _SETTING = re.compile(r"the setting `(\w+)(?: = ([^`]*))?`")
+_FRAME = re.compile(r'File "[^"]*?([^"/\\]+)", line (\d+), in (\S+)')
 
 
 class TumSamError(ValueError):
@@ -60,6 +62,12 @@ def is_disk_full(error: BaseException | None) -> bool:
     return False
 
 
+def places_of(error: BaseException) -> list[str]:
+    """Give the lines of code that led to an error, also in another process, without its words or any folder's name."""
+    text = "".join(traceback.format_exception(error))
+    return [f"{file}:{line} {function}" for file, line, function in _FRAME.findall(text)]
+
+
 def explained(error: Exception, memory_remedy: str = "Close other programs.") -> TumSamError:
     """Give any error a code, a cause and a remedy. What frees memory depends on what was running."""
     if isinstance(error, TumSamError):
@@ -73,5 +81,5 @@ def explained(error: Exception, memory_remedy: str = "Close other programs.") ->
         return TumSamError(cause, "Check the path and its permissions.", "bad_path")
     if isinstance(error, MemoryError):
         return TumSamError("Out of memory.", memory_remedy, "out_of_memory")
-    remedy = "Run again with TUMSAM_DEBUG=1 set, and report what it prints."
+    remedy = "Run again with TUMSAM_DEBUG=1 set, and report the traceback."
     return TumSamError(f"Unexpected {type(error).__name__}: {error}.", remedy, "unexpected")

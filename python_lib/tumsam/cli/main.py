@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from tumsam import __version__
 from tumsam.cli.console import Console, explain, logging_to
-from tumsam.errors import TumSamError
+from tumsam.errors import TumSamError, places_of
 
 if TYPE_CHECKING:
     from tumsam.engine import Engine
@@ -93,9 +93,9 @@ def execute(options: argparse.Namespace, engine: "Engine", log: str | None = Non
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except Exception as error:
-        if os.environ.get("TUMSAM_DEBUG"):
-            raise
         console.fail(explain(error))
+        if os.environ.get("TUMSAM_DEBUG"):
+            print(f"Traceback of {type(error).__name__}:", *places_of(error), sep="\n  ", file=sys.stderr)
         return 1
     finally:
         sys.unraisablehook = earlier_hook

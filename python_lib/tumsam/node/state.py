@@ -3,13 +3,12 @@
 import hashlib
 import json
 import time
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from tumsam.errors import TumSamError, explained
+from tumsam.errors import TumSamError, explained, places_of
 from tumsam.files.database import new_database, transaction
 from tumsam.files.output import fresh_file
 from tumsam.imaging.identity import Identity
@@ -43,8 +42,7 @@ def reason_of(error: Exception) -> TumSamError:
     """Say where an unexpected error arose, but not what it says, since libraries quote the values of headers."""
     if (why := explained(error)).code != "unexpected":
         return why
-    frames = traceback.extract_tb(error.__traceback__)[-3:]
-    places = " ".join(f"{Path(each.filename).name}:{each.lineno}" for each in frames)
+    places = ", ".join(places_of(error)[-3:])
     return TumSamError(f"Unexpected {type(error).__name__} at {places}.", "Please report this.", why.code)
 
 
