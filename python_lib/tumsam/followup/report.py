@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import date
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -151,12 +151,15 @@ def _waterfall(patients: Sequence[dict]) -> str:
     patients = sorted(patients, key=lambda each: -each["best_change_percent"])
     with new_figure(9, 3.6) as figure:
         axes = figure.subplots()
-        for response, shade in _RESPONSE_COLOURS.items():
+        for (response, shade), draft in product(_RESPONSE_COLOURS.items(), (False, True)):
             bars = {
-                at: each["best_change_percent"] for at, each in enumerate(patients) if each["best_response"] == response
+                at: each["best_change_percent"]
+                for at, each in enumerate(patients)
+                if (each["best_response"], each["reviewed"] == "no") == (response, draft)
             }
-            if bars:
-                axes.bar(list(bars), list(bars.values()), color=shade, edgecolor=shade, label=response)
+            if bars:  # a draft is hollow, as on a patient's time line
+                fill, label = ("white", f"{response} (draft)") if draft else (shade, response)
+                axes.bar(list(bars), list(bars.values()), color=fill, edgecolor=shade, linewidth=1.5, label=label)
         axes.axhline(0, color="black", linewidth=0.8)
         for limit in (20, -30):
             axes.axhline(limit, color="0.4", linestyle="--", linewidth=0.8)
