@@ -189,14 +189,23 @@ def test_a_series_that_was_moved_to_another_patient_is_shown(start, command):
 
 
 def test_a_ct_whose_header_shows_another_purpose_gets_no_targets(start):
-    ward, ct = start(), {"Modality": "CT", "SOPClassUID": uid.CTImageStorage, "SeriesDescription": "Head"}
+    ward, ct = start(), {"Modality": "CT", "SOPClassUID": uid.CTImageStorage, "SeriesDescription": "RT Head"}
     coronal = series(**ct, ImageOrientationPatient=[1, 0, 0, 0, 0, -1])
     for number, image in enumerate(coronal):
         image.ImagePositionPatient = [0, 2 * number, 0]
     others = series(**ct, GantryDetectorTilt=-15), series(**ct | {"SeriesDescription": "kV_CBCT 3"}), coronal
+    others += (series(**ct | {"SeriesDescription": "Head routine 5.0", "StudyDescription": "CT head, multiplanar"}),)
     ward.send([*itertools.chain(*others), *series(**ct, GantryDetectorTilt=0)])
     ward.settle()
-    assert ward.codes("skipped") == ["no_draft", *["other_ct"] * 3]
+    assert ward.codes("skipped") == ["no_draft", *["other_ct"] * 4]
+
+
+def test_a_plainly_named_ct_is_for_planning_if_the_rules_name_it(start):
+    ward = start(tables='[rules]\nct = "head 1.0"')
+    for name in ("Head 1.0 H30s", "RT Head"):
+        ward.send(series(Modality="CT", SOPClassUID=uid.CTImageStorage, SeriesDescription=name))
+    ward.settle()
+    assert ward.codes("skipped") == ["no_draft", "rule"]
 
 
 def test_a_short_quiet_time_does_not_hurry_a_sender_that_was_cut_off(start, planning):

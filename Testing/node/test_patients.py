@@ -16,6 +16,7 @@ from support.hospital import centre_mm
 from support.planning import POSE, head
 from support.scans import write_series
 from support.series import read_rows, with_lesions, write_table
+from tumsam.imaging import write_image
 from tumsam.imaging.identity import Identity
 from tumsam.imaging.space.geometry import Grid
 from tumsam.node.folder import NodeFolder
@@ -111,6 +112,20 @@ def test_a_visit_joins_the_follow_up_that_records_the_treatment(start, scanned, 
     visits = [(row["patient"], row["date"]) for row in read_rows(tmp_path / "clinic/visits.csv")]
     assert (visits, ward.codes("failed")) == ([("Mrs A", "2024-01-07"), ("Mrs A", "2024-04-07")], [])
     assert not ward.folder.follow_up.exists()
+
+
+def test_a_visit_does_not_join_the_follow_up_of_another_person_with_that_id(start, scanned, command, tmp_path):
+    ward = start()
+    for number, image in enumerate(scanned("20240107", lesions=1, PatientName="Other^Test")):
+        (tmp_path / "mr").mkdir(exist_ok=True)
+        image.save_as(tmp_path / f"mr/{number}.dcm")
+    write_image(placed(with_lesions(head()[0], LESIONS[:1])[1], np.linalg.inv(POSE)), tmp_path / "gtv.nrrd")
+    row = {"patient": "Mrs A", "treated": "yes", "scan": "mr", "mask": "gtv.nrrd"}
+    before = (table := write_table(tmp_path / "visits.csv", [row])).read_bytes()
+    assert command("follow", table, "-o", tmp_path / "clinic", "--aligned").status == 0
+    ward.send(scanned("20240407", lesions=1))
+    ward.settle()
+    assert (ward.codes("failed"), table.read_bytes()) == (["patient_conflict"], before)
 
 
 def test_a_namesakes_id_is_not_enough(start, planning, scanned):

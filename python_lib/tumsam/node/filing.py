@@ -11,6 +11,8 @@ from pathlib import Path
 from pydicom import Dataset
 
 from tumsam.errors import TumSamError
+from tumsam.files.folders import files_in
+from tumsam.files.names import is_dicom_file
 from tumsam.files.output import flush, fresh_file, link_or_copy
 from tumsam.files.spelling import folded
 from tumsam.files.staging import move
@@ -32,6 +34,11 @@ from tumsam.scan import Scan
 
 _SKIPS = ("other_modality", "no_volume", "other_sequence", "rule", "other_ct")
 _OTHER_CT = re.compile(r"cbct|cone.?beam|attenuation|angio|perfusion|(?<![a-z])ctac?(?![a-z])")
+_FOR_PLANNING = re.compile(
+    r"radio.?(th|ter|surg|c?h?irur)|rad(iation|io)?.?onc|strahlen|bestrahl|stereota|gamma.?knife|cyber.?knife|leksell|"
+    r"brainlab|simul|dosim|plann|planif|planung|(?<![a-z])(rtp?|srs|f?srt|(ct)?sim|gk|tps|pct|plan)(?![a-z])"
+)
+_DESCRIPTIONS = ("SeriesDescription", "StudyDescription", "ProtocolName")
 _log = logging.getLogger(__name__)
 _MIXED = "Its images name different patients."
 
@@ -103,7 +110,7 @@ def _examine(source: Path, header: Dataset, rules: Rules) -> tuple[Identity, str
     identity = identity_in(header)
     if identity.modality not in ("MR", "CT"):
         raise TumSamError("It is neither an MR nor a CT.", code="other_modality")
-    taken = rules.mr if identity.modality == "MR" else rules.ct
+    taken = rules.mr if identity.modality == "MR" else rules.ct or ("*",)
     if not _fits(identity, taken) or _fits(identity, rules.exclude):
         raise TumSamError("The rules leave out its description.", code="rule")
     try:
@@ -122,6 +129,9 @@ def _examine(source: Path, header: Dataset, rules: Rules) -> tuple[Identity, str
         raise TumSamError(_MIXED, code="patient_conflict")
     if identity.modality == "CT" and not _may_be_for_planning(series):
         raise TumSamError("By its gantry tilt, its plane or its description, it is no planning CT.", code="other_ct")
+    if identity.modality == "CT" and not rules.ct and not _is_named_for_planning(header):
+        cause = "Its header does not speak of radiotherapy. If it is a planning CT, name it under 'ct' in [rules]."
+        raise TumSamError(cause, code="other_ct")
     for fault in reversed(list(header_faults(identity))):  # slices that another sequence lacks are no failure
         raise fault
     if rules.needs_contrast and identity.modality == "MR" and not shows_contrast(identity):
@@ -134,6 +144,12 @@ def _may_be_for_planning(ct: Series) -> bool:
     is_axial = not ct.grid or abs(ct.grid.directions[0, 2]) > 0.7
     is_tilted = abs(number_in(ct.header, "GantryDetectorTilt")) > 1
     return is_axial and not is_tilted and not _OTHER_CT.search(folded(ct.identity.description))
+
+
+def _is_named_for_planning(header: Dataset) -> bool:
+    """Tell whether a CT is described as one for radiotherapy, or not at all, as after anonymisation."""
+    words = text_in(header, *_DESCRIPTIONS, "StationName", "InstitutionalDepartmentName")
+    return not text_in(header, *_DESCRIPTIONS) or bool(_FOR_PLANNING.search(folded(words)))
 
 
 def _keep_contours(path: Path, folder: NodeFolder) -> None:
@@ -170,3 +186,10 @@ def _person(header: Dataset) -> str:
 def _fits(identity: Identity, patterns: tuple[str, ...]) -> bool:
     whole = (folded(each if "*" in each else f"*{each}*").replace("[", "[[]") for each in patterns)
     return any(fnmatchcase(folded(identity.description), each) for each in whole)
+
+
+def may_show(scan: Path, person: Received) -> bool:
+    """Tell whether nothing in a scan's header speaks of another name, birth date or issuer than this person's."""
+    files = (each for each in (files_in(scan) if scan.is_dir() else [scan]) if each.is_file() and is_dicom_file(each))
+    header = next((read_dataset(each, pixels=False) for each in files if each.name != "DICOMDIR"), Dataset())
+    return person.is_same_person(person._replace(person=_person(header)))

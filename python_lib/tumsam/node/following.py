@@ -15,8 +15,9 @@ from tumsam.followup.histories import histories_of
 from tumsam.followup.record import Run, courses_in, memory_of, run_of
 from tumsam.followup.run import FollowJob
 from tumsam.node.drafting import lesions_of
+from tumsam.node.filing import may_show
 from tumsam.node.folder import NodeFolder
-from tumsam.node.planning import visits_of
+from tumsam.node.planning import CONFLICT, visits_of
 from tumsam.node.settings import NodeSettings
 from tumsam.node.state import Job
 
@@ -26,11 +27,12 @@ def follow(job: Job, folder: NodeFolder, settings: NodeSettings, engine: Engine)
     if len(found) > 2:
         raise TumSamError("Several follow-ups record this patient's treatment.", "Add the visit by hand.", "several")
     output, run, patient = found[-1]
-    scans = {
-        folder.scans / each.name: date.fromisoformat(each.identity.date) for each in visits_of(job.patient, folder)
-    }
+    visits = visits_of(job.patient, folder)
+    scans = {folder.scans / each.name: date.fromisoformat(each.identity.date) for each in visits}
     scans = {scan: day for scan, day in scans.items() if scan.exists()}
     rows = list(map(dated, _rows(run, patient)))
+    if len(found) > 1 and not all(may_show(row.scan, each) for row in rows for each in visits[-1:]):
+        raise TumSamError(CONFLICT, code="patient_conflict")
     if not rows and len(scans) < 2:
         raise TumSamError("It is the patient's first visit.", code="first_visit")
     stale = [row for row in rows if row.scan.resolve() not in scans and _is_untouched(row, folder)]

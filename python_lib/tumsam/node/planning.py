@@ -10,7 +10,7 @@ from tumsam.node.folder import NodeFolder
 from tumsam.node.state import Job, JobState, Received, key_of
 from tumsam.treatment.doubts import MOST_DAYS_APART
 
-_CONFLICT = "This patient's ID has come with another name, birth date or issuer, so the scans were not put together."
+CONFLICT = "This patient's ID has come with another name, birth date or issuer, so the scans were not put together."
 _REPLACED = "Images that came later have replaced it. If it was sent, delete it at its destination."
 
 
@@ -83,7 +83,7 @@ def _plan(series: Sequence[Received], drafted: set[str], withdrawn: list[str]) -
     if (visits := _visits(drafts)) or withdrawn:
         job = Job("follow", key_of([each.name for each in visits], withdrawn), scan=visits[-1].name if visits else "")
         is_one = all(one.is_same_person(other) for one in visits for other in visits)
-        yield job if is_one else _decided(job, "failed", "patient_conflict", _CONFLICT)
+        yield job if is_one else _decided(job, "failed", "patient_conflict", CONFLICT)
 
 
 def _targets(ct: Received, drafts: Sequence[Received]) -> Job:
@@ -94,7 +94,7 @@ def _targets(ct: Received, drafts: Sequence[Received]) -> Job:
     if not nearest:
         return _decided(alone, "skipped", "no_draft", f"No MR within {MOST_DAYS_APART} days has a draft yet.")
     if not all(each.is_same_person(ct) for each in nearest):
-        return _decided(alone, "failed", "patient_conflict", _CONFLICT)
+        return _decided(alone, "failed", "patient_conflict", CONFLICT)
     if len({each.identity.study for each in nearest}) > 1:
         return _decided(alone, "failed", "several_scans", "Two examinations are equally near it. Run `tumsam targets`.")
     mr = max(nearest, key=_merit)

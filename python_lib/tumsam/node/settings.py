@@ -51,7 +51,7 @@ class Rules:
     """Which series to take, by patterns for their descriptions."""
 
     mr: tuple[str, ...] = ("*",)
-    ct: tuple[str, ...] = ("*",)
+    ct: tuple[str, ...] = ()  # without any, a CT's header must speak of radiotherapy, or describe nothing
     exclude: tuple[str, ...] = ()
     needs_contrast: bool = False
 
