@@ -12,7 +12,8 @@ from support.series import with_lesions, write_table, write_visit
 from support.small_brain import small_brain
 from support.waiting import until_idle
 from tumsam.followup import run
-from tumsam.imaging import Identity, Segment, with_identity, write_image
+from tumsam.followup.record import course_in
+from tumsam.imaging import Identity, Segment, read_image, with_identity, write_image
 from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.files.seg_nrrd import write_layers
 from tumsam.imaging.structure_types import CANDIDATE, DRAFT
@@ -261,3 +262,17 @@ def test_a_review_knows_of_a_treatment_though_no_follow_up_is_open(workspace, sc
         workspace.choose_lesions(workspace.logic.review_for(scan, None, {}).node)
         follow.tick()
         assert workspace.caution.partition(" Open")[0] == caution
+
+
+def test_a_review_of_a_visit_reaches_its_follow_up_though_that_was_not_open(workspace, scene, tmp_path):
+    brain, follow = small_brain(lesions=())[0], FollowUpPresenter(workspace)
+    row = {"patient": "ID 7", "date": "2024-01-05", **write_visit(tmp_path, "a", brain, [(TREATED, 12)])}
+    output = tmp_path / "followed"
+    run.follow(write_table(tmp_path / "visits.csv", [row]), output)
+    image = with_identity(read_image(tmp_path / row["scan"]), Identity(patient="ID 7"))
+    workspace.choose_scan(scan := add_scan(scene, image, "Visit", tmp_path))
+    workspace.choose_lesions(node := workspace.logic.review_for(scan, None, {}).node)
+    follow.tick()
+    add_segments(node, with_lesions(brain, [(NEW, 9)])[1], [Segment("Lesion 2", 1)])
+    assert settled(follow, workspace) == ["baseline (draft)"]
+    assert course_in(output, "ID 7").lesions == ["Lesion 1", "Lesion 2"]

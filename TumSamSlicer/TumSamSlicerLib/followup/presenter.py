@@ -1,7 +1,7 @@
 """Reviewing a patient's visits: which two are compared, and the reviewer's decisions. Plain Python."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -27,6 +27,7 @@ from tumsam.imaging.space.geometry import LPS_TO_RAS, Grid
 from tumsam.imaging.structure_types import CANDIDATE, DRAFT, GTV, REJECTED
 from tumsam.imaging.tags import TREATED_TAG
 from tumsam.imaging.unclear import UnclearStructures, describe
+from tumsam.node.folder import NodeFolder
 from tumsam.notes import Answer
 from tumsam.runtime.activity import Steps
 from tumsam.scan import Scan
@@ -333,9 +334,26 @@ class FollowUpPresenter:
             workspace.choose_scan(scan)
         elif self.views and self.views.were_reset():
             self.select(self.selected)
+        self._open_for_review()
         self._take_corrections()
         self._mark_treated()
         workspace.caution = self._caution()
+
+    def _open_for_review(self) -> None:
+        """Open the one follow-up that has the reviewed scan as a visit, so that it learns of each change."""
+        review = self._workspace.review
+        if self._in_view or self._copy or self._workspace.work.busy or not (review and review.scan):
+            return
+        if (patient := identity_in(review.scan).patient) and not self.visits_of(review.scan):
+            with suppress(TumSamError, OSError):  # which the caution reports
+                own = {
+                    output: course.patient
+                    for output, course in _histories_of(patient, id(review.scan))
+                    for visit in self.visits_of(review.scan, course)
+                    if not NodeFolder.at(Path(visit.scan).parent.parent)  # a node takes saved reviews by itself
+                }
+                if len(own) == 1:
+                    self.open_result(*own.popitem())
 
     def _open_contours(self) -> ContourWatch | None:
         if not ((visit := self.visit) and (scan := self._comparison.scan)):
@@ -545,10 +563,15 @@ def _course_of(output: Path, patient: str) -> Course | None:
 
 
 @lru_cache(maxsize=1)
-def _treatments_of(patient_id: str, _scan: int) -> str:
-    """Say what the patient's follow-ups know, though none is open. They are read once for each scan."""
+def _histories_of(patient_id: str, _scan: int) -> list[tuple[Path, Course]]:
+    """Read the patient's follow-ups, once for each scan."""
+    return [(output, course) for output, course in histories_of(patient_id, "") if course]
+
+
+def _treatments_of(patient_id: str, scan: int) -> str:
+    """Say what the patient's follow-ups know, though none is open."""
     try:
-        courses = [found.course for found in histories_of(patient_id, "") if found.course]
+        courses = [course for _, course in _histories_of(patient_id, scan)]
     except (TumSamError, OSError) as error:
         return f"This patient's earlier treatments are not known. {error}"
     dates = sorted({visit.date for course in courses for visit in course.visits if visit.treatment})
