@@ -84,8 +84,6 @@ class ViewPanel:
             bar.showMaximizeViewButton = False
             if view.plane != SOLID:  # four sliders in a row are wider than a laptop's screen
                 bar.sliceOffsetSlider().visible = view.plane != ALL_SLICES and len(widgets) <= 4
-            # A new view's slider has queued a jump to offset 0, which would take the linked views off the lesion.
-            qt.QCoreApplication.removePostedEvents(bar, qt.QEvent.MetaCall)
 
 
 def _forget_closed_views() -> None:

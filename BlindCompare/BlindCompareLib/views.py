@@ -86,6 +86,13 @@ class StudyViews:
     def look(self, poses: Poses) -> None:
         for plane, pose in poses.items():
             self._links[plane].look(pose)
+        # A new view's slider has queued a jump to offset 0, which would take the linked views off the lesion.
+        if self.layout and hasattr(slicer, "app") and (manager := slicer.app.layoutManager()):
+            import qt  # which only the application has
+
+            for view in self.layout.views:
+                bar = manager.viewWidget(self._scene.GetNodeByID(view.node_id)).controllerWidget()
+                qt.QCoreApplication.removePostedEvents(bar, qt.QEvent.MetaCall)
 
     def slice_pose(self, plane: str) -> SlicePose:
         pose = self._links[plane].pose

@@ -78,3 +78,8 @@ def test_a_headless_script_analyses_a_study_or_fails_with_one_message(applicatio
     assert failed.returncode == 1
     assert "nothing" in failed.stdout
     assert "Traceback" not in failed.stdout
+
+
+def test_a_scripts_views_stay_on_the_lesion(application, tmp_path):
+    write_cases(tmp_path / "cases", patients=2, lesions=1)
+    assert_passed(application("scripted_trial.py", make_study(tmp_path / "cases")[0] / "readers/ra"))
