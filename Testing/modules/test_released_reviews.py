@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support.bright_blocks import TRUTH, allow_bundles, mask_of, table
+from support.bright_blocks import SCAN, TRUTH, allow_bundles, mask_of, table
 from support.physician import IN_SECOND
 from support.scans import voxels
+from tumsam.contouring.training_case import save_case
 from tumsam.imaging import read_image
 from tumsam.training.data.labelled import REJECTED, find_labelled_scans
 from TumSamSlicerLib.review.added_lesions import stored_prompt
@@ -45,3 +46,9 @@ def test_a_saved_case_can_be_trained_on(samples):
     (case,) = find_labelled_scans(samples / "training", None, None)
     assert np.array_equal(voxels(read_image(case.mask)), np.isin(TRUTH, (1, 2)))
     assert case.files[REJECTED].name == "rejected.nii.gz"
+
+
+@pytest.mark.parametrize("samples", RELEASES[1:], indirect=True, ids=lambda path: path.stem)
+def test_a_patients_next_case_gets_the_same_code(samples):
+    (first,) = find_labelled_scans(samples / "coded", None, None)
+    assert save_case(SCAN + 1, TRUTH == 1, [], samples / "coded", "P1").name == f"{first.patient}_visit1"

@@ -16,22 +16,29 @@ import pytest
 import tumsam
 from support.chests import write_task06
 from support.faults import state_of
+from support.scans import voxels
 from support.series import read_rows
 from support.simulated_studies import rows_of, source_in, summary_of
 from support.small_brain import STRIPPED
+from tumsam.cohorts import Case
+from tumsam.contouring.review import Verdicts, review, steps_in
 from tumsam.followup.decisions import Reviewer
-from tumsam.imaging import named_segments
+from tumsam.followup.histories import histories_of
+from tumsam.imaging import named_segments, read_segments
+from tumsam.imaging.masks import open_mask
 from tumsam.models.checks import outcomes
 from tumsam.models.entry import read_entry
 from tumsam.segmentation.context import NAMES
 from tumsam.segmentation.judge import JUDGE_FILE, load_judge
 from tumsam.study.coordinator.key import read_key
 from tumsam.study.study_file import read_study_file
+from tumsam.training.data.split import patients_among, patients_seen
 
 SEGMENT = ("segment", "scans", "--from-mask", "masks", "--refiner", "none", "-o", "results", *STRIPPED)
 RELEASES = sorted(path.stem for path in Path(__file__).parent.glob("*.zip"))
 since_0_2 = pytest.mark.parametrize("_among_the_samples", RELEASES[1:], indirect=True)
 since_0_3 = pytest.mark.parametrize("_among_the_samples", RELEASES[2:], indirect=True)
+since_0_4 = pytest.mark.parametrize("_among_the_samples", RELEASES[3:], indirect=True)
 
 
 @pytest.fixture(autouse=True, params=RELEASES)
@@ -82,6 +89,46 @@ def test_a_study_shows_the_same_contours_and_gives_the_same_findings(command, de
 @pytest.mark.parametrize("study", ["origin", "stopped"])
 def test_a_study_about_one_source_gives_the_same_findings(command, study):
     check_same_findings(command, study)
+
+
+@since_0_4
+def test_an_evened_study_keeps_its_guesses(command):
+    check_same_findings(command, "evened")
+    assert any(row["guess"] for row in rows_of(Path("today/answers.csv")))
+
+
+@since_0_4
+@pytest.mark.parametrize("ending", ["seg.nrrd", "nii.gz", "rtstruct.dcm", "seg.dcm"])
+def test_each_format_keeps_its_contours_decisions_and_notes(ending):
+    scan, path = tumsam.read_image("dicom"), Path(f"reviewed/lesions.{ending}").rename(f"alone.{ending}")
+    labels, segments = read_segments(path, like=scan)
+    assert np.array_equal(voxels(labels) > 0, voxels(tumsam.read_image("masks/p1.nii.gz")) > 0)
+    assert [each.status for each in segments] == ["accepted", "draft"]
+    assert segments[0].decision.by == "Dr Émile"
+    assert "other_sequence" in [note.code for note in open_mask(path).scan_notes]
+
+
+@since_0_4
+def test_a_review_goes_on_from_its_stored_decisions():
+    Path("reviewed/lesions.rtstruct.dcm").unlink()  # which would be written again from the scan's old place
+    Path("reviewed/lesions.seg.dcm").unlink()
+    assert review(Path("reviewed"), Verdicts(reviewer="Bo", reject=["2"])).summary() == "1 accepted, 1 rejected."
+    assert [step["reviewer"] for step in steps_in(Path("reviewed"))] == ["Dr Émile", "Bo"]
+
+
+@since_0_4
+def test_a_follow_up_is_found_by_its_patient(monkeypatch):
+    monkeypatch.setenv("TUMSAM_HISTORIES", "histories")
+    for path in Path("histories").glob("*/*.json"):
+        path.write_text(json.dumps(json.loads(path.read_bytes()) | {"follow_up": "followed"}))
+    assert [found.course.patient for found in histories_of("p1", "")] == ["P1"]
+
+
+def test_a_model_knows_its_patients(monkeypatch):
+    monkeypatch.setenv("TUMSAM_MODELS", "models")
+    cases = [Case(f"{name}_visit2", name, {"scan": Path()}) for name in ("P1", "P2", "P3")]
+    known = patients_seen(read_entry(Path("detector")), "brain-mr")
+    assert patients_among(cases, {Path(): ""}, known, {}) == {"P1", "P2"}
 
 
 @since_0_3
@@ -204,6 +251,7 @@ def test_a_trained_models_entry_keeps_every_setting(kind, request):
         ("results/p1/run.json", ("convert", "results/p1/lesions.seg.nrrd", "out.nii")),
         ("results/p1/run.json", ("review", "results/p1", "--reviewer", "Ann", "--accept", "1")),
         ("results/p1/decisions.json", ("review", "results/p1", "--reviewer", "Ann", "--accept", "1")),
+        ("detector/split.json", ("models", "check", "detector", "scans", "--masks", "masks")),
         ("detector/model.json", ("segment", "scans/p1.nii.gz", "--detector", "detector", "-o", "out")),
     ],
 )
@@ -216,7 +264,7 @@ def test_a_newer_format_is_refused_and_left_alone(command, name, arguments):
     else:
         content = re.sub(rb'format_version": \d', b'format_version": 99, "new": 0', path.read_bytes())
         content = re.sub(rb"version = \d", b"version = 99\nnew = 0", content)
-        path.write_bytes(content.replace(b"Version:=1", b"Version:=99"))
+        path.write_bytes(re.sub(rb"TumSam_FormatVersion:=\d", b"TumSam_FormatVersion:=99", content))
     before = state_of(Path())
     refused = command(*arguments)
     assert refused.status == 1

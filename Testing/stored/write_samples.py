@@ -17,6 +17,7 @@ from support.chests import write_task06
 from support.hospital import write_node
 from support.mrml import application_logic, presenter_on_bright_blocks
 from support.physician import IN_SECOND, Physician
+from support.scans import write_series
 from support.series import write_table, write_visit
 from support.simulated_studies import make_study, simulate_choices, simulate_ratings, write_cases
 from support.small_brain import STRIPPED, small_brain
@@ -24,7 +25,7 @@ from support.stand_ins import standing_in
 from support.tiny_models import save_sam
 from tumsam.cli import main
 from tumsam.followup.decisions import Reviewer
-from tumsam.imaging import write_image
+from tumsam.imaging import Identity, write_image
 from tumsam.models.checks import save_outcome
 from tumsam.models.entry import read_entry
 from tumsam.runtime.jobs import Worker
@@ -64,6 +65,9 @@ def write_studies():
     simulate_choices(make_study(inputs, extra=f"{options}\nstop_early = true")[0].rename("stopped"))
     run("study decide stopped")
     analyse("stopped")
+    make_study(inputs, even=True, extra=f"{options}\nguesses = 0.5")[0].rename("evened")
+    simulate_reading(Path("evened"), lambda reader, item, view: "left", guess=lambda reader, item, view: "left")
+    analyse("evened")
     shutil.rmtree(inputs)
 
 
@@ -79,7 +83,17 @@ def write_results_and_models():
         weights.unlink()
     save_outcome(read_entry(Path("detector")), "cases", True, Path("checks.json"))
     run("evaluate --reference masks --candidate TumSam=results --labels all -o evaluation")
-    run("targets results/p1/lesions.seg.nrrd --scan scans/p1.nii.gz --margin 1 -o targets")
+    run("targets results/p1/lesions.seg.nrrd --scan scans/p1.nii.gz --margin 1 --drafts -o targets")
+
+
+def write_reviewed_result():
+    """A result on DICOM, in each format that keeps decisions and notes: one lesion is accepted, and one a draft."""
+    write_series(small_brain(spacing=(2, 2, 2))[0], Path("dicom"), SeriesDescription="T2")
+    line = (
+        "segment dicom --from-mask masks/p1.nii.gz --refiner none --insist --export rtstruct --export seg -o reviewed"
+    )
+    run(line, *STRIPPED)
+    run("review reviewed --accept 1 --reviewer", "Dr Émile")
 
 
 def write_follow_up():
@@ -117,6 +131,8 @@ def write_panels_files():
         presenter.accept()
         worklist.tick()
         workspace.logic.save_for_training(workspace.scan, workspace.review.node, Path("panel/training"), "p1")
+        workspace.scan.SetAttribute("TumSam.Identity", Identity("MR", "P1", date="2024-01-05").to_json())
+        workspace.logic.save_for_training(workspace.scan, workspace.review.node, Path("panel/coded"))
         allow_bundles(scene, Path("bundles").resolve())
         assert scene.WriteToMRB(str(Path("panel/scene.mrb").resolve()))
         worker.stop()
@@ -147,8 +163,10 @@ def write_lung_split():
 if __name__ == "__main__":
     archive = Path(sys.argv[2]).resolve()
     os.chdir(sys.argv[1])
+    os.environ.update(TUMSAM_HISTORIES="histories", TUMSAM_MODELS="models")
     write_studies()
     write_results_and_models()
+    write_reviewed_result()
     write_follow_up()
     write_panels_files()
     run("monitor panel/results -o monitored")
