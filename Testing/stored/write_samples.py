@@ -89,10 +89,8 @@ def write_results_and_models():
 def write_reviewed_result():
     """A result on DICOM, in each format that keeps decisions and notes: one lesion is accepted, and one a draft."""
     write_series(small_brain(spacing=(2, 2, 2))[0], Path("dicom"), SeriesDescription="T2")
-    line = (
-        "segment dicom --from-mask masks/p1.nii.gz --refiner none --insist --export rtstruct --export seg -o reviewed"
-    )
-    run(line, *STRIPPED)
+    line = "segment dicom --from-mask masks/p1.nii.gz --refiner none --insist -o reviewed"
+    run(f"{line} --export rtstruct --export seg", *STRIPPED)
     run("review reviewed --accept 1 --reviewer", "Dr Émile")
 
 
