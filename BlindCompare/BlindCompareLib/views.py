@@ -11,6 +11,7 @@ from BlindCompareLib.isolation import Isolation, add_study_node
 from BlindCompareLib.layouts import ALL_SLICES, AXIAL, BOTH, LEFT, RIGHT, SOLID, VIEW_KINDS, Layout, View
 from BlindCompareLib.linking import Link, SlicePose
 from BlindCompareLib.poses import Poses
+from tumsam.panels.application import drop_queued_jumps
 from tumsam.scene.observers import Observers
 
 # Not L and R, which a reader would take for the patient's.
@@ -86,13 +87,8 @@ class StudyViews:
     def look(self, poses: Poses) -> None:
         for plane, pose in poses.items():
             self._links[plane].look(pose)
-        # A new view's slider has queued a jump to offset 0, which would take the linked views off the lesion.
-        if self.layout and hasattr(slicer, "app") and (manager := slicer.app.layoutManager()):
-            import qt  # which only the application has
-
-            for view in self.layout.views:
-                bar = manager.viewWidget(self._scene.GetNodeByID(view.node_id)).controllerWidget()
-                qt.QCoreApplication.removePostedEvents(bar, qt.QEvent.MetaCall)
+        if self.layout and hasattr(slicer, "app"):
+            drop_queued_jumps(self._scene.GetNodeByID(view.node_id) for view in self.layout.views)
 
     def slice_pose(self, plane: str) -> SlicePose:
         pose = self._links[plane].pose

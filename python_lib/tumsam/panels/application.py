@@ -1,9 +1,10 @@
-"""Which Python the Slicer application hands its work to, and the scripts that do so without a window."""
+"""What only the Slicer application has: the Python that it hands its work to, its views, and headless scripts."""
 
 import os
 import sys
 import traceback
 import zlib
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -45,6 +46,15 @@ def chosen_python() -> Python:
         folder = packages_folder() / f"for-{zlib.crc32(executable.encode()):08x}"
         return Python(executable, folder, slicer.util.startupEnvironment())
     return Python(sys.executable, packages_folder())
+
+
+def drop_queued_jumps(views: Iterable[object]) -> None:
+    """Keep views where they are. The slider of a new one has queued a jump to offset 0."""
+    import qt
+    import slicer
+
+    for view in views if (manager := slicer.app.layoutManager()) else ():
+        qt.QCoreApplication.removePostedEvents(manager.viewWidget(view).controllerWidget(), qt.QEvent.MetaCall)
 
 
 def run_headless(*command: str, install: bool = False) -> None:
