@@ -35,7 +35,8 @@ def supplied(generator: Generator, shape: Shape, device: torch.device) -> Iterat
 
     for case, slices, layers in mixed(of_one_scene, rng, _KEPT_VOXELS / np.prod(shape)):
         layers = layers.flip(-1) if rng.random() < 0.5 else layers  # left for right
-        yield Scene(case, Space(shape, case.spacing_mm, device), *layers.float(), new_slices=slices)
+        image, inside, lesion, unsure, weight = layers.float()
+        yield Scene(case, Space(shape, case.spacing_mm, device), image, inside, lesion, unsure, weight, slices)
 
 
 class _Scenes(IterableDataset[Any]):
