@@ -11,6 +11,7 @@ from tumsam.imaging.space.geometry import Grid
 from tumsam.phantom import generate_head
 from tumsam.scene import image_to_volume
 from TumSamSlicerLib.drawing.presenter import Tool
+from TumSamSlicerLib.panel.export_presenter import ExportPresenter
 from TumSamSlicerLib.review import Review
 from TumSamSlicerLib.review.added_lesions import redraw
 from TumSamSlicerLib.scene.scan_identity import file_stem_of, title_of
@@ -126,6 +127,20 @@ def test_a_ct_gets_the_brains_window_unless_it_is_of_the_chest(workspace, scene,
     ct = sitk.GetImageFromArray(np.select([radius < 15, radius < 18], [within_hu, 900], -1000).astype(np.int16))
     workspace.choose_scan(scan := image_to_volume(scene, ct, "CT"))
     assert (scan.GetDisplayNode().GetWindow() == 120) == windowed
+
+
+def test_drafts_are_included_once_and_never_for_the_next_patient(presenter, workspace, scene, tmp_path):
+    contour(presenter)
+    exports = ExportPresenter(workspace)
+    exports.drafts = True
+    assert exports.can_export("rtstruct")
+    exports.export(tmp_path / "lesions.csv", "csv")
+    assert not exports.can_export("rtstruct")
+    exports.drafts = True  # and then the file dialog is cancelled
+    workspace.choose_scan(image_to_volume(scene, SCAN, "Another patient"))
+    contour(presenter)
+    assert not exports.can_export("rtstruct")
+    assert workspace.work.notice.startswith("No lesion is accepted yet.")
 
 
 def test_lists_and_file_names_give_the_patient_and_the_date(workspace):

@@ -7,6 +7,7 @@ from tumsam.imaging.choosing import in_words
 from tumsam.imaging.structure_types import CANDIDATE, DRAFT, GTV
 from tumsam.wording import counted
 from TumSamSlicerLib.review.export import to_export
+from TumSamSlicerLib.review.lesions import Review
 from TumSamSlicerLib.workspace import Workspace
 
 
@@ -15,7 +16,16 @@ class ExportPresenter:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self.drafts = False
+        self._drafts_of: Review | None = None
+
+    @property
+    def drafts(self) -> bool:
+        """It holds for one export of the review for which it was set, and so never for the next patient."""
+        return self._drafts_of is not None and self._drafts_of is self._workspace.review
+
+    @drafts.setter
+    def drafts(self, wanted: bool) -> None:
+        self._drafts_of = self._workspace.review if wanted else None
 
     def can_export(self, format: str) -> bool:
         """Say why not, before the user is asked for a file."""
@@ -34,6 +44,7 @@ class ExportPresenter:
             return
         with workspace.work.reporting():
             chosen = workspace.logic.export(review.node, path, format, dicom_folder, series, workspace.scan, drafts)
+            self.drafts = False
             lesions = [each for each in chosen.segments if each.type == GTV]
             others = len(chosen.segments) - len(lesions)
             also = f" and {counted(others, 'other structure')}" if others else ""

@@ -148,7 +148,6 @@ class ReviewTab:
         if path := qt.QFileDialog.getSaveFileName(self.widget, f"Export {title}", str(start), f"*{start.suffix}"):
             with slicer.util.WaitCursor():
                 self.exports.export(Path(path), format, folder, series)
-            self.exports.drafts = False  # or the next patient's drafts would go out too
 
     def _save_for_training(self) -> None:
         scan, settings, name = self._workspace.scan, slicer.app.userSettings(), ""
