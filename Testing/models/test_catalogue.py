@@ -94,6 +94,21 @@ def test_a_slip_in_a_models_entry_is_named(copy, slip):
         catalogue.find("detector", copy)
 
 
+@pytest.mark.parametrize(
+    "slip", [{"labels": ["1"]}, {"least_peak": 20}, {"least_peak": float("nan")}, {"kind": "Net"}, {"remarks": ""}]
+)
+def test_a_value_that_would_hide_every_lesion_or_is_unknown_is_named(copy, slip):
+    edit_json(copy / "model.json", lambda entry: entry.update(slip))
+    with pytest.raises(TumSamError, match=f"not a valid model entry .(detector.)?{next(iter(slip))} (is|cannot)"):
+        catalogue.find("detector", copy)
+
+
+def test_an_entry_may_have_whole_numbers_with_a_point_and_nulls(copy):
+    edit_json(copy / "model.json", lambda entry: entry.update(labels=[1.0], least_peak=None))
+    entry = catalogue.find("detector", copy)
+    assert (repr(entry.labels), entry.least_peak) == ("(1,)", 0.5)
+
+
 def test_an_unknown_network_is_named(copy):
     edit_json(copy / "model.json", lambda entry: entry.update(network="unet"))
     with pytest.raises(TumSamError, match="is 'unet', not one of: nnunet"):

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from tumsam.errors import TumSamError, check_format_version
 from tumsam.files.output import fresh_file, write_json
+from tumsam.files.records import from_json
 
 ENTRY_FILE = "model.json"
 FORMAT_VERSION = 2
@@ -67,6 +68,10 @@ class Entry:
         if getattr(self, name) not in choices:
             raise TumSamError(f"{name} is {getattr(self, name)!r}, not one of: {', '.join(choices)}")
 
+    def _check_share(self, name: str) -> None:
+        if not 0 <= getattr(self, name) <= 1:
+            raise TumSamError(f"{name} is {getattr(self, name)}, not from 0 to 1")
+
 
 @dataclass(frozen=True, kw_only=True)
 class MaskingEntry(Entry):
@@ -88,6 +93,7 @@ class MaskingEntry(Entry):
     def __post_init__(self) -> None:
         self._check_choice("scan_kind", "brain-mr", "lung-ct")
         self._check_choice("input_grid", "native", "working")
+        self._check_share("least_peak")
         if self.orientation and not re.fullmatch("(?=.*[LR])(?=.*[AP])(?=.*[SI])...", self.orientation):
             raise TumSamError(f"orientation is {self.orientation!r}, not three capitals such as LPS")
 
@@ -122,6 +128,7 @@ class RefinerEntry(Entry):
         self._check_choice("scan_kind", "brain-mr", "lung-ct", "any")
         self._check_choice("mode", "crops", "whole-slice")
         self._check_choice("normalisation", "sam", "medsam", "z-score")
+        self._check_share("weight")
 
     def weights_key(self) -> object:
         return self.folder, self.files, self.base, self.encoder_blocks, self.guide_sha256
@@ -136,8 +143,10 @@ def read_entry(folder: Path) -> Entry:
         fields = json.loads(path.read_bytes())
         version, kind = fields.pop("format_version"), fields.pop("kind")
         check_format_version(version, FORMAT_VERSION, path)
-        fields = {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
-        return KINDS[kind](**fields, folder=folder)
+        if kind not in KINDS:
+            raise TumSamError(f"kind is {kind!r}, not one of: {', '.join(KINDS)}")
+        given = {name: value for name, value in fields.items() if value is not None}
+        return from_json(given | {"folder": str(folder)}, KINDS[kind], kind)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise TumSamError(f"{path} is not a valid model entry ({error}). Correct it, or copy it again.") from error
 
