@@ -64,6 +64,14 @@ def test_files_commands_and_options_in_the_text_exist(page):
             assert options <= options_of(parser) | OPTIONS_OF_OTHER_PROGRAMS, span.content
 
 
+def test_the_architecture_names_modules_that_exist():
+    named = {span.content for span in inline_of(ROOT / "docs/architecture.md", "code_inline")}
+    homes = [ROOT / home for home in ("", "python_lib/tumsam", "TumSamSlicer", "Testing", "Testing/stored")]
+    paths = [name for name in named if re.fullmatch(r"[\w/]+(/|\.py)", name)]
+    assert len(paths) > 20
+    assert not [name for name in paths if not any((home / name).exists() for home in homes)]
+
+
 def test_the_citation_and_the_changelog_are_of_this_release():
     newest = "Unreleased" if ".dev" in tumsam.__version__ else tumsam.__version__
     assert f"\nversion: {tumsam.__version__}\n" in (ROOT / "CITATION.cff").read_text(encoding="utf-8")

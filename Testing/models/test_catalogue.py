@@ -104,9 +104,9 @@ def test_a_value_that_would_hide_every_lesion_or_is_unknown_is_named(copy, slip)
 
 
 def test_an_entry_may_have_whole_numbers_with_a_point_and_nulls(copy):
-    edit_json(copy / "model.json", lambda entry: entry.update(labels=[1.0], least_peak=None))
+    edit_json(copy / "model.json", lambda entry: entry.update(labels=[1.0], least_peak=None, title=None))
     entry = catalogue.find("detector", copy)
-    assert (repr(entry.labels), entry.least_peak) == ("(1,)", 0.5)
+    assert (repr(entry.labels), entry.least_peak, entry.title) == ("(1,)", 0.5, "starter")
 
 
 def test_an_unknown_network_is_named(copy):

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -146,7 +146,8 @@ def read_entry(folder: Path) -> Entry:
         if kind not in KINDS:
             raise TumSamError(f"kind is {kind!r}, not one of: {', '.join(KINDS)}")
         given = {name: value for name, value in fields.items() if value is not None}
-        return from_json(given | {"folder": str(folder)}, KINDS[kind], kind)
+        entry = from_json(given | {"folder": str(folder)}, KINDS[kind], kind)
+        return replace(entry, title=entry.title or entry.name)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise TumSamError(f"{path} is not a valid model entry ({error}). Correct it, or copy it again.") from error
 

@@ -36,10 +36,9 @@ def with_distances(targets: Sequence[Target], structure_set: Path, planning: Sca
             if id(smooth) not in measured:
                 points_mm = np.concatenate([each.data for each in smooth.surfaces])
                 points_mm = points_mm[:: 1 + len(points_mm) // _MOST_POINTS]
-                indices = np.rint(own.to_index(points_mm)).astype(int).clip(0, np.subtract(voxels.shape, 1))
                 apart_mm, nearest = surface.query(points_mm)
                 holds_it = smooth.shape.holds(surface.data[nearest]).any()
-                measured[id(smooth)] = (0 if holds_it else apart_mm.min(), voxels[tuple(indices.T)].mean())
+                measured[id(smooth)] = (0 if holds_it else apart_mm.min(), voxels[own.nearest(points_mm)].mean())
             apart_mm, share_inside = measured[id(smooth)]
             apart_mm = 0.0 if share_inside else max(float(apart_mm) - target.margin_mm, 0.0)
             distances.append(Distance(round(apart_mm, 1), segment.name, bool(share_inside == 1)))

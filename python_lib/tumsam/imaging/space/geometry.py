@@ -70,6 +70,11 @@ class Grid:
     def to_index(self, points_mm: np.ndarray) -> np.ndarray:
         return (points_mm - self.affine[:3, 3]) @ np.linalg.inv(self.affine[:3, :3]).T
 
+    def nearest(self, points_mm: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Give the index that picks, of an array on this grid, the voxel nearest to each point."""
+        index = np.rint(self.to_index(points_mm)).astype(int).clip(0, np.subtract(self.shape, 1))
+        return tuple(np.moveaxis(index, -1, 0))
+
     def corners_mm(self, margin_voxels: float = 0.0) -> np.ndarray:
         ends = [(-margin_voxels, length - 1 + margin_voxels) for length in self.shape]
         return self.to_mm(np.array(list(itertools.product(*ends))))

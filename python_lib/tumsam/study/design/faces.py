@@ -73,7 +73,7 @@ def without_face(scan: sitk.Image, masks: Sequence[Mask], tell: Callable[[str], 
         coarse = coarse_scan(picture, None)
     except NotPlacedError:  # it is blank
         return None
-    bone = None if hounsfield is None else hounsfield[_nearest(Grid.of(scan), _points_mm(coarse))] > _BONE_HU
+    bone = None if hounsfield is None else hounsfield[Grid.of(scan).nearest(_points_mm(coarse))] > _BONE_HU
     beyond_mm, from_brain_mm = _beyond_kept_mm(picture, coarse, bone)
     if beyond_mm is None or (face := coarse.tissue & (beyond_mm > 0)).sum() < _LEAST_FACE * coarse.tissue.sum():
         if darkened:  # so it is not stripped, and a thin scalp may have been taken for noise
@@ -84,14 +84,14 @@ def without_face(scan: sitk.Image, masks: Sequence[Mask], tell: Callable[[str], 
     on_scan = sitk.Resample(distances, scan, useNearestNeighborExtrapolator=True, outputPixelType=sitk.sitkFloat32)
     removed = sitk.GetArrayViewFromImage(on_scan) > 0
     spared = _near_contours(masks, removed, scan.GetSpacing()[::-1])
-    spared_face = coarse.tissue[_nearest(coarse.grid, Grid.of(scan).to_mm(np.argwhere(spared)))].sum()
+    spared_face = coarse.tissue[coarse.grid.nearest(Grid.of(scan).to_mm(np.argwhere(spared)))].sum()
     if spared_face * np.prod(scan.GetSpacing()) > _MOST_SPARED * face.sum() * coarse.grid.spacing_mm.prod():
         raise FaceStays(
             f"The face cannot be removed, because much of it lies within {CONTOUR_MARGIN_MM} mm of a contour.",
             f"Choose only the structure to judge with 'segment' or 'labels', or use {_KEEP_FACES}.",
         )
     for points_mm, area_mm2 in _skin_in_view(plain, removed, is_ct=hounsfield is not None):
-        if area_mm2 * np.sum(from_brain_mm[_nearest(coarse.grid, points_mm)] > _SCALP_MM) > _MOST_SKIN_MM2:
+        if area_mm2 * np.sum(from_brain_mm[coarse.grid.nearest(points_mm)] > _SCALP_MM) > _MOST_SKIN_MM2:
             raise FaceStays("The face could not be removed: the result still shows skin away from the brain.", _REMEDY)
     if np.isinf(from_brain_mm).all():
         tell("The scan fits no average head, so its skin and nose are removed, but its eye sockets and jaw are not.")
@@ -218,8 +218,3 @@ def _near_contours(masks: Sequence[Mask], among: Mask, spacing_mm: Sequence[floa
 
 def _points_mm(coarse: CoarseScan) -> np.ndarray:
     return coarse.grid.to_mm(np.moveaxis(np.indices(coarse.grid.shape), 0, -1))
-
-
-def _nearest(grid: Grid, points_mm: np.ndarray) -> tuple[np.ndarray, ...]:
-    index = np.rint(grid.to_index(points_mm)).astype(int).clip(0, np.subtract(grid.shape, 1))
-    return tuple(np.moveaxis(index, -1, 0))
