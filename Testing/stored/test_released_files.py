@@ -16,6 +16,7 @@ import pytest
 import tumsam
 from support.chests import write_task06
 from support.faults import state_of
+from support.planning import write_radiosurgery_patient
 from support.scans import voxels
 from support.series import read_rows
 from support.simulated_studies import rows_of, source_in, summary_of
@@ -159,6 +160,17 @@ def test_an_evaluation_can_be_compared_with(command):
 def test_targets_keep_their_names_and_types():
     found = [(segment.name, segment.roi_type) for segment in named_segments("targets/targets.seg.nrrd")]
     assert found == [(row["name"], row["type"]) for row in read_rows(Path("targets/targets.csv"))]
+
+
+@since_0_4
+def test_a_registration_keeps_its_nudge_and_gives_the_same_targets(command):
+    write_radiosurgery_patient(Path())
+    line = "targets lesions.seg.nrrd --scan mr --ct ct --margin 2 --registration fused/registration.tfm -o today"
+    assert command(*line.split()).status == 0
+    assert "Moved 1.0 mm right by Bo Ek" in Path("today/report.html").read_text(encoding="utf-8")
+    then, today = (read_rows(Path(each, "targets.csv")) for each in ("fused", "today"))
+    for column in ("right_mm", "anterior_mm", "superior_mm", "volume_ml"):
+        assert [float(row[column]) for row in today] == pytest.approx([float(row[column]) for row in then], abs=0.1)
 
 
 @since_0_3

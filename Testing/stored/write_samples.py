@@ -17,6 +17,7 @@ from support.chests import write_task06
 from support.hospital import write_node
 from support.mrml import application_logic, presenter_on_bright_blocks
 from support.physician import IN_SECOND, Physician
+from support.planning import write_radiosurgery_patient
 from support.scans import write_series
 from support.series import write_table, write_visit
 from support.simulated_studies import make_study, simulate_choices, simulate_ratings, write_cases
@@ -94,6 +95,15 @@ def write_reviewed_result():
     run("review reviewed --accept 1 --reviewer", "Dr Émile")
 
 
+def write_fused_targets():
+    """Targets on a CT, with a nudged registration. The scans can be generated again."""
+    write_radiosurgery_patient(Path("patient"))
+    line = "targets patient/lesions.seg.nrrd --scan patient/mr --ct patient/ct --margin 2 --nudge 1 0 0 -o fused"
+    run(line, "--reviewer", "Bo Ek")
+    Path("fused/report.html").unlink()
+    shutil.rmtree("patient")
+
+
 def write_follow_up():
     """Two visits, of which the second has a new lesion that is confirmed, one that is rejected, and an answer."""
     (folder := Path("visits")).mkdir()
@@ -165,6 +175,7 @@ if __name__ == "__main__":
     write_studies()
     write_results_and_models()
     write_reviewed_result()
+    write_fused_targets()
     write_follow_up()
     write_panels_files()
     run("monitor panel/results -o monitored")
