@@ -13,7 +13,7 @@ from support.small_brain import small_brain
 from tumsam.followup import examiner
 from tumsam.followup.brain_map import brain_views
 from tumsam.followup.difference import NO_CHANGE, Difference
-from tumsam.followup.record import BestResponse, Course, Sighting, TimePoint
+from tumsam.followup.record import BestResponse, Course, Sighting, TimePoint, course_in
 from tumsam.followup.run import follow
 from tumsam.imaging import image_like
 from tumsam.imaging.space.geometry import Grid
@@ -63,9 +63,27 @@ def test_queries_come_first_a_draft_is_marked_and_a_name_stays_text(tmp_path):
     queries, rest = page.split('<div class="cards">')
     assert "Is it a metastasis?" in queries
     assert re.findall(r'alt="(Lesion 2 on [\d-]+)"', queries) == ["Lesion 2 on 2024-01-05", "Lesion 2 on 2024-03-08"]
-    assert all(tile.endswith("(draft)") for tile in re.findall(r'class="card"><strong>(.*?)<', rest))
+    assert "The change in Lesion 2" in queries
+    tiles = re.findall(r'class="card"><strong>(.*?)<', rest)
+    assert tiles == ["pending (draft): PR or PD", "pending (draft): PR or PD", "pending (draft)"]
     assert "<strong>Radiation</strong>: Lesion 1." in rest
     assert re.search(r'href="#shrinking"/></svg> Lesion 1.*href="#new"/></svg> Lesion 2', rest, re.DOTALL)
+
+
+def test_after_a_second_baseline_the_cards_name_it_and_the_progression_before_it(tmp_path):
+    brain, rng, rows = small_brain(lesions=())[0], np.random.default_rng(0), []
+    for month, size_mm in {1: 12, 3: 20, 4: 21, 6: 12}.items():
+        files = write_visit(tmp_path, month, brain, [(OLD, size_mm)], random_pose(rng, brain))
+        rows.append({"patient": "P", "date": date(2024, month, 5), "baseline": "yes" * (month == 4), **files})
+    follow(write_table(tmp_path / "visits.csv", rows), tmp_path / "out")
+    page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert re.findall(r'class="card"><strong>(.*?)</strong>(.*?)<', page)[1:] == [
+        ("PR, not confirmed", "best response since the baseline of 2024-04-05"),
+        ("None", "first progression since the baseline of 2024-04-05."),
+    ]
+    assert "Before it: PD on 2024-03-05" in page
+    trends = [visit.lesions["Lesion 1"].trend for visit in course_in(tmp_path / "out", "P").visits]
+    assert trends == ["unknown", "growing", "unknown", "shrinking"]
 
 
 def test_a_long_course_shows_the_visits_that_decide_and_a_new_visit_reads_two_scans(tmp_path, monkeypatch):

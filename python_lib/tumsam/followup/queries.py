@@ -76,7 +76,7 @@ def _agreed(bests: Sequence[BestResponse], unknown: bool) -> BestResponse:
         values = {getattr(each, name) for each in bests}
         return otherwise if unknown or len(values) > 1 else values.pop()
 
-    response = shared("response", PENDING)
+    response, responses = shared("response", PENDING), {each.response for each in bests}
     return BestResponse(
         response,
         response != PENDING and shared("confirmed", False),
@@ -84,6 +84,7 @@ def _agreed(bests: Sequence[BestResponse], unknown: bool) -> BestResponse:
         shared("progression_date", PENDING),
         bests[0].reviewed,
         shared("awaiting", ""),
+        [each for each in RESPONSES if each in responses and response == PENDING and not unknown],
     )
 
 

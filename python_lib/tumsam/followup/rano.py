@@ -180,7 +180,7 @@ class Period:
         if lesion.state == PRESENT and name not in self.known and not lesion.resected:
             return "new"
         now, then = sizes_mm[index], sizes_mm[0]
-        if lesion.state != PRESENT or lesion.resected or now is None or not then:
+        if lesion.state != PRESENT or lesion.resected or now is None or not (then and index):
             return "unknown"
         return "shrinking" if _has_responded(now, then) else "stable"
 

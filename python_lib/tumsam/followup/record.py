@@ -180,6 +180,12 @@ class TimePoint:
         assert self.assessment
         return self.assessment.response
 
+    @property
+    def verdict(self) -> str:
+        """Its response, with the mark of a draft and what a pending one may become."""
+        assert self.assessment
+        return _with_possible(self.assessment.label, self.assessment.possible)
+
     def declaration(self, code: NoteCode) -> Query:
         return Query(code, "", DECLARATIONS[code], visit=self.name)
 
@@ -230,6 +236,8 @@ class BestResponse:
     reviewed: bool = True
     awaiting: str = ""
     """A CR that has followed a confirmed PR, and is not yet confirmed itself."""
+    possible: list[str] = field(default_factory=list)
+    """The responses between which a pending one lies."""
 
     @classmethod
     def of(cls, visits: Sequence[TimePoint]) -> "BestResponse":
@@ -254,7 +262,11 @@ class BestResponse:
     @property
     def label(self) -> str:
         held = {True: ", confirmed", False: ", not confirmed"}[self.confirmed] if self.response in ("CR", "PR") else ""
-        return self.response + held + ("" if self.reviewed else " (draft)")
+        return _with_possible(self.response + held + ("" if self.reviewed else " (draft)"), self.possible)
+
+
+def _with_possible(label: str, possible: Sequence[str]) -> str:
+    return f"{label}: {' or '.join(possible)}" if len(possible) > 1 else label
 
 
 def _lasts(visits: Sequence[TimePoint], held: Sequence[str]) -> bool:

@@ -62,6 +62,9 @@ def write_patient_report(course: Course, pictures: Pictures, path: Path) -> None
         course=course,
         running_head="".join(f"\\{ord(sign):06x}" for sign in f"{course.patient} {course.patient_id}"),  # as CSS
         latest=latest,
+        progressed=[at for at in course.visits if at.response == "PD" and at.name < course.baseline_of(latest).name][
+            :1
+        ],
         open_queries=list(zip(asked.values(), evidence, strict=True)),
         notes=notes,
         cautions=CAUTIONS,
