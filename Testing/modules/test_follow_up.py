@@ -23,7 +23,7 @@ from tumsam.scene import add_segments, image_to_volume
 from tumsam.scene.volumes import scan_voxels, volume_grid
 from TumSamSlicerLib.followup.comparison import contours_in
 from TumSamSlicerLib.followup.new_visit import NewVisit
-from TumSamSlicerLib.followup.presenter import FollowUpPresenter, verdict_of
+from TumSamSlicerLib.followup.presenter import FollowUpPresenter
 from TumSamSlicerLib.followup.views import CURRENT, EARLIER
 from TumSamSlicerLib.review.added_lesions import redraw
 from TumSamSlicerLib.review.lesions import Key
@@ -169,7 +169,7 @@ def settled(follow, workspace):
 
 
 def test_a_query_is_answered_only_over_its_evidence_and_a_visit_is_edited_without_the_table(follow, workspace, scene):
-    assert verdict_of(follow.visit) == "pending (draft): PR or PD"
+    assert follow.visit.verdict == "pending (draft): PR or PD"
     follow.choose_current(1)
     assert follow.query is None
     follow.choose_query(follow.open_queries[0])
@@ -237,6 +237,23 @@ def test_a_contour_that_is_changed_here_or_in_review_changes_the_response(follow
     follow.add_visit(NewVisit("P", date(2024, 3, 12), workspace.scan, workspace.review.node, treated=True))
     until_idle(workspace.work)
     assert workspace.work.notice.startswith("No lesion is accepted")
+
+
+def test_a_rejection_in_review_counts_if_it_is_no_lesion_and_can_be_taken_back(follow, workspace):
+    def judge(status, answer=None):
+        workspace.pick = lambda question, _: asked.append(question) or answer
+        workspace.review.set_status(next(each.key for each in workspace.lesions if each.name == "Lesion 2"), status)
+        settled(follow, workspace)
+        return follow.visit.response, follow.visit.lesions["Lesion 2"].state
+
+    asked = []
+    follow.plan()
+    assert [judge("rejected", 1), judge("draft")] == [("pending", "present")] * 2
+    assert judge("rejected", 0) == ("PR", "rejected")
+    assert judge("draft") == ("pending", "present")
+    assert judge("rejected", 0) == ("PR", "rejected")
+    assert judge("accepted") == ("PD", "present")
+    assert ["as Lesion 2" in question for question in asked] == [True] * 3
 
 
 def test_candidates_are_not_drawn(tmp_path):

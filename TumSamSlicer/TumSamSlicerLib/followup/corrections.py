@@ -1,11 +1,13 @@
 """Notices the contours that the user changes on a visit's scan, so that the follow-up can take them over."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from tumsam.errors import TumSamError
 from tumsam.followup.decisions import Reviewer
 from tumsam.followup.record import Sighting, TimePoint
+from tumsam.followup.terms import PRESENT, REJECTED
 from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.masks import open_mask
 from tumsam.imaging.space.alignment import place
@@ -20,24 +22,29 @@ class Change(NamedTuple):
     lesion: Lesion
     was: Voxels | None
     now: Voxels | None
+    rejects: str = ""  # the follow-up's name for it, if the user says that it is no lesion
 
 
 class ContourWatch:
-    """Holds a review's lesions as the follow-up last had them.
-
-    Rejecting one of the visit's lesions is no change, since the user may only mean that it is not to be treated.
-    """
+    """Holds a review's lesions as the follow-up last had them."""
 
     def __init__(self, review: Review) -> None:
         self.review = review
         self._known = self._lesions()
         self._first = set(self._known)
 
-    def changes(self, visit: TimePoint) -> list[Change]:
-        """Give what was redrawn, added, taken back or newly accepted since the last call."""
+    def changes(self, visit: TimePoint, is_no_lesion: Callable[[str, Sighting], bool]) -> list[Change]:
+        """Give what was redrawn, added, taken back, newly accepted or rejected since the last call.
+
+        The user is asked about a rejection, which may only mean that the lesion is not to be treated.
+        """
         known, self._known = self._known, self._lesions()
-        withdrawn = known.keys() - self._known.keys() - self._first
-        found = [Change(*known[key], None) for key in withdrawn]
+        dropped = known.keys() - self._known.keys()
+        found = [Change(*known[key], None) for key in dropped - self._first]
+        for lesion, voxels in (known[key] for key in sorted(dropped & self._first)):
+            name, kept = _name_in(visit, lesion, PRESENT), (each for each, _ in self._known.values())
+            if name and all(_name_in(visit, each, PRESENT) != name for each in kept):
+                found += [Change(lesion, voxels, None, name)] if is_no_lesion(name, visit.lesions[name]) else []
         for key, (lesion, voxels) in self._known.items():
             before, was = known.get(key, (None, None))
             own = _same_in(visit, lesion)
@@ -60,15 +67,25 @@ class ContourWatch:
 
         hosts = [placed(voxels) for _, voxels in self._known.values()]
         with reviewer.together():
-            for lesion, was, now in changes:
+            for lesion, was, now, rejects in changes:
                 new = placed(now)
+                if now and (name := _name_in(visit, lesion, REJECTED)):
+                    reviewer.reopen(visit.name, name)
+                if rejects:
+                    reviewer.reject(visit.name, rejects)
                 # A contour within a larger one must not take that one's place.
-                if not any(host.count > new.count > 0 and new.share_in(host) > 0.5 for host in hosts):
+                elif not any(host.count > new.count > 0 and new.share_in(host) > 0.5 for host in hosts):
                     reviewer.redraw(visit.name, lesion.name, placed(was), new, lesion.status == ACCEPTED)
 
     def _lesions(self) -> dict[str, tuple[Lesion, Voxels]]:
         kept = (each for each in self.review.lesions() if each.type == GTV and not each.key.set_aside)
         return {each.key.segment_id: (each, self.review.voxels(each.key)) for each in kept}
+
+
+def _name_in(visit: TimePoint, lesion: Lesion, state: str) -> str:
+    """Name the visit's lesion at this contour's place, if it is in this state."""
+    own = visit.lesion_at(lesion.shape.centre_lps_mm, 0) if lesion.shape else None
+    return next((name for name, each in visit.lesions.items() if each is own and each.state == state), "")
 
 
 def _same_in(visit: TimePoint, lesion: Lesion) -> Sighting | None:

@@ -383,7 +383,7 @@ class FollowUpPresenter:
             return
         scene = self._workspace.logic.scene
         try:
-            if watch.review.node in self._watches and (changes := watch.changes(visit)):
+            if watch.review.node in self._watches and (changes := watch.changes(visit, self._is_no_lesion)):
                 reviewer = Reviewer(self.output, self.course.patient, self._workspace.reviewer)
                 watch.record(changes, reviewer, visit, self._folder / visit.contours_file)
                 self._begin(self._correcting(self.output, visit.name, self._workspace.work.notice), run_of(self.output))
@@ -393,10 +393,17 @@ class FollowUpPresenter:
                     scene.RemoveNode(node)
                 self._copy = None
 
+    def _is_no_lesion(self, name: str, lesion: Sighting) -> bool:
+        question = (
+            f"The follow-up counts what you rejected as {name}, of {lesion.axial_diameter_mm:.1f} mm.\n\n"
+            "If it is no lesion, the response is assessed without it."
+        )
+        return self._workspace.pick(question, ["It is no lesion", "It is a lesion, but not to be treated"]) == 0
+
     def _correcting(self, output: Path, visit: str, notice: str) -> Steps[str]:
         yield from self._updating(output, run_of(output), "", "")
         assert self.course
-        response = f"The response on {visit} is {verdict_of(self.course.visit(visit))}."
+        response = f"The response on {visit} is {self.course.visit(visit).verdict}."
         return " ".join(filter(None, (notice.partition(_UPDATED)[0].strip(), _UPDATED, response)))
 
     def _lesions_in(self, path: Path, scan: ScanNode) -> tuple[str, ...]:
@@ -531,12 +538,6 @@ class FollowUpPresenter:
     def _folder(self) -> Path:
         assert self.course
         return self.courses[self.course.folder_name].parent
-
-
-def verdict_of(visit: TimePoint) -> str:
-    """Word a visit's response, with its mark as a draft and what a pending one may become."""
-    assert visit.assessment
-    return ": ".join(filter(None, (visit.assessment.label, " or ".join(visit.assessment.possible))))
 
 
 def reasons_of(visit: TimePoint) -> list[str]:

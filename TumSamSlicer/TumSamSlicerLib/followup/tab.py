@@ -16,7 +16,7 @@ from tumsam.panels.look import BLUE, GREEN, RED
 from tumsam.panels.row_table import RowTable, cells
 from TumSamSlicerLib.drawing.presenter import PromptPresenter
 from TumSamSlicerLib.drawing.tab import DrawingTools
-from TumSamSlicerLib.followup.presenter import FollowUpPresenter, reasons_of, verdict_of
+from TumSamSlicerLib.followup.presenter import FollowUpPresenter, reasons_of
 from TumSamSlicerLib.followup.visit_dialog import VisitDialog, ask_for_changes
 from TumSamSlicerLib.workspace import Workspace
 
@@ -141,7 +141,7 @@ class FollowUpTab:
         ui, follow, stale = self.ui, self.presenter, "Esc updates the response" if self._prompts.hint else ""
         if follow.outdated:
             stale = "Updating…" if self._workspace.work.busy else "Outdated: choose Open > Update"
-        ui.responseLabel.text = stale or verdict_of(visit)
+        ui.responseLabel.text = stale or visit.verdict
         style = _VERDICT.format(_VERDICT_COLOURS.get(stale or visit.response, "#667085"))
         if ui.responseLabel.styleSheet != style:
             ui.responseLabel.styleSheet = style

@@ -21,7 +21,7 @@ from tumsam.notes import Answer, Signature
 
 DECISIONS = "decisions.json"
 CONFIRM, REJECT, RELINK, CONFIRM_GONE, TARGETS = "confirm", "reject", "relink", "gone", "targets"
-ANSWER, REDRAW = "answer", "redraw"
+ANSWER, REDRAW, REOPEN = "answer", "redraw", "reopen"
 _FORMAT_VERSION = 2
 
 
@@ -124,6 +124,13 @@ class Reviewer:
         point = self.course.visit(visit)
         self._record(
             [self._decision(REJECT, point, [lesion], at) for at in self._lesion(point, lesion, PRESENT).places]
+        )
+
+    def reopen(self, visit: str, lesion: str) -> None:
+        """Withdraw a rejection, without confirming the contour."""
+        point = self.course.visit(visit)
+        self._record(
+            [self._decision(REOPEN, point, [lesion], at) for at in self._lesion(point, lesion, REJECTED).places]
         )
 
     def relink(self, visit: str, lesion: str, to: str | None) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tumsam.followup.decisions import CONFIRM, REJECT, RELINK, Decision, Decisions, is_same_place
+from tumsam.followup.decisions import CONFIRM, REJECT, RELINK, REOPEN, Decision, Decisions, is_same_place
 from tumsam.followup.examination import Examination
 from tumsam.followup.findings import LOOK_BACK, SECOND_LOOK, Finding
 from tumsam.followup.matching import LastSeen, Links, link
@@ -169,7 +169,9 @@ class History:
         last = next((each for each in earlier if each.pieces or each.rejected), Sighting())
         confirmed: dict[Finding, Signature] = {}
         for finding in list(seen.pieces):
-            decision = self._decisions.about(visit.place_of(finding), CONFIRM, REJECT)
+            decision = self._decisions.about(visit.place_of(finding), CONFIRM, REJECT, REOPEN)
+            if decision and decision.action == REOPEN:
+                continue
             if decision and _still_holds(decision, finding):
                 rejected = decision.action == REJECT
                 confirmed |= {} if rejected else {finding: Signature(decision.by, decision.at)}
