@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+import weakref
 from dataclasses import replace
 
 import psutil
@@ -238,3 +239,17 @@ def test_a_case_that_kills_the_only_process_goes_last_next_time(tmp_path, out):
     for _ in range(2):
         assert run_apart(tmp_path, "ab", workers=1).wait() != 0
     assert (out / "b/copy.txt").read_text() == "two"
+
+
+def test_what_a_case_leaves_in_a_cycle_is_freed_before_the_next(job, out, tmp_path, monkeypatch):
+    alive = weakref.WeakSet()
+
+    def work(self, task, folder, progress):
+        def scan():
+            return scan
+
+        alive.add(scan)
+        return len(alive)
+
+    monkeypatch.setattr(CopyJob, "_copy", work)
+    assert run_batch(job, text_tasks(tmp_path, a="", b="", c=""), out).results == {"a": 1, "b": 1, "c": 1}

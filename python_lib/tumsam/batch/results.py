@@ -9,7 +9,7 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -39,7 +39,7 @@ class Record:
     result: Any
 
     def write(self, folder: Path) -> None:
-        text = json.dumps({"format_version": _FORMAT_VERSION, **asdict(self)}, default=lambda value: value.tolist())
+        text = json.dumps({"format_version": _FORMAT_VERSION, **vars(self)}, default=lambda value: value.tolist())
         (folder / RECORD).write_text(text, encoding="utf-8")
 
     @classmethod

@@ -1,5 +1,6 @@
 """Running one task, in whichever process."""
 
+import gc
 import os
 
 from tumsam.batch.fingerprint import fingerprint
@@ -34,6 +35,7 @@ def run_task(work: Work, task: Task, batch: BatchFolder, progress: Progress) -> 
             raise
         return Outcome(task.case, problem=problem_of(error))
     finally:
+        gc.collect(1)  # Python counts objects, not bytes, so it would let many cases' images pile up in cycles
         if os.path.isfile(marker):  # noqa: PTH113 (Path.is_file raises if the case's name is too long)
             marker.unlink(missing_ok=True)
 

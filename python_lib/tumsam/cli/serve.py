@@ -1,6 +1,7 @@
 """`tumsam serve`: run one command or job after another in this process, so that models stay loaded."""
 
 import argparse
+import gc
 import json
 import sys
 from dataclasses import asdict
@@ -32,6 +33,7 @@ def _run(arguments: argparse.Namespace, console: Console) -> int:
         else:
             status = execute(options, arguments.engine)
         console.event("finished", status=status)
+        gc.collect(1)  # or a scan's arrays could outlive many later scans
         if status == INTERRUPTED:
             return status
     return 0
