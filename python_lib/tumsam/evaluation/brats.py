@@ -39,7 +39,7 @@ def _regions(case: CaseMasks, source: str, path: Path, aligned: bool) -> dict[st
     selections = {
         region: Selection(tuple(each), aligned=aligned, labels_checked=True) for region, each in REGIONS.items()
     }
-    return {region: case.lesions_in(choose(file, case.grid, each).union()) for region, each in selections.items()}
+    return {region: case.lesions_in(choose(file, case.grid, each).boxed()) for region, each in selections.items()}
 
 
 def _may_have_labels(path: Path) -> bool:

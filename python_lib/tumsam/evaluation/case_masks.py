@@ -19,6 +19,7 @@ from tumsam.evaluation.findings import read_models, read_scores, read_set_aside,
 from tumsam.evaluation.options import EvaluationOptions
 from tumsam.evaluation.references import Reference
 from tumsam.imaging import axial_axis
+from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.choosing import Chosen, Reason, choose, in_words
 from tumsam.imaging.common_grid import common_grid
 from tumsam.imaging.headers import PIXELS_ONLY
@@ -73,8 +74,10 @@ class CaseMasks:
         along = dict(zip(self._axes, position, strict=True))
         return [*(round(along.get(axis, 0)) for axis in reversed(range(self.grid.GetDimension()))), 0][:3]
 
-    def lesions_in(self, mask: Mask) -> Lesions:
-        return Lesions.of(mask.reshape(self.shape))
+    def lesions_in(self, mask: BoxedMask) -> Lesions:
+        axes = [axis + 3 - self.grid.GetDimension() for axis in self._axes]  # a box has three
+        places = np.unravel_index(np.flatnonzero(mask.voxels), mask.voxels.shape)
+        return Lesions.at([places[axis] + mask.box[axis].start for axis in axes], self.shape)
 
     def reference(self, reference: Reference) -> Lesions:
         if len(reference.raters) == 1:
@@ -123,7 +126,7 @@ def read_case(
     for source, (path, selection) in zip(sources, masks, strict=True):
         try:
             chosen = choose(path, case.grid if case else grid, selection)
-            mask, case = chosen.union(), case or CaseMasks(chosen.like, problems)
+            mask, case = chosen.boxed(), case or CaseMasks(chosen.like, problems)
             _add(case, source.name, chosen, mask, source in raters)
         except UnclearStructures:
             raise
@@ -139,14 +142,14 @@ def read_case(
     return case
 
 
-def _add(case: CaseMasks, source: str, chosen: Chosen, mask: Mask, is_rater: bool) -> None:
+def _add(case: CaseMasks, source: str, chosen: Chosen, mask: BoxedMask, is_rater: bool) -> None:
     file, applied = chosen.file, chosen.selection
     whole = not is_rater and not applied.labels and applied.segments in ((), ("*",))
     # The evaluation's own size rule judges the small findings, and the doubtful ones only lengthen the FROC curve.
     small, doubtful = (
         read_set_aside(file.path, case.grid, applied.aligned, kind) if whole else None for kind in (False, True)
     )
-    lesions = case.lesions_in(mask if small is None else mask | small)
+    lesions = case.lesions_in(mask if small is None else BoxedMask.union([mask, small]))
     if (scores := read_scores(file.path, applied, case.grid)) is not None:
         if doubtful is not None:
             case.doubtful[source] = case.lesions_in(doubtful)

@@ -12,11 +12,11 @@ from tumsam.cohorts.finding import file_of_case
 from tumsam.errors import TumSamError
 from tumsam.files.tables import Row, read_table
 from tumsam.imaging import read_image
+from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.choosing import choose
 from tumsam.imaging.masks import read_run
 from tumsam.imaging.selection import Selection
 from tumsam.imaging.space.geometry import Grid
-from tumsam.metrics.masks import Mask
 
 _SMALL = "small_candidates.nii.gz"
 _SEGMENTS = "lesions.seg.nrrd"
@@ -42,7 +42,7 @@ def read_models(mask: Path) -> str:
     return " and ".join(names)
 
 
-def read_set_aside(mask: Path, like: sitk.Image, aligned: bool, doubtful: bool) -> Mask | None:
+def read_set_aside(mask: Path, like: sitk.Image, aligned: bool, doubtful: bool) -> BoxedMask | None:
     """Read the findings that a result set aside as doubtful, or else those set aside for their size alone."""
     path = mask.with_name(_SMALL)
     if path not in result_files(mask):
@@ -52,7 +52,7 @@ def read_set_aside(mask: Path, like: sitk.Image, aligned: bool, doubtful: bool) 
     codes = {label: row.value("set aside") or row["reason"].partition(":")[0] for label, row in rows.items()}
     labels = tuple(label for label, code in codes.items() if (code.casefold() == "doubtful") == doubtful)
     selection = Selection(labels, candidates=True, aligned=aligned, every_label=True, labels_checked=True)
-    return choose(path, like, selection).union() if labels or not (rows or doubtful) else None
+    return choose(path, like, selection).boxed() if labels or not (rows or doubtful) else None
 
 
 def read_scores(mask: Path, selection: Selection, like: sitk.Image) -> NDArray[np.float32] | None:

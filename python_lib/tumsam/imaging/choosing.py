@@ -120,10 +120,14 @@ class Chosen:
         """All that should go with the structures as a whole: the notes on their scan, and on this choice."""
         return distinct([*self.file.scan_notes, *self.choice_notes])
 
-    def union(self) -> np.ndarray:
-        """Give all that counts as booleans on the grid."""
+    def boxed(self) -> BoxedMask:
+        """Give all that counts as one mask."""
         check_belongs(self.file, self.places, self.like, self.selection.aligned)
-        return on_grid(self.file, self.places, self.like).whole(Grid.of(self.like).shape)
+        return on_grid(self.file, self.places, self.like)
+
+    def union(self) -> np.ndarray:
+        """Give all that counts as booleans on the whole grid."""
+        return self.boxed().whole(Grid.of(self.like).shape)
 
     def structures(self, may_crop: Collection[int] = ()) -> list[Structure]:
         """Give each segment with its voxels, and with a label of its own. Only some places may reach past the grid."""

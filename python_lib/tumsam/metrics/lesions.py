@@ -30,8 +30,12 @@ class Lesions:
 
     @classmethod
     def of(cls, mask: Mask) -> "Lesions":
-        places = np.unravel_index(np.flatnonzero(mask), mask.shape)
-        return cls(np.asarray(np.ravel_multi_index(places, np.add(mask.shape, 1))), mask.shape)
+        return cls.at(np.unravel_index(np.flatnonzero(mask), mask.shape), mask.shape)
+
+    @classmethod
+    def at(cls, places: Sequence[Indices], shape: Sequence[int]) -> "Lesions":
+        """Take a mask's voxels as their indices along each axis, in the order of its array."""
+        return cls(np.asarray(np.ravel_multi_index(tuple(places), np.add(shape, 1))), shape)
 
     @cached_property
     def numbers(self) -> Indices:

@@ -105,7 +105,7 @@ def open_label_image(image: sitk.Image, path: Path) -> MaskFile:
     voxels = sitk.GetArrayViewFromImage(image).reshape(grid.shape)
     box = bounding_box(voxels)
     labels = _whole_numbers(voxels[box], path)
-    values = np.unique(labels[labels != 0]).tolist()
+    values = _values_in(labels)
     if len(values) > _MAX_LABELS or min(values, default=0) < 0:
         raise TumSamError(
             f"{path} looks like a scan, not a mask: it has negative values or over {_MAX_LABELS} different ones. "
@@ -124,9 +124,9 @@ def open_label_image(image: sitk.Image, path: Path) -> MaskFile:
         )
 
     def draw(places: Sequence[int], _: sitk.Image) -> list[tuple[np.ndarray, Grid]]:
-        if len(places) == 1 < len(values):
+        if len(places) == 1 and len(values) > _FEW_LABELS:
             return [on_own_grid(each_label()[places[0]], grid)]
-        drawn = labels != 0 if len(places) == len(values) else np.isin(labels, [values[p] for p in places])
+        drawn = labels != 0 if len(places) == len(values) else np.isin(labels, [values[p] for p in places], kind="sort")
         return [on_own_grid(BoxedMask(box, drawn), grid)]
 
     return MaskFile(
@@ -139,6 +139,12 @@ def open_label_image(image: sitk.Image, path: Path) -> MaskFile:
         grids=[grid],
         fingerprint=fingerprint_of(image),
     )
+
+
+def _values_in(labels: np.ndarray) -> list[int]:
+    """List the values but 0. Labels come in long runs, so only the first voxel of each run is looked at."""
+    row = labels.ravel()
+    return [value for value in np.union1d(row[:1], row[1:][row[1:] != row[:-1]]).tolist() if value]
 
 
 def _are_shades(labels: np.ndarray, values: Sequence[int]) -> bool:
