@@ -1,10 +1,13 @@
 """zlib and gzip, from zlib-ng if it is installed, which unpacks a mask about 25 times as fast."""
 
-try:
-    from zlib_ng import gzip_ng as gzip
-    from zlib_ng import zlib_ng as zlib
-except ImportError:  # within Slicer
-    import gzip  # type: ignore[no-redef]
-    import zlib  # type: ignore[no-redef]
+import gzip
+import zlib
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+if not TYPE_CHECKING:
+    with suppress(ImportError):  # Slicer lacks it
+        from zlib_ng import gzip_ng as gzip
+        from zlib_ng import zlib_ng as zlib
 
 __all__ = ["gzip", "zlib"]
