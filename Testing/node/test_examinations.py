@@ -17,6 +17,7 @@ from tumsam.imaging.identity import Identity
 from tumsam.imaging.suitability import shows_contrast
 from tumsam.node.folder import NodeFolder
 from tumsam.node.retention import delete_expired
+from tumsam.node.status import status_lines
 from tumsam.notes import Note
 
 
@@ -82,6 +83,8 @@ def test_a_series_that_grows_after_its_draft_gets_a_numbered_one(start, planning
     ward.settle()
     assert [each.StructureSetLabel for each in planning.objects] == ["TumSam draft", "TumSam draft 2"]
     assert is_right(planning.objects[1], images, 0)
+    (predecessor,) = planning.objects[1].PredecessorStructureSetSequence
+    assert predecessor.ReferencedSOPInstanceUID == planning.objects[0].SOPInstanceUID
     assert ward.codes("replaced") == ["replaced"]
     assert [case.name for case in cases_in(ward.folder.results)] == [each.name for each in ward.folder.drafts()]
     assert len(list(first.scan.glob("*.dcm"))) == len(images) - 1  # a review of the first still has its scan
@@ -214,6 +217,8 @@ def test_a_short_quiet_time_does_not_hurry_a_sender_that_was_cut_off(start, plan
     cut_off_at = time.monotonic()
     ward.work_until(lambda: time.monotonic() > cut_off_at + 1)
     assert ward.folder.state.received("1") == []
+    line = next(status_lines(ward.settings))
+    assert 'Patient P0, 2024-01-05, MR "T1 post", 10 files. Its transfer is running or broke off.' in line
     ward.send(images)
     ward.settle()
     assert [is_right(each, images, 0) for each in planning.objects] == [True]

@@ -18,7 +18,7 @@ from tumsam.errors import TumSamError
 from tumsam.files.output import fresh_folder, write_json
 from tumsam.files.staging import move
 from tumsam.imaging.dicom.series import find_series
-from tumsam.imaging.dicom.source_series import new_dataset, save
+from tumsam.imaging.dicom.source_series import new_dataset, reference_to, save
 from tumsam.imaging.masks import RUN
 from tumsam.node.folder import NodeFolder
 from tumsam.node.settings import NodeSettings, Product
@@ -104,16 +104,20 @@ def _post(result: Path, job: Job, folder: NodeFolder, settings: NodeSettings) ->
 
 
 def _number(result: Path, job: Job, folder: NodeFolder) -> None:
-    """Number work that replaces earlier work, so that a planner can tell which of the two is right."""
+    """Number work that replaces earlier work, and name its predecessor, so that a planner can tell which is right."""
     studies = {each.name: each.identity.study for each in folder.state.received("patient = ?", job.patient)}
     replaced = folder.state.jobs("patient = ? AND kind = ? AND state = 'replaced'", job.patient, job.kind)
-    if count := sum(studies[each.ct or each.scan] == studies[job.ct or job.scan] for each in replaced):
+    earlier = [each.name for each in replaced if studies[each.ct or each.scan] == studies[job.ct or job.scan]]
+    if count := len(earlier):
         for path in result.glob("*.dcm"):
             dataset = pydicom.dcmread(path)
             dataset.SeriesDescription += f", version {count + 1}"
             dataset.SeriesNumber += count
             if "StructureSetLabel" in dataset:
                 dataset.StructureSetLabel += f" {count + 1}"
+                dataset.StructureSetDescription = "It replaces TumSam's earlier drafts of this examination."
+                if (old := (folder.targets if job.ct else folder.replaced) / earlier[-1] / path.name).exists():
+                    dataset.PredecessorStructureSetSequence = [reference_to(pydicom.dcmread(old))]
             dataset.save_as(path)
 
 

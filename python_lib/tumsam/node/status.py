@@ -3,11 +3,17 @@
 import re
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 
 from tumsam.errors import TumSamError
 from tumsam.files.staging import held
+from tumsam.imaging.dicom.datasets import parsing, read_dataset
+from tumsam.imaging.dicom.fields import identity_in
+from tumsam.imaging.identity import Identity
 from tumsam.node.folder import NodeFolder
+from tumsam.node.inbox import UNFINISHED
 from tumsam.node.retention import shown_since
 from tumsam.node.sending import parcels_in
 from tumsam.node.settings import NodeSettings
@@ -30,20 +36,18 @@ def jobs_of(settings: NodeSettings) -> list[Job]:
             job if is_known else job.ended("failed", "no_destination", f"{title} is no destination now.")
         )
     for series in (*folder.arriving.glob("*/*"), *folder.arrived.glob("*/*")):
-        jobs["", series.name] = Job(
-            "arrival", series.name, message="It is not yet known to be complete.", at=time.time()
-        )
+        text = "It is not yet known to be complete."
+        if any(series.glob(f"{UNFINISHED}*")):
+            text = f"Its transfer is running or broke off. The node waits {settings.resend_seconds:g} s for the rest."
+        jobs["", series.name] = Job("arrival", series.name, message=_arriving(series) + text, at=time.time())
     return sorted(jobs.values(), key=lambda job: (_ORDER.index(job.state), job.at))
 
 
 def status_lines(settings: NodeSettings) -> Iterator[str]:
     folder, jobs = _used_folder(settings), jobs_of(settings)
     for job in jobs:
-        whose = ""
-        for scan in folder.state.received("name = ?", job.ct or job.scan):
-            about = scan.identity
-            what = f'{about.modality} "{about.description}", {counted(scan.images, "file")}'
-            whose = f"Patient {about.patient or 'without ID'}, {about.date or 'no date'}, {what}. "
+        scans = folder.state.received("name = ?", job.ct or job.scan)
+        whose = "".join(_described(scan.identity, scan.images) for scan in scans)
         line = (
             f"{job.state:8} {datetime.fromtimestamp(job.at):%Y-%m-%d %H:%M} {job.kind} {job.name}: {whose}{job.message}"
         )
@@ -61,6 +65,18 @@ def retry_failed(settings: NodeSettings) -> None:
     state = _used_folder(settings).state
     state.write("DELETE FROM jobs WHERE kind IN ('refusal', 'watch')")
     state.write("UPDATE jobs SET state = 'waiting', code = '', message = '' WHERE state = 'failed' AND NOT planned")
+
+
+def _arriving(series: Path) -> str:
+    with suppress(TumSamError), parsing(series):  # the node may have moved it meanwhile
+        files = list(series.glob("*.dcm"))
+        return _described(identity_in(read_dataset(files[0], pixels=False)), len(files))
+    return ""
+
+
+def _described(about: Identity, files: int) -> str:
+    what = f'{about.modality} "{about.description}", {counted(files, "file")}'
+    return f"Patient {about.patient or 'without ID'}, {about.date or 'no date'}, {what}. "
 
 
 def _used_folder(settings: NodeSettings) -> NodeFolder:
