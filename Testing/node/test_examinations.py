@@ -116,8 +116,7 @@ def test_a_sender_that_never_hangs_up_gets_its_draft(start, planning):
     assert [link.send_c_store(each).Status for each in images] == [0] * 12
     ward.settle()
     link.release()
-    assert [is_right(each, images, 0) for each in planning.objects] == [True]
-    assert not ward.folder.state.received("interrupted")
+    assert ([is_right(each, images, 0) for each in planning.objects], ward.codes("failed")) == ([True], [])
 
 
 @pytest.mark.parametrize("recorded", ["done", "waiting"])  # as after a kill at the last moment
@@ -224,17 +223,24 @@ def test_a_short_quiet_time_does_not_hurry_a_sender_that_was_cut_off(start, plan
     assert [is_right(each, images, 0) for each in planning.objects] == [True]
 
 
-def test_a_transfer_that_breaks_off_gives_no_draft_of_half_a_brain(start, planning, monkeypatch):
+@pytest.mark.parametrize("stalls", [False, True])
+def test_a_transfer_that_breaks_off_or_stalls_gives_no_draft_of_half_a_brain(start, planning, monkeypatch, stalls):
     def limits_of(prepared):
         return [Note("partial_coverage", "A part.")] * (prepared.scan.GetDepth() < 12)
 
     ward, images = start(quiet_seconds=0.15), series()
     with monkeypatch.context() as patch:
         patch.setattr("tumsam.segmentation.pipeline.limits_of", limits_of)
-        ward.send(images[:10], release=False)
+        link = associate(ward.port)
+        assert [link.send_c_store(each).Status for each in images[:10]] == [0] * 10
+        if not stalls:
+            link.abort()
         ward.settle()
         assert (ward.codes("failed"), planning.objects) == (["interrupted"], [])
-        ward.send(images)
+        if not stalls:
+            link = associate(ward.port)
+        assert [link.send_c_store(each).Status for each in images[10:]] == [0] * 2
+        link.release()
         ward.settle()
     assert ([is_right(each, images, 0) for each in planning.objects], ward.codes("failed")) == ([True], [])
 

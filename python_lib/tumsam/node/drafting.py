@@ -61,7 +61,7 @@ def make_draft(job: Job, folder: NodeFolder, settings: NodeSettings, engine: Eng
             write_json(new / RUN, run := json.loads((new / RUN).read_bytes()) | {"scan": scan, "files_read": [scan]})
             is_partial = any(note["code"] in ("partial_coverage", "not_placed") for note in run["coded_notes"])
             if is_partial and folder.state.received("name = ?", job.scan)[0].interrupted:
-                cause = "Its transfer broke off, and what arrived does not show a whole brain."
+                cause = "Its transfer broke off or stood still, and what arrived does not show a whole brain."
                 raise TumSamError(cause, "Send the series again.", "interrupted")
             if settings.wants("summary"):
                 _write_summary(new / "overview.png", scan, new / _SUMMARY)

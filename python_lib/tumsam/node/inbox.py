@@ -88,9 +88,6 @@ class Inbox:
             with self._lock:
                 if (taken := self._folder.arrived / study.name).exists() or not self._is_complete(study, looked_at):
                     continue
-                for mark in self._live_marks:
-                    for path in study.glob(f"*/{mark}"):
-                        path.unlink()
                 move(study, taken)
                 self._last_image_at.pop(study.name, None)
             yield taken
