@@ -24,7 +24,7 @@ import tumsam
 from tumsam.cli import main
 
 CASES = sorted((Path(os.environ["TUMSAM_DATA"]) / "metastasis-masks").iterdir())
-FURTHER_COPIES = 3
+FURTHER_COPIES = 20
 
 
 def seconds(call, *arguments):

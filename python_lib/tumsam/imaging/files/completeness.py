@@ -1,15 +1,15 @@
 """Whether a file holds all the voxels that its header promises. ITK fills in what is missing and says nothing."""
 
+import gzip
 import math
 import os
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import SimpleITK as sitk
-
-from tumsam.imaging.files.packing import gzip, zlib
 
 _CHUNK_BYTES = 1 << 20
 _SLACK_BYTES = 1 << 24

@@ -1,9 +1,9 @@
 """A comment in a NIfTI-1 file's header extension, which ITK neither reads nor writes."""
 
+import gzip
 import struct
+import zlib
 from pathlib import Path
-
-from tumsam.imaging.files.packing import gzip, zlib
 
 _HEADER_BYTES, _VOXELS_AT, _COMMENT = 348, 108, 6
 _MOST_BYTES, _GZIP = 1 << 24, 16 + zlib.MAX_WBITS
