@@ -103,6 +103,12 @@ def test_a_value_that_would_hide_every_lesion_or_is_unknown_is_named(copy, slip)
         catalogue.find("detector", copy)
 
 
+def test_a_version_in_quotes_is_named(copy):
+    edit_json(copy / "model.json", lambda entry: entry.update(format_version="2"))
+    with pytest.raises(TumSamError, match=r"is '2'\. Write a number, without quotes"):
+        catalogue.find("detector", copy)
+
+
 def test_an_entry_may_have_whole_numbers_with_a_point_and_nulls(copy):
     edit_json(copy / "model.json", lambda entry: entry.update(labels=[1.0], least_peak=None, title=None))
     entry = catalogue.find("detector", copy)

@@ -47,8 +47,10 @@ def errors_about(what: str) -> Iterator[None]:
         raise
 
 
-def check_format_version(version: int, newest: int, source: object) -> None:
+def check_format_version(version: object, newest: int, source: object) -> None:
     """Refuse a file whose format is newer than this release knows."""
+    if not isinstance(version, int | float):
+        raise TumSamError(f"The format_version of {source} is {version!r}.", "Write a number, without quotes.")
     if version > newest:
         raise TumSamError(f"{source} was written by a newer TumSam (format {version}). Update TumSam to open it.")
 
