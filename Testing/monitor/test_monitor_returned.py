@@ -1,6 +1,7 @@
 """`tumsam monitor` on a node's folder, to which a simulated planning system returns structure sets."""
 
 import shutil
+import time
 from datetime import timedelta
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -8,6 +9,7 @@ from unittest.mock import patch
 import numpy as np
 import pydicom
 import pytest
+import SimpleITK as sitk
 from pydicom import uid
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
@@ -209,6 +211,30 @@ def test_a_draft_that_was_replaced_keeps_its_review_and_makes_a_plan_ambiguous(c
     assert monitor(clinic / "work").counts == [1, 1, 0, 2, 0]
     draw(clinic, "mr", {("GTV", "GTV"): FIRST})
     assert monitor(clinic / "work").uncounted == {"ambiguous": 1}
+
+
+@pytest.mark.parametrize(
+    ("study", "plan_first", "counts"),
+    [
+        ("7", True, [1, 1, 0, 2, 0]),
+        ("7", False, [1, 1, 0, 2, 0]),
+        ("6", True, [1, 1, 0, 2, 0]),
+        ("6", False, [1, 1, 0, 0, 0]),
+    ],
+)
+def test_a_plan_counts_for_its_own_draft_though_another_mr_replaces_the_targets(
+    clinic, monitor, study, plan_first, counts
+):
+    """An MR of another study is as near to the CT, so no targets stand. One of the same study takes the CT over."""
+    larger = sitk.ConstantPad(scan_with(FIRST, seed=1), (0, 0, 0), (0, 0, 1))
+    second = write_series(larger, clinic / "second", StudyInstanceUID=f"1.2.826.0.1.3680043.8.498.{study}")
+    steps = [lambda: receive(clinic / "work", *second.iterdir()), lambda: draw(clinic, "ct", {("GTV", "GTV"): FIRST})]
+    for step in steps[::-1] if plan_first else steps:
+        step()
+        time.sleep(1)  # a draft states its time in whole seconds
+    assert len(NodeFolder(clinic / "work").state.jobs("kind = 'targets' AND state = 'replaced'")) == 1
+    found = monitor(clinic / "work")
+    assert (found.counts, found.uncounted) == (counts, {"not_reviewed": 1})
 
 
 def test_a_lesion_that_became_no_target_is_not_rejected(clinic, monitor):

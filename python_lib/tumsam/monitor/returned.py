@@ -136,7 +136,7 @@ def returned_sets(scans: Sequence[DraftedScan], types: Types, cache: Cache) -> I
         series, frames, theirs = header["series"], set(header["frames"]), [scan for _, scan in owners[path]]
         own = [scan for scan in theirs if scan.identity.series in series]
         cts = {s: [ct for ct in s.cts if ct.identity.series in series or ct.identity.frame in frames] for s in theirs}
-        found = own or [scan for scan in theirs if cts[scan]] or [s for s in theirs if s.identity.frame in frames]
+        found = own or _answered_on_ct(path, cts) or [scan for scan in theirs if scan.identity.frame in frames]
         ambiguous = len(found) > 1
         for scan in found:
             on, others = [] if own else cts[scan], [p for p in scan.returned[::-1] if headers[p]["modality"] == "REG"]
@@ -145,6 +145,13 @@ def returned_sets(scans: Sequence[DraftedScan], types: Types, cache: Cache) -> I
             sources = ([headers[each]["key"] for each in (path, *others)], types, bool(own), len(on), files, ambiguous)
             approval = scan, "ct" if on else "mr", datetime.fromisoformat(header["at"]), (header["by"],), sources
             yield ReturnedSet(*approval, path, types, bool(own), on, others, ambiguous)
+
+
+def _answered_on_ct(path: Path, cts: dict[DraftedScan, list[PairedCt]]) -> list[DraftedScan]:
+    """Of the drafts with targets on a set's CT, prefer those made before it came, then those whose targets stand."""
+    paired = [scan for scan in cts if cts[scan]]
+    earlier = [scan for scan in paired if scan.created.timestamp() <= path.stat().st_mtime] or paired
+    return [scan for scan in earlier if not all(ct.withdrawn for ct in cts[scan])] or earlier
 
 
 def _header(path: Path) -> dict:

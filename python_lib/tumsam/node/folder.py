@@ -22,6 +22,7 @@ class PairedCt(NamedTuple):
     identity: Identity
     scan: Path
     targets: Path | None  # None if none could be made
+    withdrawn: bool = False  # later images have replaced these targets
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Draft:
     result: Path
     review: Path
     cts: list[PairedCt]
+    withdrawn: list[PairedCt]
     returned: list[Path]  # each RTSTRUCT, SEG and REG of the same person, the oldest first
 
 
@@ -71,14 +73,16 @@ class NodeFolder:
         rows, cts, returned = {each.name: each for each in received}, defaultdict(list), defaultdict(list)
         for each in (each for each in received if each.code == "returned"):
             returned[each.patient].append(each)
-        for job in (job for job in jobs if job.ct and job.state != "replaced"):
-            targets = self.targets / job.name if job.state == "done" else None
-            cts[job.scan].append(PairedCt(rows[job.ct].identity, self.scans / job.ct, targets))
+        for job in (job for job in jobs if job.ct):
+            targets = self.targets / job.name if job.state in ("done", "replaced") else None
+            ct = PairedCt(rows[job.ct].identity, self.scans / job.ct, targets, withdrawn=job.state == "replaced")
+            cts[job.scan, ct.withdrawn].append(ct)
         drafts = []
         for own in (rows[job.name] for job in jobs if job.kind == "draft" and job.state == "done"):
             scan, result, review = (folder / own.name for folder in (self.scans, self.results, self.reviews))
             files = [self.returned / f"{each.name}.dcm" for each in returned[own.patient] if each.is_same_person(own)]
-            drafts.append(Draft(own.name, own.patient, own.identity, scan, result, review, cts[own.name], files))
+            paired, withdrawn = cts[own.name, False], cts[own.name, True][::-1]
+            drafts.append(Draft(own.name, own.patient, own.identity, scan, result, review, paired, withdrawn, files))
         return drafts
 
     def approved_of(self, case: str) -> list[Path]:
