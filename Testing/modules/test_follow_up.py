@@ -241,9 +241,10 @@ def test_a_contour_that_is_changed_here_or_in_review_changes_the_response(follow
 
 def test_a_rejection_in_review_counts_if_it_is_no_lesion_and_can_be_taken_back(follow, workspace):
     def judge(status, answer=None):
-        workspace.pick = lambda question, _: asked.append(question) or answer
+        workspace.pick = lambda question, _: asked.append((workspace.selected.name, question)) or answer
         workspace.review.set_status(next(each.key for each in workspace.lesions if each.name == "Lesion 2"), status)
         settled(follow, workspace)
+        assert workspace.selected.name == "Lesion 1"
         return follow.visit.response, follow.visit.lesions["Lesion 2"].state
 
     asked = []
@@ -253,7 +254,7 @@ def test_a_rejection_in_review_counts_if_it_is_no_lesion_and_can_be_taken_back(f
     assert judge("draft") == ("pending", "present")
     assert judge("rejected", 0) == ("PR", "rejected")
     assert judge("accepted") == ("PD", "present")
-    assert ["as Lesion 2" in question for question in asked] == [True] * 3
+    assert [(shown, "as Lesion 2" in question) for shown, question in asked] == [("Lesion 2", True)] * 3
 
 
 def test_candidates_are_not_drawn(tmp_path):

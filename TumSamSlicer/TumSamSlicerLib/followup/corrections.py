@@ -33,7 +33,7 @@ class ContourWatch:
         self._known = self._lesions()
         self._first = set(self._known)
 
-    def changes(self, visit: TimePoint, is_no_lesion: Callable[[str, Sighting], bool]) -> list[Change]:
+    def changes(self, visit: TimePoint, is_no_lesion: Callable[[Lesion, str], bool]) -> list[Change]:
         """Give what was redrawn, added, taken back, newly accepted or rejected since the last call.
 
         The user is asked about a rejection, which may only mean that the lesion is not to be treated.
@@ -44,7 +44,7 @@ class ContourWatch:
         for lesion, voxels in (known[key] for key in sorted(dropped & self._first)):
             name, kept = _name_in(visit, lesion, PRESENT), (each for each, _ in self._known.values())
             if name and all(_name_in(visit, each, PRESENT) != name for each in kept):
-                found += [Change(lesion, voxels, None, name)] if is_no_lesion(name, visit.lesions[name]) else []
+                found += [Change(lesion, voxels, None, name)] if is_no_lesion(lesion, name) else []
         for key, (lesion, voxels) in self._known.items():
             before, was = known.get(key, (None, None))
             own = _same_in(visit, lesion)

@@ -40,7 +40,7 @@ from TumSamSlicerLib.followup.corrections import ContourWatch
 from TumSamSlicerLib.followup.new_visit import NewVisit, visit_added
 from TumSamSlicerLib.followup.views import FollowUpViews, show_three_planes
 from TumSamSlicerLib.parameters import Options
-from TumSamSlicerLib.review.lesions import Review
+from TumSamSlicerLib.review.lesions import Lesion, Review
 from TumSamSlicerLib.scene import ScanNode, SegmentationNode
 from TumSamSlicerLib.scene.results import SET_ASIDE, is_result, make_result, reviewed_node
 from TumSamSlicerLib.scene.scan_file import version_of
@@ -393,12 +393,15 @@ class FollowUpPresenter:
                     scene.RemoveNode(node)
                 self._copy = None
 
-    def _is_no_lesion(self, name: str, lesion: Sighting) -> bool:
-        question = (
-            f"The follow-up counts what you rejected as {name}, of {lesion.axial_diameter_mm:.1f} mm.\n\n"
-            "If it is no lesion, the response is assessed without it."
-        )
-        return self._workspace.pick(question, ["It is no lesion", "It is a lesion, but not to be treated"]) == 0
+    def _is_no_lesion(self, rejected: Lesion, name: str) -> bool:
+        """Ask while the views show the rejected contour, since Review has gone on to the next."""
+        workspace, onward = self._workspace, self._workspace.selected
+        workspace.select(next((each.key for each in workspace.lesions if each.checksum == rejected.checksum), None))
+        question = f'You rejected "{rejected.name}". The follow-up counts it as {name}, unless it is no lesion.'
+        answer = workspace.pick(question, ["It is no lesion", "It is a lesion, but not to be treated"])
+        workspace.select(onward.key if onward else None)
+        workspace.shown_at = None
+        return answer == 0
 
     def _correcting(self, output: Path, visit: str, notice: str) -> Steps[str]:
         yield from self._updating(output, run_of(output), "", "")

@@ -1,6 +1,6 @@
 """The panel: the patient and the scan, the tabs, and the notice. It decides nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -52,7 +52,7 @@ class Panel:
 
         self.widget, self.ui = load("")
         self.workspace = workspace = Workspace(logic, ask)
-        workspace.pick, workspace.ask_name = pick, self._ask_name
+        workspace.pick, workspace.ask_name = self._pick, self._ask_name
         workspace.reviewer = slicer.app.userSettings().value(_REVIEWER) or ""
         self.worklist = WorklistPresenter(workspace)
         self.review_tab = ReviewTab(*load("Review"), workspace, self.worklist, self.do)
@@ -170,6 +170,11 @@ class Panel:
         self.worklist.tick()
         if self._entered and not self.workspace.logic.scene.IsBatchProcessing():
             self._render()
+
+    def _pick(self, question: str, answers: Sequence[str]) -> int | None:
+        if self._entered:
+            self._render()  # so that the panel names the lesion that is asked about
+        return pick(question, answers)
 
     def _ask_name(self) -> None:
         question = "Your name, which is recorded with each decision:"
