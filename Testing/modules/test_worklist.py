@@ -60,6 +60,21 @@ def test_each_decision_is_saved_and_the_worklist_resumes(presenter, workspace, s
     assert {path: path.read_bytes() for path in cohort.rglob("*.*")} == before
 
 
+def test_saving_an_oblique_review_changes_no_lesion(presenter, workspace, tmp_path):
+    """A follow-up would take a changed one for the physician's own contour."""
+    scan = sitk.Image(SCAN)
+    scan.SetDirection(sitk.Euler3DTransform((0, 0, 0), 0.31, 0.07, 0.13).GetMatrix())
+    write_image(scan, tmp_path / "p1.nii.gz")
+    with standing_in():
+        contour_file(tmp_path / "p1.nii.gz", tmp_path / "results" / "p1", overview=False)
+    (worklist := WorklistPresenter(workspace)).start(tmp_path / "results")
+    before = [each.shape for each in workspace.lesions]
+    presenter.accept()
+    worklist.tick()
+    assert worklist.current.record["accepted"] == 1
+    assert [each.shape for each in workspace.review.lesions()] == before
+
+
 def test_the_monitor_counts_what_was_done_in_the_worklist(presenter, workspace, cohort, command, tmp_path):
     (worklist := WorklistPresenter(workspace)).start(cohort)
     Physician(workspace).erase_a_slice()

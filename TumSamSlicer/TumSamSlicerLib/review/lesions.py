@@ -307,10 +307,15 @@ class Review:
     def _measure(self, node: SegmentationNode, key: Key) -> _Measured:
         label = node.GetSegmentation().GetSegment(key.segment_id).GetLabelValue()
         version = (labelmap_of(node, key.segment_id).GetMTime(), label)
-        if key not in self._measured or self._measured[key].version != version:
+        if not (before := self._measured.get(key)) or before.version != version:
             voxels = Voxels.of(node, key.segment_id)
-            shapes = measure_lesions(voxels.grid.image(voxels.mask.view(np.uint8))) if voxels.mask.size else []
-            self._measured[key] = _Measured(version, voxels, shapes[0] if shapes else None, voxels.checksum)
+            checksum, grid, shape = voxels.checksum, voxels.grid, None
+            # Saving crops the labelmap, whose origin is then rounded in another way. That must not look like an edit.
+            if before and before.checksum == checksum and np.allclose(before.voxels.grid.affine, grid.affine):
+                shape = before.shape
+            elif voxels.mask.size:
+                (shape,) = measure_lesions(grid.image(voxels.mask.view(np.uint8)))
+            self._measured[key] = _Measured(version, voxels, shape, checksum)
         return self._measured[key]
 
     def _centre_on_scan(self, node: SegmentationNode, shape: LesionShape | None) -> list[float] | None:
