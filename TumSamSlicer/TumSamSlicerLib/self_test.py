@@ -93,6 +93,8 @@ def _visit_every_tab(test: TestCase, panel: Panel) -> None:
         slicer.app.processEvents()
         test.assertTrue(tab.widget.visible, tab.title)
         test.assertLessEqual(tab.widget.minimumSizeHint.width(), panel.widget.minimumWidth - 16, tab.title)
+    review = panel.review_tab.widget  # whose rows would overlap if it asked for less height than they need
+    test.assertGreaterEqual(review.heightForWidth(review.width), review.layout().minimumHeightForWidth(review.width))
     test.assertIn("Validated on", panel.advanced_tab.ui.modelsLabel.text)
 
 
