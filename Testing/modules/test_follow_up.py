@@ -247,13 +247,18 @@ def test_a_rejection_in_review_counts_if_it_is_no_lesion_and_can_be_taken_back(f
         assert workspace.selected.name == "Lesion 1"
         return follow.visit.response, follow.visit.lesions["Lesion 2"].state
 
+    def credits():
+        (path,) = follow.output.rglob(follow.visit.contours_file)
+        lesion = next(each for each in contours_in(path, follow.visit.contours_id)[1] if each.name == "Lesion 2")
+        return [note.text.split()[0] for note in lesion.notes if note.code == "decision"]
+
     asked = []
     follow.plan()
     assert [judge("rejected", 1), judge("draft")] == [("pending", "present")] * 2
     assert judge("rejected", 0) == ("PR", "rejected")
-    assert judge("draft") == ("pending", "present")
+    assert (judge("draft"), credits()) == (("pending", "present"), [])
     assert judge("rejected", 0) == ("PR", "rejected")
-    assert judge("accepted") == ("PD", "present")
+    assert (judge("accepted"), credits()) == (("PD", "present"), ["Confirmed"])
     assert [(shown, "as Lesion 2" in question) for shown, question in asked] == [("Lesion 2", True)] * 3
 
 

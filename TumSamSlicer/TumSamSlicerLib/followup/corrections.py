@@ -32,6 +32,7 @@ class ContourWatch:
         self.review = review
         self._known = self._lesions()
         self._first = set(self._known)
+        self._rejected: dict[str, Voxels] = {}  # those of the first, as they were when they were last rejected
 
     def changes(self, visit: TimePoint, is_no_lesion: Callable[[Lesion, str], bool]) -> list[Change]:
         """Give what was redrawn, added, taken back, newly accepted or rejected since the last call.
@@ -41,12 +42,14 @@ class ContourWatch:
         known, self._known = self._known, self._lesions()
         dropped = known.keys() - self._known.keys()
         found = [Change(*known[key], None) for key in dropped - self._first]
-        for lesion, voxels in (known[key] for key in sorted(dropped & self._first)):
+        for key in sorted(dropped & self._first):
+            lesion, voxels = known[key]
+            self._rejected[key] = voxels
             name, kept = _name_in(visit, lesion, PRESENT), (each for each, _ in self._known.values())
             if name and all(_name_in(visit, each, PRESENT) != name for each in kept):
                 found += [Change(lesion, voxels, None, name)] if is_no_lesion(lesion, name) else []
         for key, (lesion, voxels) in self._known.items():
-            before, was = known.get(key, (None, None))
+            before, was = known.get(key, (None, self._rejected.get(key)))
             own = _same_in(visit, lesion)
             if before and (before.checksum, before.shape) != (lesion.checksum, lesion.shape):
                 changed = True
@@ -68,14 +71,17 @@ class ContourWatch:
         hosts = [placed(voxels) for _, voxels in self._known.values()]
         with reviewer.together():
             for lesion, was, now, rejects in changes:
-                new = placed(now)
+                old, new, accepted = placed(was), placed(now), lesion.status == ACCEPTED
+                is_same = old.count == new.count > 0 and old.share_in(new) == 1
                 if now and (name := _name_in(visit, lesion, REJECTED)):
                     reviewer.reopen(visit.name, name)
+                    if is_same and not accepted:
+                        continue
                 if rejects:
                     reviewer.reject(visit.name, rejects)
                 # A contour within a larger one must not take that one's place.
                 elif not any(host.count > new.count > 0 and new.share_in(host) > 0.5 for host in hosts):
-                    reviewer.redraw(visit.name, lesion.name, placed(was), new, lesion.status == ACCEPTED)
+                    reviewer.redraw(visit.name, lesion.name, old, new, accepted)
 
     def _lesions(self) -> dict[str, tuple[Lesion, Voxels]]:
         kept = (each for each in self.review.lesions() if each.type == GTV and not each.key.set_aside)
