@@ -35,13 +35,14 @@ def served_sample(publisher, monkeypatch, stripped):
 
 
 @pytest.mark.usefixtures("served_sample")
-def test_a_detector_is_preferred_only_while_it_is_the_one_that_passed(command, mine, publisher):
+def test_a_detector_is_preferred_only_while_it_is_the_one_that_passed(command, mine, publisher, monkeypatch):
     assert catalogue.default_name("detector") == "starter"
     assert "mine (not checked)" in command("models", "list").out
     assert "mine passed its check" in command("models", "check", "mine").out
     assert catalogue.default_name("detector") == "mine"
-    edit_json(mine / "model.json", lambda entry: entry.update(least_peak=1.1))
+    edit_json(mine / "model.json", lambda entry: entry.update(least_peak=0.9))
     assert catalogue.default_name("detector") == "starter"
+    monkeypatch.setattr(sample, "CYST_ML", (20, 40))  # which its contour is far from
     done = command("models", "check", "mine")
     assert (done.status, "mine failed its check" in done.err) == (1, True)
     assert "mine (failed its check)" in command("models", "list").out
