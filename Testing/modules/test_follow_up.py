@@ -262,6 +262,16 @@ def test_a_rejection_in_review_counts_if_it_is_no_lesion_and_can_be_taken_back(f
     assert [(shown, "as Lesion 2" in question) for shown, question in asked] == [("Lesion 2", True)] * 3
 
 
+def test_the_question_shows_the_rejected_lesion_and_not_another_of_its_shape(follow, workspace, monkeypatch):
+    monkeypatch.setattr(Voxels, "checksum", "alike")
+    shown = []
+    workspace.pick = lambda *_: shown.append(workspace.selected.name)
+    follow.plan()
+    workspace.review.set_status(next(each.key for each in workspace.lesions if each.name == "Lesion 2"), "rejected")
+    settled(follow, workspace)
+    assert shown == ["Lesion 2"]
+
+
 def test_candidates_are_not_drawn(tmp_path):
     brain = small_brain(lesions=())[0]
     masks = [BoxedMask.around(sitk.GetArrayFromImage(with_lesions(brain, [(at, 6)])[1])) for at in (TREATED, NEW)]

@@ -396,7 +396,8 @@ class FollowUpPresenter:
     def _is_no_lesion(self, rejected: Lesion, name: str) -> bool:
         """Ask while the views show the rejected contour, since Review has gone on to the next."""
         workspace, onward = self._workspace, self._workspace.selected
-        workspace.select(next((each.key for each in workspace.lesions if each.checksum == rejected.checksum), None))
+        alike = (each for each in workspace.lesions if each.checksum == rejected.checksum)
+        workspace.select(next((each.key for each in alike if each.name == rejected.name), None))
         question = f'You rejected "{rejected.name}". The follow-up counts it as {name}, unless it is no lesion.'
         answer = workspace.pick(question, ["It is no lesion", "It is a lesion, but not to be treated"])
         workspace.select(onward.key if onward else None)
