@@ -138,6 +138,8 @@ def test_another_scan_of_the_patient_keeps_the_review_until_contouring_asks(pres
     workspace.ask = lambda question: questions.append(question) or answer
     assert contour(presenter).scan is (second if answer else first)
     assert (len(workspace.logic.results_of(first)), len(questions)) == (1, 1)
+    workspace.choose_scan(second)
+    assert workspace.caption == "ID 7 · Later · no date in its file"
 
 
 @pytest.mark.parametrize("insist", [False, True])

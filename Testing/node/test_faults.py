@@ -185,7 +185,7 @@ def test_slicer_sends_through_the_outbox(start, planning):
     ward.send(series())
     ward.settle()
     files = [ward.folder.drafts()[0].result / "lesions.rtstruct.dcm"]
-    assert (planning.objects, ward.folder.destinations()) == ([], ["PLANNING"])
+    assert (planning.objects, ward.folder.offer().destinations) == ([], ("PLANNING",))
     with pytest.raises(TumSamError, match="no destination"):
         ward.folder.send("PACS", files)
     name = ward.folder.send("PLANNING", files)

@@ -50,7 +50,7 @@ def caption_of(scan: ScanNode) -> str:
     patient = [", ".join(filter(None, name.split("^"))), identity.patient and f"ID {identity.patient}"]
     if not any(patient):
         return f"{scan.GetName()} · no patient or date in its file"
-    return " · ".join(filter(None, [*patient, identity.date or "no date"]))
+    return " · ".join(filter(None, [*patient, identity.date or f"{_facts_of(scan, '')[-1]} · no date in its file"]))
 
 
 def title_of(scan: ScanNode) -> str:

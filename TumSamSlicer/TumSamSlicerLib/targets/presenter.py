@@ -159,8 +159,7 @@ class TargetsPresenter:
         """Follow the scene, and show the targets while the tab is in view."""
         ct = self.choices.ct
         if self.scan is not self._scan or (ct and not self.workspace.logic.scene.IsNodePresent(ct)):
-            # Nothing but the margin is carried over to another patient.
-            self._scan, self.choices, self.record = self.scan, TargetChoices(margin_mm=self.choices.margin_mm), None
+            self._scan, self.choices, self.record = self.scan, TargetChoices(margin_mm=self._first_margin_mm()), None
             self._loaded, self.nudge_mm = [], _NO_NUDGE
         if self.preview and not self.workspace.work.busy and self.preview.state != self._state():
             self.discard()
@@ -246,7 +245,7 @@ class TargetsPresenter:
         self.tick()
         if not (self.can_send and self.scan and (preview := self.preview) and (sending := self.workspace.sending)):
             return
-        if not (destinations := sending.node.destinations()):
+        if not (destinations := sending.node.offer().destinations):
             raise TumSamError("The node has no destination. Add one to its settings, or export the targets.")
         on = title_of(self.choices.ct or self.scan)
         question = f"{self.summary}\n\nThey lie on {on}. Where shall they be sent?"
@@ -258,6 +257,14 @@ class TargetsPresenter:
             self._view.blend(self.scan_share if self.showing == Showing.BLEND else 1)
             self._view.show_edges(self.showing == Showing.EDGES)
             self._view.nudge(np.subtract(self.nudge_mm, self.choices.nudge_mm).tolist())
+
+    def _first_margin_mm(self) -> float | None:
+        """Start a node's case at the margin of its draft targets. Otherwise the margin alone is carried over."""
+        if self.scan is not self._scan and (sending := self.workspace.sending):
+            with self.workspace.work.reporting():
+                if (margin_mm := sending.node.offer().margin_mm) is not None:
+                    return margin_mm
+        return self.choices.margin_mm
 
     def _offer_ct(self) -> None:
         """Choose the CT if the scene has just one of this patient, so that targets do not stay on the MR unnoticed."""

@@ -89,6 +89,7 @@ class TargetsTab:
         copied = f"A copy of {choices.add_to.name if choices.add_to else 'an RTSTRUCT…'}"
         _show_choice(self.add_to, int(bool(choices.add_to)), copied)
         self.drafts.checked, self.retreat.checked = choices.drafts, choices.retreat
+        _show_value(self.margin, _NO_MARGIN if choices.margin_mm is None else choices.margin_mm)
         for control in (self.ct, self.add_to, self.margin, self.drafts, self.retreat):
             control.enabled = idle and targets.scan is not None
         self.registration.enabled = idle and choices.ct is not None

@@ -92,9 +92,10 @@ class WorklistPresenter:
         """Load the CTs that the node has received for the open case."""
         self.refresh()
         draft = self._drafts.get(self.current.name) if self.current and self._workspace.sending else None
-        for ct in (each for each in (draft.cts if draft else ()) if each.scan.exists() and each.scan not in self._cts):
-            name = ct.identity.description or "CT"
-            self._cts[ct.scan] = add_scan(self._workspace.logic.scene, read_image(ct.scan), name, ct.scan)
+        for ct in draft.cts if draft else ():
+            if not ct.withdrawn and ct.scan.exists() and ct.scan not in self._cts:
+                name = ct.identity.description or "CT"
+                self._cts[ct.scan] = add_scan(self._workspace.logic.scene, read_image(ct.scan), name, ct.scan)
 
     def follow_sending(self) -> bool:
         """Say when targets have arrived, or why they have not. True if there was news."""

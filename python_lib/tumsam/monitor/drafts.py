@@ -90,7 +90,7 @@ def drafts_in(folder: Path) -> tuple[Path, list[DraftedScan]]:
 
 def _cts_of(draft: Draft, node: NodeFolder) -> list[PairedCt]:
     """Put the targets that a physician sent, whose registration may be nudged, before the node's own."""
-    cts = [*draft.cts, *draft.withdrawn]
+    cts = list(draft.cts)
     for targets in node.approved_of(draft.name) if draft.returned else ():
         if (targets / "registration.tfm").exists():
             with parsing(file := targets / "targets.rtstruct.dcm"):

@@ -15,7 +15,14 @@ from tumsam.files.records import read_record, write_record
 from tumsam.imaging.identity import Identity
 from tumsam.node.state import FORMAT_VERSION, JobState, State
 
-ORDER = "send.json"
+ORDER, _OFFER = "send.json", "node.json"
+
+
+class Offer(NamedTuple):
+    """What Slicer takes from a node's settings."""
+
+    destinations: tuple[str, ...]
+    margin_mm: float | None
 
 
 class PairedCt(NamedTuple):
@@ -35,8 +42,7 @@ class Draft:
     scan: Path
     result: Path
     review: Path
-    cts: list[PairedCt]
-    withdrawn: list[PairedCt]
+    cts: list[PairedCt]  # those that are withdrawn come last
     returned: list[Path]  # each RTSTRUCT, SEG and REG of the same person, the oldest first
 
 
@@ -57,15 +63,15 @@ class NodeFolder:
         folder = cls(path.parent if path.name == "drafts" else path)
         return folder if folder.state.path.is_file() else None
 
-    def prepare(self, destinations: Iterable[str]) -> None:
+    def prepare(self, destinations: Iterable[str], margin_mm: float | None = None) -> None:
         self.state.create()
         self.state.read("SELECT 1")  # refuses a newer format before anything is changed
         shutil.rmtree(self.ahead, ignore_errors=True)  # it may be of other settings
         for folder in (self.arriving, self.arrived, self.scans, self.results, self.replaced, self.outbox):
             folder.mkdir(exist_ok=True)
-        path, titles = self.path / "node.json", list(destinations)
-        if not path.exists() or self.destinations() != titles:  # or a node could not start on a full disk
-            write_record(path, FORMAT_VERSION, {"destinations": titles})
+        offer = Offer(tuple(destinations), margin_mm)
+        if not (self.path / _OFFER).exists() or self.offer() != offer:  # or a node could not start on a full disk
+            write_record(self.path / _OFFER, FORMAT_VERSION, offer._asdict())
 
     def drafts(self) -> list[Draft]:
         """List the drafts that nothing has replaced, the oldest first."""
@@ -81,23 +87,24 @@ class NodeFolder:
         for own in (rows[job.name] for job in jobs if job.kind == "draft" and job.state == "done"):
             scan, result, review = (folder / own.name for folder in (self.scans, self.results, self.reviews))
             files = [self.returned / f"{each.name}.dcm" for each in returned[own.patient] if each.is_same_person(own)]
-            paired, withdrawn = cts[own.name, False], cts[own.name, True][::-1]
-            drafts.append(Draft(own.name, own.patient, own.identity, scan, result, review, paired, withdrawn, files))
+            paired = cts[own.name, False] + cts[own.name, True][::-1]
+            drafts.append(Draft(own.name, own.patient, own.identity, scan, result, review, paired, files))
         return drafts
 
     def approved_of(self, case: str) -> list[Path]:
         """List the targets that were sent from Slicer, as CASE-N-DESTINATION, the oldest first."""
         return sorted(self.approved.glob(f"{case}-*-*"), key=lambda folder: int(folder.name.split("-")[1]))
 
-    def destinations(self) -> list[str]:
-        return read_record(self.path / "node.json", FORMAT_VERSION)["destinations"]
+    def offer(self) -> Offer:
+        record = read_record(self.path / _OFFER, FORMAT_VERSION)
+        return Offer(tuple(record["destinations"]), record.get("margin_mm"))
 
     def send(self, destination: str, files: Iterable[Path], name: str = "", of: str = "") -> str:
         """Put DICOM files into the outbox, for the node to send when it can. Give the name for `sending`.
 
         The node names its own parcels, and says which job each is `of`.
         """
-        if destination not in (known := self.destinations()):
+        if destination not in (known := self.offer().destinations):
             raise TumSamError(f'The node has no destination "{destination}".', f"Choose from: {', '.join(known)}.")
         with fresh_folder(self.outbox / (name := name or uuid.uuid4().hex[:16])) as new:
             for number, file in enumerate(files):

@@ -56,7 +56,7 @@ class Node:
         folder.path.mkdir(0o770, parents=True, exist_ok=True)
         with ExitStack() as stack:
             stack.enter_context(held(folder.path, f"Another node is running on {folder.path}. Stop it first."))
-            folder.prepare(each.title for each in settings.destinations)
+            folder.prepare([each.title for each in settings.destinations], settings.margin_mm)
             self._inbox = Inbox(folder, settings)
             port = stack.enter_context(listening(settings, self._inbox, self._refused)) if settings.senders else 0
             loops: list[tuple[str, Callable[[], None], float]]

@@ -31,7 +31,7 @@ def jobs_of(settings: NodeSettings) -> list[Job]:
         for job in folder.state.jobs("state = 'waiting' OR at > ? AND code != 'first_visit'", shown_since(settings))
     }
     for job, title, _ in parcels_in(folder):
-        is_known = job.state == "done" or title in folder.destinations()
+        is_known = job.state == "done" or title in folder.offer().destinations
         jobs[job.kind, job.name] = (
             job if is_known else job.ended("failed", "no_destination", f"{title} is no destination now.")
         )
