@@ -138,13 +138,15 @@ def test_the_users_own_files_are_never_replaced(tmp_path, job, out):
     assert (out / "a/corrected.seg.nrrd").exists()
 
 
-@pytest.mark.parametrize(("header", "line"), [("a.mhd", "ElementDataFile = v.raw"), ("a.nhdr", "data file: v.raw")])
-def test_the_fingerprint_covers_folders_and_the_voxels_of_a_detached_header(tmp_path, header, line):
+@pytest.mark.parametrize(
+    ("header", "line"), [("a.mhd", "ElementDataFile = v.raw"), ("a.nhdr", "data file: v.raw"), ("DICOMDIR", "")]
+)
+def test_the_fingerprint_covers_folders_and_the_files_that_a_header_stands_for(tmp_path, header, line):
     (tmp_path / header).write_text(f"first\n{line}\n")
     seen = set()
     for voxels in "12":
         (tmp_path / "v.raw").write_text(voxels)
-        seen |= {fingerprint(tmp_path / header), fingerprint(tmp_path)}
+        seen |= {("header", fingerprint(tmp_path / header)), ("folder", fingerprint(tmp_path))}
     assert len(seen) == 4
 
 

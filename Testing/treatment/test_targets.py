@@ -1,5 +1,6 @@
 import csv
 import html
+import os
 import shutil
 import subprocess
 from dataclasses import replace
@@ -13,6 +14,7 @@ from support.heads import mirrored
 from support.planning import POSE, reviewed, write_radiosurgery_patient
 from support.scans import make_scan, voxels, write_series
 from support.series import read_rows
+from tumsam.engine import Engine
 from tumsam.errors import TumSamError
 from tumsam.imaging import (
     TISSUE,
@@ -32,6 +34,7 @@ from tumsam.imaging.choosing import LeftOut, Reason, in_words
 from tumsam.imaging.dicom.export import write_dicom
 from tumsam.imaging.dicom.spatial_registration import read_spatial_registration
 from tumsam.imaging.scans import hand_over_scan
+from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.space.registration import Registration
 from tumsam.imaging.structures import Structure
 from tumsam.notes import Note
@@ -39,7 +42,7 @@ from tumsam.progress import silent
 from tumsam.scan import Scan
 from tumsam.segmentation.brain import BRAIN_MR
 from tumsam.segmentation.limits import header_notes
-from tumsam.treatment import TargetOptions, make_targets, record
+from tumsam.treatment import TargetJob, TargetOptions, make_targets, record
 from tumsam.treatment.job import prepare_targets
 
 
@@ -74,6 +77,27 @@ def test_each_gtv_lands_on_the_ct_with_its_volume_and_location(patient):
     apart = {kind: sum(float(rows[f"{kind}{number}"]["volume_ml"]) for number in (1, 2, 3)) for kind in ("GTV", "PTV")}
     assert float(rows["GTV_total"]["volume_ml"]) == pytest.approx(apart["GTV"], rel=0.005)
     assert 0.9 * apart["PTV"] < float(rows["PTV_total"]["volume_ml"]) < apart["PTV"]
+
+
+def test_a_panel_gets_the_same_targets_from_kept_scans_until_a_file_changes(patient, tmp_path):
+    def preview(name, margin_mm):
+        options = TargetOptions(ct=ct, margin_mm=margin_mm, drafts=True, preview=True)
+        return engine.run(TargetJob(patient / "lesions.seg.nrrd", patient / "mr", tmp_path / name, options, True))
+
+    def ptv_mm(folder):
+        labels, _ = read_segments(folder / "targets.seg.nrrd", segment="PTV3")
+        return Grid.of(labels).to_mm(np.argwhere(sitk.GetArrayFromImage(labels)))
+
+    engine, ct = Engine(), shutil.copytree(patient / "ct", tmp_path / "ct")
+    first, second = preview("first", 1), preview("second", 2)
+    assert (second.planning, second.fusion.fit) == (first.planning, first.fusion.fit)
+    assert table(tmp_path / "second") == table(patient / "out")
+    np.testing.assert_allclose(ptv_mm(tmp_path / "second"), ptv_mm(patient / "out"), atol=1e-3)
+    status = (file := min(ct.iterdir())).stat()
+    file.write_bytes(file.read_bytes()[:-1] + b"\1")
+    os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+    third = preview("third", 2)
+    assert (third.scan, third.planning.digest != first.planning.digest) == (first.scan, True)
 
 
 def test_the_structure_set_is_on_the_ct_typed_and_unapproved(patient):

@@ -71,7 +71,7 @@ def target_job(review: Review, scan: ScanNode, choices: TargetChoices, folder: P
             nudge_mm=choices.nudge_mm,
             reviewer=review.reviewer if any(choices.nudge_mm) else "",
         )
-    return TargetJob(mask, path, folder / "targets", options)
+    return TargetJob(mask, path, folder / "targets", options, in_panel=True)
 
 
 def _own_registration(scan: ScanNode, choices: TargetChoices, folder: Path) -> Path | None:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -37,8 +38,11 @@ def _described(value: Any) -> Any:
 
 
 def _files_of(path: Path) -> list[Path]:
-    if path.is_dir():
-        return [file for entry in files_in(path) for file in _files_of(entry)]
+    folder = path.parent if path.name.upper() == "DICOMDIR" and path.is_file() else path
+    return [file for entry in (files_in(folder) if folder.is_dir() else [path]) for file in _with_its_data(entry)]
+
+
+def _with_its_data(path: Path) -> list[Path]:
     if path.suffix.lower() not in _DETACHED_HEADERS:
         return [path]
     named = [path.parent / name for name in _DATA_FILE.findall(path.read_text("utf-8", "replace"))]
@@ -49,5 +53,6 @@ def _files_of(path: Path) -> list[Path]:
 def _digest(path: Path) -> str:
     if not path.is_file():
         return "missing"
-    with path.open("rb") as file:
+    with suppress(OSError), path.open("rb") as file:  # one that is locked must not hide a change in the others
         return hashlib.file_digest(file, "sha256").hexdigest()
+    return "unreadable"

@@ -16,9 +16,7 @@ from tumsam.files.output import fresh_folder, spare_inputs
 from tumsam.imaging import write_image
 from tumsam.imaging.dicom.export import write_on_series
 from tumsam.imaging.files.seg_nrrd import write_layers
-from tumsam.imaging.headers import carry_placement
-from tumsam.imaging.space.geometry import Grid
-from tumsam.imaging.structures import Structure, with_distinct_labels
+from tumsam.imaging.structures import with_distinct_labels
 from tumsam.networks.arrays import resize, shape_at
 from tumsam.notes import Note
 from tumsam.progress import Progress, timed
@@ -61,7 +59,9 @@ def write_results(folder: Path, record: RunRecord, files: ResultFiles, progress:
     result = record.result
     with timed(record.seconds, "write", "Writing the results", progress):
         if files.cropped:
-            _write_cropped(result, folder / "lesions.seg.nrrd")
+            write_layers(
+                tagged_structures(result, result.found), result.scan, folder / "lesions.seg.nrrd", cropped=True
+            )
         else:
             with meanwhile(partial(write_lesion_files, result, folder)):
                 if files.overview:
@@ -89,9 +89,3 @@ def check_exported(output: Path, result: Segmentation) -> None:
     """Raise the failure of an export, once the other files are safely in place."""
     if failures := [note.text for note in result.notes if note.code == "not_exported"]:
         raise TumSamError(" ".join(failures), f"The other results are in {output}.", "not_exported")
-
-
-def _write_cropped(result: Segmentation, path: Path) -> None:
-    (structure,) = tagged_structures(result, result.found)
-    part = carry_placement(result.scan, Grid.of(result.scan).part(structure.box).image())
-    write_layers([Structure.of(structure.segment, structure.voxels)], part, path)

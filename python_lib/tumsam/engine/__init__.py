@@ -5,9 +5,9 @@ import re
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from tumsam.errors import explained
 from tumsam.progress import Progress, silent
@@ -45,13 +45,12 @@ class EngineJob(ABC, Generic[Result]):
 
 
 class Engine:
-    """Runs one job at a time, and keeps its models and its last scan for the next. Two engines share nothing."""
+    """Runs one job at a time, and keeps its models and its last scans for the next. Two engines share nothing."""
 
     def __init__(self) -> None:
         self._busy = threading.RLock()
         self._store: ModelStore | None = None
-        self._read: tuple[object, Scan] | None = None
-        self._placed: tuple[object, Placement | None] | None = None
+        self._kept: dict[str, tuple[object, Any]] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         return Engine, ()  # a batch's worker gets an empty one, and loads its own models
@@ -79,6 +78,13 @@ class Engine:
             self._store = store
         return self._store
 
+    def kept(self, name: str, key: object, make: Callable[[], Result]) -> Result:
+        """Give what `make` gave the last time under this name, unless `key`, all that it depends on, has changed."""
+        if name not in self._kept or self._kept[name][0] != key:
+            self._kept.pop(name, None)  # frees its memory first
+            self._kept[name] = key, make()
+        return self._kept[name][1]
+
     def read(self, path: Path, series: str | None = None) -> "Scan":
         """Read a scan. One that is a whole file is kept until that changes, so that many clicks read it once."""
         from tumsam.scan import Scan
@@ -87,17 +93,13 @@ class Engine:
             return Scan.read(path, series)
         status = path.stat()
         version = path, path.resolve(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        if not self._read or self._read[0] != version:
-            self._read = version, Scan.read(path)
-        return self._read[1]
+        return self.kept("scan", version, lambda: Scan.read(path))
 
     def placement(self, scan: "Scan") -> "Placement | None":
         """Place a brain once for all the clicks on it, though each may bring its own copy of the scan."""
         image = scan.image
         key = scan.digest, image.GetOrigin(), image.GetSpacing(), image.GetDirection()  # the digest rounds these
-        if not self._placed or self._placed[0] != key:
-            self._placed = key, scan.placement
-        return self._placed[1]
+        return self.kept("placement", key, lambda: scan.placement)
 
 
 class _StageLog:

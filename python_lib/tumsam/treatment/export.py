@@ -50,9 +50,10 @@ class TargetJob(EngineJob[TargetSet]):
     scan: Path
     output: Path
     options: TargetOptions = field(default_factory=TargetOptions)
+    in_panel: bool = False  # the engine keeps the scans, and a preview has a cropped segmentation and no record
 
     def perform(self, engine: Engine, progress: Progress) -> TargetSet:
-        return make_targets(self.mask, self.scan, self.output, self.options, progress=progress)
+        return _make(self, engine, progress)
 
     def outcome(self, result: TargetSet) -> Outcome:
         return Outcome(
@@ -73,13 +74,17 @@ def make_targets(
     If the registration fails or the files do not belong together, `TumSamError` is raised and nothing is written.
     The same holds while a query is open, except for a preview.
     """
+    return Engine().run(TargetJob(Path(mask), Path(scan), Path(output), options or TargetOptions()), progress)
+
+
+def _make(job: TargetJob, engine: Engine, progress: Progress) -> TargetSet:
     from tumsam.treatment.record import write_record  # Slicer builds the job, and has no Jinja
 
-    mask, scan, output, options = Path(mask), Path(scan), Path(output), options or TargetOptions()
+    mask, scan, output, options = Path(job.mask), Path(job.scan), Path(job.output), job.options
     others = (options.ct, options.add_to, options.registration)
     spare_inputs(output, [mask, scan, *(Path(each) for each in others if each)])
     check_replaceable(output, options.overwrite, _FILES)
-    result = prepare_targets(mask, scan, options, progress)
+    result = prepare_targets(mask, scan, options, progress, engine if job.in_panel else None)
     if (queries := result.open_queries) and not options.preview:
         raise TumSamError(
             " ".join(["No target is made until a person has answered.", *(note.labelled() for note in queries)]),
@@ -89,10 +94,11 @@ def make_targets(
             "open_query",
         )
     progress("Writing the targets")
+    for_views = job.in_panel and options.preview
     with fresh_folder(output, overwrite=options.overwrite, owned=_FILES) as folder:
         notes = [note for note in result.notes if note.code != "not_exported"]
         structures = [target.structure(label, notes) for label, target in enumerate(result.targets, 1)]
-        write_layers(structures, result.planning.image, folder / "targets.seg.nrrd")
+        write_layers(structures, result.planning.image, folder / "targets.seg.nrrd", cropped=for_views)
         rows = [_row(target, notes) for target in result.targets]
         write_csv(folder / "targets.csv", list(rows[0]), rows)
         if distances := [_distance_row(each, distance) for each in result.targets for distance in each.distances]:
@@ -106,7 +112,8 @@ def make_targets(
                 pair = (result.scan.series, result.planning.series)
                 dataset = build_spatial_registration(fusion.registration.matrix, *pair, fusion.is_our_fit)
                 save(dataset, folder / "registration.dcm")
-        write_record(result, options, folder / "report.html")
+        if not for_views:
+            write_record(result, options, folder / "report.html")
     return result
 
 

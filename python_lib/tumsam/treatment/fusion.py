@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from tumsam.engine import Engine
 from tumsam.errors import TumSamError, setting
 from tumsam.files.names import looks_like_dicom
 from tumsam.imaging.dicom.spatial_registration import read_spatial_registration
@@ -63,7 +64,7 @@ class Fusion:
         return Offset(None if local_mm is None else local_mm - used_mm, to_fit_mm)
 
 
-def fuse(scan: Scan, ct: Scan, options: TargetOptions) -> Fusion:
+def fuse(scan: Scan, ct: Scan, options: TargetOptions, engine: Engine) -> Fusion:
     """Take the user's registration, or else the frame that both scans share, or else TumSam's fit; then nudge it.
 
     The scans are fitted in any case, and `RegistrationError` is raised if they do not show the same head.
@@ -74,7 +75,7 @@ def fuse(scan: Scan, ct: Scan, options: TargetOptions) -> Fusion:
         history = _history_in(path, matrix := _read_matrix(path, scan, ct))
     elif shares_frame(scan, ct) and not options.refit:
         matrix, history["source"] = np.eye(4), "frame"
-    fit = Fit.of(scan.image, ct.image, matrix)
+    fit = engine.kept("fit", (scan, ct, np.asarray(matrix).tolist()), lambda: Fit.of(scan.image, ct.image, matrix))
     if (degrees := np.degrees(Rotation.from_matrix(fit.best.matrix[:3, :3]).magnitude())) > _MOST_TURN_DEGREES:
         raise RegistrationError(
             f"The scans fit only after a turn of {degrees:.0f} degrees, so one header states the wrong patient "

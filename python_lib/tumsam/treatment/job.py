@@ -1,12 +1,15 @@
 """Read a job's scans and lesions, check that they belong together, and make the targets."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import SimpleITK as sitk
 from pydicom import Dataset
 
+from tumsam.batch.fingerprint import fingerprint
+from tumsam.engine import Engine
 from tumsam.errors import TumSamError, reword_settings, setting
 from tumsam.followup.examination import Coverage
 from tumsam.imaging.choosing import Chosen, LeftOut, Reason, choose, in_words
@@ -71,13 +74,18 @@ class TargetSet:
         return " ".join(note.text for note in self.notes if note.code in LEFT_OUT_CODES)
 
 
-def prepare_targets(mask: Path, scan_path: Path, options: TargetOptions, progress: Progress) -> TargetSet:
-    """Make the targets in memory. All that can be refused quickly is refused before the registration."""
+def prepare_targets(
+    mask: Path, scan_path: Path, options: TargetOptions, progress: Progress, engine: Engine | None = None
+) -> TargetSet:
+    """Make the targets in memory. All that can be refused quickly is refused before the registration.
+
+    An `engine` keeps the scans and their fit, for a planner who tries several margins or nudges.
+    """
     progress("Reading the scans")
     structure_set = read_structure_set(Path(options.add_to)) if options.add_to else None
     named = named_series(structure_set) if structure_set else frozenset()
-    scan = _read_scan(scan_path, options.series, [referenced_series([mask]), _series_in(scan_path, "MR")])
-    planning = _read_ct(Path(options.ct), options.ct_series, named, scan) if options.ct else scan
+    scan = _read_scan(engine, "MR", scan_path, options.series, referenced_series([mask]))
+    planning = _read_ct(engine, Path(options.ct), options.ct_series, named, scan) if options.ct else scan
     if options.add_to and structure_set:
         if not planning.series:
             raise TumSamError(f"A structure set refers to DICOM images, and {planning.path} is none. Give it as DICOM.")
@@ -91,7 +99,7 @@ def prepare_targets(mask: Path, scan_path: Path, options: TargetOptions, progres
     fusion = None
     if options.ct:
         progress("Registering the scan to the CT")
-        fusion = fuse(scan, planning, options)
+        fusion = fuse(scan, planning, options, engine or Engine())
     planned = _with_doubts(lesions, margins_mm, scan, fusion)
     planned, notes = _answered(planned, [*chosen.notes, *history], options)
     registration = fusion.registration if fusion else None
@@ -190,8 +198,9 @@ def _answered(planned: list[Planned], notes: list[Note], options: TargetOptions)
     return kept, notes
 
 
-def _read_scan(path: Path, series: str | None, preferred: Sequence[frozenset[str] | set[str]]) -> Scan:
-    scan = Scan.read(path, series, preferred)
+def _read_scan(engine: Engine | None, modality: str, path: Path, series: str | None, named: Collection[str]) -> Scan:
+    read = partial(Scan.read, path, series, _preferred(path, named, modality))
+    scan = engine.kept(modality, (path, series, named, fingerprint(path)), read) if engine else read()
     if scan.series:
         scan.series_for("rtstruct")
     if not is_volume(scan.image):
@@ -199,9 +208,9 @@ def _read_scan(path: Path, series: str | None, preferred: Sequence[frozenset[str
     return scan
 
 
-def _read_ct(path: Path, series: str | None, named: frozenset[str], scan: Scan) -> Scan:
+def _read_ct(engine: Engine | None, path: Path, series: str | None, named: frozenset[str], scan: Scan) -> Scan:
     try:
-        ct = _read_scan(path, series, [named, _series_in(path, "CT")])
+        ct = _read_scan(engine, "CT", path, series, named)
     except TumSamError as error:
         remedy = reword_settings(error.remedy, lambda name, _: setting("ct_series") if name == "series" else None)
         raise TumSamError(error.cause, remedy, error.code) from error
@@ -211,7 +220,8 @@ def _read_ct(path: Path, series: str | None, named: frozenset[str], scan: Scan) 
     return ct
 
 
-def _series_in(path: Path, modality: str) -> set[str]:
-    """List the series of one modality in a folder, since one export often holds both the MR and the CT."""
+def _preferred(path: Path, named: Collection[str], modality: str) -> Iterator[Collection[str]]:
+    """Yield the named series, and then those of one modality, since one export often holds both the MR and the CT."""
+    yield named
     scans = index_dicom(path).scans if path.is_dir() else []
-    return {scan.identity.series for scan in scans if scan.identity.modality == modality}
+    yield {scan.identity.series for scan in scans if scan.identity.modality == modality}

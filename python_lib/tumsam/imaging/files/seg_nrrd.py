@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from tumsam.boxes import bounding_box
+from tumsam.boxes import bounding_box, enclosing, relative
 from tumsam.errors import check_format_version
 from tumsam.imaging.boxed import BoxedMask, labels_in
 from tumsam.imaging.files.mask_file import MaskFile, on_own_grid
@@ -35,9 +35,14 @@ def write_seg_nrrd(label_image: sitk.Image, segments: Sequence[Segment], path: s
     write_layers(structures_of(label_image, segments), label_image, Path(path))
 
 
-def write_layers(structures: Sequence[Structure], scan: sitk.Image, path: Path, notes: Sequence[Note] = ()) -> None:
+def write_layers(
+    structures: Sequence[Structure], scan: sitk.Image, path: Path, notes: Sequence[Note] = (), cropped: bool = False
+) -> None:
     """Write structures on a scan's grid, with its fingerprint and `notes`, in as many layers as overlaps call for."""
     grid = Grid.of(scan)
+    if cropped:
+        grid = grid.part(around := enclosing(each.box for each in structures))
+        structures = [Structure(each.segment, relative(each.box, around), each.voxels) for each in structures]
     layers, homes = in_layers(structures, grid.shape)
     images = [grid.image(layer) for layer in layers]
     image = sitk.Compose(images) if len(images) > 1 else images[0]
