@@ -174,10 +174,25 @@ def score(refiner, patients, gliomas, slice_seconds):
         print(f"A {size} lesion: median {own:.2f} s a prompt; whole slices {stock:.0f} s, {stock / own:.0f} times that")
 
 
+def healthy_clicks(patients, gliomas):
+    """Click 12 places in each brain that are 2 cm or more from its tumour, where every click should be refused."""
+    prompter, rng, volumes_ml = Prompter(PromptOptions(refiner="none", device="cpu")), np.random.default_rng(2029), []
+    for patient in patients:
+        scan = tumsam.read_image(gliomas / patient / "t1c.nii.gz")
+        core = sitk.GetArrayFromImage(tumsam.read_mask(gliomas / patient / "seg.nii.gz", scan, labels=(1, 4))) > 0
+        free = ndimage.minimum_filter(sitk.GetArrayFromImage(scan) > 0, 9) & ~ndimage.maximum_filter(core, 41)
+        for click in rng.choice(np.argwhere(free), 12):
+            found, _ = attempt(prompter, Target(patient, "healthy", scan, core), LesionPrompt(inside=[click[::-1]]))
+            volumes_ml.append(found.sum() * np.prod(scan.GetSpacing()) / 1000)
+    outlined, largest = np.count_nonzero(volumes_ml), max(volumes_ml)
+    print(f"Of {len(volumes_ml)} clicks on healthy brain, {outlined} were outlined, the largest with {largest:.1f} mL.")
+
+
 def main(gliomas, *refiners):
     torch.set_num_threads(1)
     patients = json.loads((catalogue.find("refiner", "starter").folder / "split.json").read_text())["validation"]
     patients = [patient for patient in patients if patient.startswith("Brats18")]
+    healthy_clicks(patients, Path(gliomas))
     slice_seconds = whole_slice_seconds()
     print(f"Stock SAM's encoder takes {slice_seconds:.1f} s a slice. Two were timed; the rest is multiplication.")
     for refiner in refiners or ("starter", "none", "sam2.1-tiny"):

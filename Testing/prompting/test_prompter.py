@@ -48,6 +48,19 @@ def test_a_ring_is_found_whole_from_its_core_its_rim_or_a_loose_box(guide, brain
     assert not mask[solid].any()
 
 
+@pytest.mark.parametrize("slice_mm", [1, 4])
+def test_a_click_on_a_nodule_takes_in_the_cyst_beside_it(guide, slice_mm):
+    offsets_mm = np.moveaxis(np.indices((60, 60, 60)), 0, -1) - 29.5
+    radii_mm, values = np.linalg.norm(offsets_mm, axis=-1), np.random.default_rng(0).normal(100, 3, (60, 60, 60))
+    lesion, nodule = radii_mm < 8, offsets_mm[..., 2] > 1
+    values += lesion * np.where(nodule, 80, np.where(radii_mm > 7, 15, -35))
+    scan = sitk.BinShrink(sitk.GetImageFromArray(ndimage.gaussian_filter(values, 0.6)), (1, 1, slice_mm))
+    lesion = lesion.reshape(-1, slice_mm, 60, 60).mean(1) >= 0.5
+    mask = found(guide, scan, inside=[(34, 30, 30 // slice_mm)])
+    assert mask[lesion & ~nodule[::slice_mm]].mean() > 0.8
+    assert dice(mask, lesion) > 0.85
+
+
 def test_the_full_outline_does_not_repeat_the_search_of_the_quick_one(brain, monkeypatch):
     asked, answer = [], CubeGuide.probability
     monkeypatch.setattr(CubeGuide, "probability", lambda *given: asked.append(1) or answer(*given))

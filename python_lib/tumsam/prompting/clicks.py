@@ -39,6 +39,11 @@ def spanning(probability: np.ndarray, lattice: Lattice, marks: Marks) -> np.ndar
         mask = prompted_parts(probability > level, lattice, marks)
         if mask.any() and ((lattice.corners_mm(bounding_box(mask)) - marks.box_mm) * [[1], [-1]] < slack_mm).all():
             break
+    return outlined_at(probability, level)
+
+
+def outlined_at(probability: np.ndarray, level: float) -> np.ndarray:
+    """Raise probabilities so that `level` becomes one half, where the outline is drawn."""
     return probability * (1 - level) / (probability * (1 - level) + (1 - probability) * level)
 
 

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from tumsam.imaging import bounding_box
 from tumsam.networks.protocols import Guide
-from tumsam.prompting.clicks import ENDLESS, NOTHING_THERE, prompted_parts, spanning
+from tumsam.prompting.clicks import ENDLESS, NOTHING_THERE, outlined_at, prompted_parts, spanning
 from tumsam.prompting.cubes import CUBE, FIRST_CUBE_MM, channels, frame
 from tumsam.prompting.marked_scan import LARGEST_LESION_MM, MarkedScan, Outline
 from tumsam.prompting.request import NoLesionError
@@ -23,6 +23,7 @@ _WIDEST_MM = {BRAIN_MR: LARGEST_LESION_MM, LUNG_CT: 300}  # of a finding, with r
 _SPECK_ML = 0.065  # a ball of 5 mm
 _LUNG_SPECK = 30, 1  # HU and mL: so faint and small a finding is the grain of a larger tumour
 _LEAST_PROBABILITY = 0.75  # clicks on a healthy brain give less
+_CLICK_LEVEL = 0.3  # no box tells a click how far dark parts reach, and at one half it draws a lesion too small
 _HESITANT = 0.65  # above this, a contour that falls short of its box is more often in a loose box than too small
 
 
@@ -48,6 +49,8 @@ def first_outline(guide: Guide, marked: MarkedScan, quick: bool = False) -> Outl
     confidence = _expected_dice(probability, mask, cube, findings) if marked.in_lung else mean
     if box_mm is not None and mean < _HESITANT:
         probability = spanning(probability, cube, marked.marks)
+    elif box_mm is None and not marked.in_lung:
+        probability = outlined_at(probability, _CLICK_LEVEL)
     return Outline(probability, cube, "guide", confidence)
 
 

@@ -56,7 +56,7 @@ class Generator:
         while True:
             case = self.cases[rng.choice(len(self.cases), p=self._shares)]
             if healthy or (self.generated and rng.random() < _GENERATED_SHARE):
-                diameter_mm = rng.uniform(14, 45) if rng.random() < 0.15 else log_uniform(rng, 3.5, 15)
+                diameter_mm = log_uniform(rng, max(3.5, 1.3 * case.slices.step_mm if case.slices else 0), 35)
                 scene = self._cut(case, rng.choice(case.places["anywhere"]), _round(diameter_mm, case), rng, only=0)
                 before, near_middle = scene.image, scene.space.places_mm().norm(dim=-1) < 8
                 self.add(scene, [diameter_mm], near_middle & _clear_of(scene, diameter_mm), rng)

@@ -129,7 +129,7 @@ def _lesion(
 
 def _drawn(diameter_mm: float, radii: Tensor, cube: Space, rng: np.random.Generator) -> Tensor:
     """Draw a lesion's cover, and the part of it that enhances. Small ones are mostly solid, and large ones rings."""
-    lobes, rim, nodule, gap, patches = (cube.noise(0.3 * diameter_mm) for _ in range(5))
+    lobes, rim, nodule, patches = (cube.noise(0.3 * diameter_mm) for _ in range(4))
     size, grain = np.clip(diameter_mm / 12, 0.3, 1), cube.noise(2.2)
     reach = radii * (rng.uniform(0.02, 0.17) * size * lobes.clamp(-2, 2)).exp()
     depth_mm = (1 - reach) * diameter_mm / 2 + rng.uniform(0, 0.7) ** 2 * size * grain
@@ -143,6 +143,9 @@ def _drawn(diameter_mm: float, radii: Tensor, cube: Space, rng: np.random.Genera
         )
     elif rng.random() < 0.3:
         bright = bright * (1 - rng.uniform(0, 0.4) * reach.clamp(max=1) ** 2)
-    if diameter_mm > 8 and rng.random() < 0.2:
-        bright = bright * (1 - rng.uniform(0.4, 0.9) * torch.sigmoid(3 * gap - 2))
+    if diameter_mm > 8 and rng.random() < 0.4:  # gaps in its rim or, if they are wide, a cyst beside its solid part
+        gap, share = cube.noise(rng.uniform(0.3, 1.2) * diameter_mm), cover / (cover.sum() + 1e-6)
+        gap = gap - (gap * share).sum()
+        gap = gap * ((gap**2 * share).sum() + 1e-6).rsqrt()
+        bright = bright * (1 - rng.uniform(0.55, 0.95) * torch.sigmoid(5 * (gap - rng.uniform(-0.3, 0.8))))
     return torch.stack([cover, cover * bright])

@@ -35,7 +35,8 @@ class GuideExample:
 
 def prompted(setting: Setting, shape: Shape, rng: np.random.Generator) -> GuideExample:
     grid, lesion = setting.lattice, setting.lesion
-    boxed, inside, outside = rng.random() < 0.36, _NO_CLICKS, _NO_CLICKS
+    # Few boxes are empty, or the guide would refuse a faint lesion that a box insists on.
+    boxed, inside, outside = rng.random() < (0.05 if setting.healthy else 0.38), _NO_CLICKS, _NO_CLICKS
     if not boxed:
         inside = _click(lesion, grid, rng)
     if setting.neighbour is not None and (choice := rng.random()) < 0.8:

@@ -17,7 +17,8 @@ from tumsam.training.generated.chest import Chests
 from tumsam.training.generated.generator import Generator
 from tumsam.training.generated.scene import Scene
 
-_HEALTHY_SHARE = 0.03
+_HEALTHY_CHEST_SHARE = 0.03
+_HEALTHY_BRAIN_SHARE = 0.14  # or a guide that has learnt dark parts would outline folds and ventricles too
 _CROP_SHARE = 0.12  # of lesions on CT, if there are whole chests too
 
 
@@ -58,7 +59,7 @@ def _in_a_chest(chests: Chests, rng: np.random.Generator) -> Setting:
             crop = max((chests.crops[each] for each in rng.integers(len(chests.crops), size=8)), key=_lesion_mm3)
         spacing_mm = np.multiply(crop.spacing_mm, rng.uniform(1, 3) if enlarged else 1)
         return Setting(crop.image.clip(*LUNG_WINDOW_HU).astype(np.float32), crop.labels == 1, spacing_mm, in_lung=True)
-    scene = chests.scene(rng, healthy := bool(chests.hosts) and rng.random() < _HEALTHY_SHARE)
+    scene = chests.scene(rng, healthy := bool(chests.hosts) and rng.random() < _HEALTHY_CHEST_SHARE)
     near, far = (each.clamp(*LUNG_WINDOW_HU).cpu().numpy() for each in (scene.image, scene.surroundings))
     spacing_mm, middle_mm = scene.space.spacing_mm, np.multiply(near.shape, scene.space.spacing_mm) / 2
     wide = Lattice.around(middle_mm, np.multiply(far.shape, scene.wide_space.spacing_mm), far.shape)
@@ -70,7 +71,7 @@ def _lesion_mm3(crop: TrainingCase) -> float:
 
 
 def _in_a_brain(generator: Generator, rng: np.random.Generator) -> Setting:
-    healthy = generator.generated and rng.random() < _HEALTHY_SHARE
+    healthy = generator.generated and rng.random() < _HEALTHY_BRAIN_SHARE
     scene = generator.lone_lesion(rng, healthy)
     space, lesion, neighbour = scene.space, scene.lesion > 0.5, None
     diameter_mm = float(np.cbrt(lesion.sum().item() * np.prod(space.spacing_mm) * 6 / np.pi))
