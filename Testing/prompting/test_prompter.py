@@ -12,13 +12,13 @@ from support.small_brain import small_brain
 from support.tiny_models import save_sam
 from tumsam import TumSamError, dice
 from tumsam.engine import Engine
-from tumsam.imaging import image_like
+from tumsam.imaging import image_like, read_image
 from tumsam.networks.arrays import on_scan_grid
 from tumsam.networks.guide import CubeGuide
 from tumsam.phantom.head import generate_head
 from tumsam.phantom.lesion import Look
 from tumsam.prompting.clicks import settle, spanning
-from tumsam.prompting.guided import _expected_dice, _Finding
+from tumsam.prompting.guided import _chosen, _expected_dice, _Finding
 from tumsam.prompting.marked_scan import Outline, mark_scan
 from tumsam.prompting.prompter import Prompter
 from tumsam.prompting.request import LesionPrompt, NoLesionError, PromptOptions
@@ -59,6 +59,29 @@ def test_a_click_on_a_nodule_takes_in_the_cyst_beside_it(guide, slice_mm):
     mask = found(guide, scan, inside=[(34, 30, 30 // slice_mm)])
     assert mask[lesion & ~nodule[::slice_mm]].mean() > 0.8
     assert dice(mask, lesion) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("views", "in_lung", "expected"),
+    [
+        ([(0.89, 8), (0.9, 4), (0.88, 8)], False, (0, True)),
+        ([(0.9, 4), (0.89, 4), (0.85, 8)], False, (0, True)),
+        ([(0.7, 8), (0.9, 4), (0.7, 8)], False, (1, False)),
+        ([(0.82, 2), (0.82, 2), (0.87, 8)], False, (2, False)),
+        ([(0.89, 8), (0.9, 4), (0.88, 8)], True, (1, False)),
+    ],
+)
+def test_a_view_of_part_of_a_lesion_is_outvoted_or_disputed(views, in_lung, expected):
+    cubes = [Lattice.of((side,) * 3, (1, 1, 1)) for _, side in views]
+    findings = [_Finding(p, np.ones(cube.shape, bool), cube, cube) for (p, _), cube in zip(views, cubes, strict=True)]
+    cube, disputed = _chosen(findings, in_lung)
+    assert cube is cubes[expected[0]]
+    assert disputed == expected[1]
+
+
+def test_a_click_on_the_solid_part_of_a_real_metastasis_takes_in_its_cyst(guide, real_data):
+    scan = read_image(real_data / "metastasis/BraTS-MET-00110-000-t1c.nii.gz")
+    assert found(guide, scan, inside=[(90, 46, 64)])[76, 72, 92]
 
 
 def test_the_full_outline_does_not_repeat_the_search_of_the_quick_one(brain, monkeypatch):

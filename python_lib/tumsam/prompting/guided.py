@@ -39,7 +39,7 @@ def first_outline(guide: Guide, marked: MarkedScan, quick: bool = False) -> Outl
         guide.answered.clear()
     box_mm = marked.marks.box_mm
     findings = _search(guide, marked, quick) if box_mm is None else []
-    cube = max(findings, key=lambda each: each.probability).cube if box_mm is None else frame(box_mm)
+    cube, disputed = _chosen(findings, marked.in_lung) if box_mm is None else (frame(box_mm), False)
     probability = _probability(guide, marked, cube, quick)
     mask = prompted_parts(probability > 0.5, cube, marked.marks)
     # A box or a second inside click insists that something is there, and a lung tumour often has no edge to be sure of.
@@ -51,7 +51,19 @@ def first_outline(guide: Guide, marked: MarkedScan, quick: bool = False) -> Outl
         probability = spanning(probability, cube, marked.marks)
     elif box_mm is None and not marked.in_lung:
         probability = outlined_at(probability, _CLICK_LEVEL)
-    return Outline(probability, cube, "guide", confidence)
+    return Outline(probability, cube, "guide", confidence, disputed)
+
+
+def _chosen(findings: list[_Finding], in_lung: bool) -> tuple[Lattice, bool]:
+    """Give the cube of the surest finding, and whether another view takes that for the lesser part of a lesion.
+
+    A close view can be as sure of a nodule as wider ones are of the nodule with its cyst, so most views outvote it.
+    """
+    surest, *others = sorted(findings, key=lambda each: -each.probability)
+    least_ml = 2 * _millilitres(surest.mask, surest.seen)
+    credible = [] if in_lung else [each for each in others if each.probability >= _LEAST_PROBABILITY]
+    larger = [each for each in credible if _millilitres(each.mask, each.seen) > least_ml]
+    return (larger[0] if 2 * len(larger) > len(findings) else surest).cube, bool(larger)
 
 
 def _expected_dice(probability: np.ndarray, mask: np.ndarray, cube: Lattice, findings: list[_Finding]) -> float:

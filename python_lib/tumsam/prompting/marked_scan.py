@@ -31,6 +31,7 @@ class Outline:
     lattice: Lattice
     contoured_by: str
     confidence: float | None = None  # the guide's mean probability in its contour or, in a lung, its expected Dice
+    disputed: bool = False  # the guide's views disagreed on how much of the scan is this lesion
 
 
 @dataclass(frozen=True)

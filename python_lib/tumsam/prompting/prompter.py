@@ -93,7 +93,7 @@ def _doubts(
 ) -> Iterator[tuple[NoteCode, str]]:
     if is_mass:
         yield "uncertain", "The model cannot tell how good its contour of so large a lung tumour is. Check every slice."
-    elif (outline.confidence or 1) < (_SURE_IN_LUNG if marked.in_lung else _SURE):
+    elif outline.disputed or (outline.confidence or 1) < (_SURE_IN_LUNG if marked.in_lung else _SURE):
         yield "uncertain", "This contour is uncertain. Check every slice, and correct it with clicks or a close box."
     if (pieces := label_lesions(mask)[1]) > 1:
         yield "separate_parts", f"The contour is in {pieces} separate pieces, which are measured as one lesion."

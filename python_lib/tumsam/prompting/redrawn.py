@@ -48,7 +48,7 @@ def redrawn_outline(
     if both is given:  # too small to redraw
         return first
     final = both.probability
-    return Outline(final.values, lattice.part(final.region), both.contoured_by, first.confidence)
+    return replace(first, probability=final.values, lattice=lattice.part(final.region), contoured_by=both.contoured_by)
 
 
 def _slices(entry: RefinerEntry, lesion_mm: np.ndarray, marked: MarkedScan) -> Lattice:
