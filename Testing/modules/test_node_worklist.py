@@ -39,15 +39,15 @@ def test_a_case_starts_at_the_margin_of_its_node_and_without_a_withdrawn_ct(node
     arrive(node)
     node.state.put(Job("targets", "mr-ct", "key", "mr", "ct", "replaced"))
     targets.choose(margin_mm=3)
-    for of_node, expected in ((None, 3), (1.5, 1.5), (0, 0)):
+    for of_node, expected in ((1.5, 1.5), (None, 3), (0, 0)):
         node.prepare(["PACS"], of_node)
         worklist.start(node.path)
         worklist.tick()
         worklist.load_planning_cts()
         targets.tick()
         assert (targets.choices.margin_mm, targets.choices.ct) == (expected, None)
-        targets.choose(margin_mm=2)
-        assert targets.choices.margin_mm == 2
+    targets.choose(margin_mm=2)
+    assert targets.choices.margin_mm == 2
 
 
 def test_only_approved_targets_are_sent_and_the_outcome_is_shown(node, workspace, scene):

@@ -80,6 +80,7 @@ class TargetsPresenter:
         self._view: TargetsView | None = None
         self._scan: ScanNode | None = None
         self._loaded: list[ScanNode] = []
+        self._users_margin_mm: float | None = None  # the only choice that is carried over to another patient
         self._chosen: tuple[object, tuple[bool, str, list[str]]] = (None, (False, "", []))
 
     @property
@@ -142,6 +143,7 @@ class TargetsPresenter:
         """Set fields of `TargetChoices`. A nudge belongs to the registration that it was made on."""
         if choices.keys() & {"ct", "as_aligned", "registration", "refit"}:
             self.nudge_mm = choices["nudge_mm"] = _NO_NUDGE
+        self._users_margin_mm = choices.get("margin_mm", self._users_margin_mm)
         self.choices = replace(self.choices, **choices)
         self.tick()
 
@@ -259,12 +261,14 @@ class TargetsPresenter:
             self._view.nudge(np.subtract(self.nudge_mm, self.choices.nudge_mm).tolist())
 
     def _first_margin_mm(self) -> float | None:
-        """Start a node's case at the margin of its draft targets. Otherwise the margin alone is carried over."""
-        if self.scan is not self._scan and (sending := self.workspace.sending):
+        """Start a node's case at the margin of its draft targets, and any other at the user's last."""
+        if self.scan is self._scan:
+            return self.choices.margin_mm
+        if sending := self.workspace.sending:
             with self.workspace.work.reporting():
                 if (margin_mm := sending.node.offer().margin_mm) is not None:
                     return margin_mm
-        return self.choices.margin_mm
+        return self._users_margin_mm
 
     def _offer_ct(self) -> None:
         """Choose the CT if the scene has just one of this patient, so that targets do not stay on the MR unnoticed."""

@@ -49,7 +49,7 @@ def first_outline(guide: Guide, marked: MarkedScan, quick: bool = False) -> Outl
     confidence = _expected_dice(probability, mask, cube, findings) if marked.in_lung else mean
     if box_mm is not None and mean < _HESITANT:
         probability = spanning(probability, cube, marked.marks)
-    elif box_mm is None and not marked.in_lung:
+    elif box_mm is None and marked.kind is BRAIN_MR:
         probability = outlined_at(probability, _CLICK_LEVEL)
     return Outline(probability, cube, "guide", confidence, disputed)
 
