@@ -19,7 +19,7 @@ from tumsam.segmentation.prepared import PreparedScan
 
 _ATLAS_MM = (1.0, 1.0, 1.0)
 _MOST_OFF_ATLAS_MM = 10
-_LESION_SCORE = 0.7  # without a judge, a finding whose peak stays below it is doubtful
+_LESION_SCORE = 0.6  # without a judge, a finding whose peak stays below it is doubtful
 _LEAST_SCORE, _ALWAYS_LISTED_SCORE, _FEW = 0.1, 0.5, 3
 
 
