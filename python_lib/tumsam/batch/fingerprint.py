@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tumsam import __version__
-from tumsam.files.folders import files_in
+from tumsam.files.folders import files_meant_by
 
 _DETACHED_HEADERS = (".mhd", ".nhdr")
 _DATA_FILE = re.compile(r"^(?:ElementDataFile\s*=|data ?file:)\s*(.+?)\s*$", re.IGNORECASE | re.MULTILINE)
@@ -32,14 +32,9 @@ def _described(value: Any) -> Any:
     if not isinstance(value, Path):
         return value
     try:
-        return [(file.name, _digest(file)) for file in _files_of(value)]
+        return [(file.name, _digest(file)) for entry in files_meant_by(value) for file in _with_its_data(entry)]
     except OSError:  # The job reports it, in the words that suit the file.
         return "unreadable"
-
-
-def _files_of(path: Path) -> list[Path]:
-    folder = path.parent if path.name.upper() == "DICOMDIR" and path.is_file() else path
-    return [file for entry in (files_in(folder) if folder.is_dir() else [path]) for file in _with_its_data(entry)]
 
 
 def _with_its_data(path: Path) -> list[Path]:

@@ -1,7 +1,7 @@
 """What a folder holds, without what systems hide in it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -34,6 +34,13 @@ def files_in(folder: Path, seen: set[Path] | None = None) -> Iterator[Path]:
         yield from filter(Path.is_file, paths)
         for subfolder in filter(Path.is_dir, paths):
             yield from files_in(subfolder, seen)
+
+
+def files_meant_by(source: Path) -> Iterable[Path]:
+    """List a folder's files, or the one file that is given. A DICOMDIR stands for its folder."""
+    if source.name.upper() == "DICOMDIR" and source.is_file():
+        source = source.parent
+    return files_in(source) if source.is_dir() else [source]
 
 
 def free_place(folder: Path, name: str) -> Path:

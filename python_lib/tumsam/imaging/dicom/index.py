@@ -8,7 +8,7 @@ from pydicom import Dataset
 from pydicom.uid import UID
 
 from tumsam.errors import TumSamError
-from tumsam.files.folders import files_in
+from tumsam.files.folders import files_meant_by
 from tumsam.files.names import looks_like_dicom
 from tumsam.imaging.dicom.datasets import parsing, read_dataset
 from tumsam.imaging.dicom.fields import identity_in, named_series, text_in
@@ -57,11 +57,9 @@ class DicomIndex:
 
 def index_dicom(source: Path, progress: Progress = silent) -> DicomIndex:
     """List the DICOM objects in a file, or in a folder at any depth, from their headers. Other files are ignored."""
-    if source.name.upper() == "DICOMDIR" and source.is_file():
-        source = source.parent
     entries, placed, seen = dict[_Key, Indexed](), set[_Key](), set[_Key]()
     damaged = {}
-    paths = list(filter(looks_like_dicom, files_in(source) if source.is_dir() else [source]))
+    paths = list(filter(looks_like_dicom, files_meant_by(source)))
     for done, path in enumerate(paths):
         if done % 200 == 0:
             progress("Reading DICOM headers", done, len(paths))
