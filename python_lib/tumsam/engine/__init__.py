@@ -5,11 +5,12 @@ import re
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, TypeVar
 
 from tumsam.errors import explained
+from tumsam.kept import Kept
 from tumsam.progress import Progress, silent
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ class Engine:
     def __init__(self) -> None:
         self._busy = threading.RLock()
         self._store: ModelStore | None = None
-        self._kept: dict[str, tuple[object, Any]] = {}
+        self.kept = Kept()
 
     def __reduce__(self) -> tuple[object, ...]:
         return Engine, ()  # a batch's worker gets an empty one, and loads its own models
@@ -77,13 +78,6 @@ class Engine:
         if not self._store or self._store.hardware != store.hardware:
             self._store = store
         return self._store
-
-    def kept(self, name: str, key: object, make: Callable[[], Result]) -> Result:
-        """Give what `make` gave the last time under this name, unless `key`, all that it depends on, has changed."""
-        if name not in self._kept or self._kept[name][0] != key:
-            self._kept.pop(name, None)  # frees its memory first
-            self._kept[name] = key, make()
-        return self._kept[name][1]
 
     def read(self, path: Path, series: str | None = None) -> "Scan":
         """Read a scan. One that is a whole file is kept until that changes, so that many clicks read it once."""

@@ -1,12 +1,13 @@
 """The loaded models. Contouring, refining and prompting share them, so that an engine loads each one once."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from tumsam.kept import Kept
 from tumsam.models.entry import Entry
 from tumsam.networks.registry import Network, network_of
 from tumsam.notes import Note
@@ -23,29 +24,20 @@ class ModelStore:
 
     def __init__(self, hardware: "Hardware") -> None:
         self.hardware = hardware
-        self._loaded: dict[str, tuple[Any, Any]] = {}
-        self._last_brain: tuple[object, np.ndarray] | None = None
+        self._kept = Kept()
 
     def load(self, entry: Entry, progress: Progress = silent, network: Network | None = None) -> Any:
         """Give the entry's model, which follows the protocol of its role. `network` asks for another, as its guide."""
         network = network or network_of(entry)
-        # Weights without a known checksum may have been trained again in the same place.
-        key = entry.weights_key(), [file.stat().st_mtime_ns for file in entry.unverified_files()]
-        if network.role not in self._loaded or self._loaded[network.role][0] != key:
-            self._loaded.pop(network.role, None)  # frees its memory first
-            model = resolve_name(f"{__package__}.{network.model}")(entry, self.hardware, progress)
-            self._loaded[network.role] = key, model
-        return self._loaded[network.role][1]
+        build = partial(resolve_name(f"{__package__}.{network.model}"), entry, self.hardware, progress)
+        return self._kept(network.role, _version_of(entry), build)
 
     def brain_mask(
         self, stripper: Entry, digest: str, head: np.ndarray, spacing_mm: Sequence[float], progress: Progress = silent
     ) -> np.ndarray:
         """Find the brain in the head of the scan with this digest. The last mask is kept, for Refine after Contour."""
-        model = self.load(stripper)
-        key = self._loaded[network_of(stripper).role][0], digest, head.shape, tuple(spacing_mm)
-        if not self._last_brain or self._last_brain[0] != key:
-            self._last_brain = key, model.brain_mask(head, spacing_mm, progress)
-        return self._last_brain[1].copy()
+        key = _version_of(stripper), digest, head.shape, tuple(spacing_mm)
+        return self._kept("brain", key, lambda: self.load(stripper).brain_mask(head, spacing_mm, progress)).copy()
 
     def run(self, work: Callable[["ModelStore"], Answer]) -> Answer:
         """Do the work with these models or, if the graphics card runs out of memory, with a store on the CPU."""
@@ -61,6 +53,11 @@ class ModelStore:
     @cached_property
     def _on_cpu(self) -> "ModelStore":
         return ModelStore(self.hardware.cpu())
+
+
+def _version_of(entry: Entry) -> object:
+    # Weights without a known checksum may have been trained again in the same place.
+    return entry.weights_key(), [file.stat().st_mtime_ns for file in entry.unverified_files()]
 
 
 def open_store(device: str = "auto", full_precision: bool = False) -> ModelStore:
