@@ -131,3 +131,11 @@ def test_cases_with_one_id_in_their_dicom_files_are_one_patient(tmp_path, ids, p
             scans.make_scan(shape=(2, 4, 4)), tmp_path / case, PatientID=id_, StudyInstanceUID=f"1.{ord(case)}"
         )
     assert [case.patient for case in find_cases({"scan": (tmp_path, "scan")})[0]] == patients.split()
+
+
+def test_cases_that_are_given_by_their_dicomdir_are_one_patient_too(tmp_path):
+    for case, id_ in zip("abc", "787", strict=True):
+        scans.write_series(scans.make_scan(shape=(2, 4, 4)), tmp_path / case / "IMAGES", PatientID=id_)
+        scans.write_dicomdir(tmp_path / case)
+    cases, _ = find_cases({"scan": (tmp_path / "{case}/DICOMDIR", "scan")})
+    assert [case.patient for case in cases] == ["a", "b", "a"]

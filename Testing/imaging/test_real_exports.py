@@ -29,6 +29,7 @@ from support.scans import (
     make_scan,
     save,
     voxels,
+    write_dicomdir,
     write_enhanced,
     write_series,
 )
@@ -260,15 +261,14 @@ def test_a_planning_export_with_all_that_lies_beside_the_scan(tmp_path, command)
     }
     for name, fields in beside.items():
         save(dicom_image(picture, **fields), export / name)
-    for name, kind in (("RP.dcm", uid.RTPlanStorage), ("DICOMDIR", uid.MediaStorageDirectoryStorage)):
-        dataset = item(SOPClassUID=kind, SOPInstanceUID=uid.generate_uid())
-        dataset.file_meta = dicom_image(picture).file_meta
-        save(dataset, export / name)
+    plan = item(SOPClassUID=uid.RTPlanStorage, SOPInstanceUID=uid.generate_uid())
+    plan.file_meta = dicom_image(picture).file_meta
+    save(plan, export / "RP.dcm")
     shutil.copytree(write_series(SCAN, tmp_path / "deleted"), export / ".Trashes")
-    for place in (export, export / "DICOMDIR"):
+    for place in (export, write_dicomdir(export)):
         assert_same_image(read_image(place), SCAN)
-    assert command("convert", export, tmp_path / "gtv.nii.gz").status == 0
-    assert_same_image(read_image(tmp_path / "gtv.nii.gz"), LESION)
+        assert command("convert", place, tmp_path / "gtv.nii.gz", "--overwrite").status == 0
+        assert_same_image(read_image(tmp_path / "gtv.nii.gz"), LESION)
     exported(export, tmp_path / "out.dcm")
 
 

@@ -133,3 +133,11 @@ def write_mammogram(pixels, path, **attributes):
     kind = uid.DigitalMammographyXRayImageStorageForPresentation
     fields = {"SOPClassUID": kind, "Modality": "MG", "ImagerPixelSpacing": [0.1, 0.07], "BitsStored": 12, "HighBit": 11}
     return save(dicom_image(pixels.astype(np.uint16), **fields, **attributes), path)
+
+
+def write_dicomdir(folder):
+    """Write an empty DICOMDIR, which readers take for its folder."""
+    directory = item(SOPClassUID=uid.MediaStorageDirectoryStorage, SOPInstanceUID=uid.generate_uid())
+    directory.file_meta = dicom_image(np.ones((2, 2), np.int16)).file_meta
+    save(directory, folder / "DICOMDIR")
+    return folder / "DICOMDIR"

@@ -12,7 +12,7 @@ import SimpleITK as sitk
 
 from support.heads import mirrored
 from support.planning import POSE, reviewed, write_radiosurgery_patient
-from support.scans import make_scan, voxels, write_series
+from support.scans import make_scan, voxels, write_dicomdir, write_series
 from support.series import read_rows
 from tumsam.engine import Engine
 from tumsam.errors import TumSamError
@@ -98,6 +98,25 @@ def test_a_panel_gets_the_same_targets_from_kept_scans_until_a_file_changes(pati
     os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
     third = preview("third", 2)
     assert (third.scan, third.planning.digest != first.planning.digest) == (first.scan, True)
+
+
+def test_a_panel_exports_a_nudged_preview_with_the_fit_that_it_showed(patient, tmp_path):
+    def run(name, **more):
+        options = TargetOptions(ct=patient / "ct", margin_mm=2, drafts=True, preview=True, reviewer="Ann Lee", **more)
+        return engine.run(TargetJob(patient / "lesions.seg.nrrd", patient / "mr", tmp_path / name, options, True))
+
+    engine = Engine()
+    shown, exported = run("shown", nudge_mm=(0.5, 0, 0)), run("out", registration=tmp_path / "shown/registration.tfm")
+    assert exported.fusion.fit is shown.fusion.fit
+    assert table(tmp_path / "out") == table(tmp_path / "shown")
+
+
+def test_the_mr_and_the_ct_are_found_in_one_export_by_its_dicomdir(patient, tmp_path):
+    for name in ("mr", "ct"):
+        shutil.copytree(patient / name, tmp_path / name)
+    directory = write_dicomdir(tmp_path)
+    found = prepare_targets(patient / "lesions.seg.nrrd", directory, TargetOptions(ct=directory, drafts=True), silent)
+    assert (found.scan.modality, found.planning.modality) == ("MR", "CT")
 
 
 def test_the_structure_set_is_on_the_ct_typed_and_unapproved(patient):

@@ -18,7 +18,7 @@ import SimpleITK as sitk
 
 from tumsam.batch.results import STATE, TABLE, case_of
 from tumsam.errors import TumSamError
-from tumsam.files.folders import files_in, visible
+from tumsam.files.folders import files_in, files_meant_by, visible
 from tumsam.files.names import Content, content_of, is_dicom_file, is_image_file, name_of_case, split_suffix, stem
 from tumsam.files.spelling import case_key
 from tumsam.imaging import read_image
@@ -106,7 +106,7 @@ def patient_in(paths: Iterable[Path]) -> str:
     with suppress(OSError, ValueError, LookupError, TypeError):
         return str(json.loads(paths[0].with_name("review.json").read_bytes())["patient"])
     with suppress(OSError):  # reported when the case is read
-        for file in filter(is_dicom_file, (file for at in paths for file in (files_in(at) if at.is_dir() else [at]))):
+        for file in filter(is_dicom_file, (file for at in paths for file in files_meant_by(at))):
             index = _index(file)
             return next((each.identity.patient for each in index.scans + index.contours), "")
     return ""

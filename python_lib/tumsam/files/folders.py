@@ -36,11 +36,16 @@ def files_in(folder: Path, seen: set[Path] | None = None) -> Iterator[Path]:
             yield from files_in(subfolder, seen)
 
 
+def folder_meant_by(source: Path) -> Path | None:
+    """Give a folder, or the one that a DICOMDIR stands for. Any other file means none."""
+    if source.is_dir():
+        return source
+    return source.parent if source.name.upper() == "DICOMDIR" and source.is_file() else None
+
+
 def files_meant_by(source: Path) -> Iterable[Path]:
-    """List a folder's files, or the one file that is given. A DICOMDIR stands for its folder."""
-    if source.name.upper() == "DICOMDIR" and source.is_file():
-        source = source.parent
-    return files_in(source) if source.is_dir() else [source]
+    """List a folder's files, or the one file that is given."""
+    return files_in(folder) if (folder := folder_meant_by(source)) else [source]
 
 
 def free_place(folder: Path, name: str) -> Path:

@@ -75,7 +75,8 @@ def fuse(scan: Scan, ct: Scan, options: TargetOptions, engine: Engine) -> Fusion
         history = _history_in(path, matrix := _read_matrix(path, scan, ct))
     elif shares_frame(scan, ct) and not options.refit:
         matrix, history["source"] = np.eye(4), "frame"
-    fit = engine.kept("fit", (scan, ct, np.asarray(matrix).tolist()), lambda: Fit.of(scan.image, ct.image, matrix))
+    hint = {"fit": None, "frame": np.eye(4)}.get(history["source"], matrix)  # the same for a preview and its export
+    fit = engine.kept("fit", (scan, ct, np.asarray(hint).tolist()), lambda: Fit.of(scan.image, ct.image, hint))
     if (degrees := np.degrees(Rotation.from_matrix(fit.best.matrix[:3, :3]).magnitude())) > _MOST_TURN_DEGREES:
         raise RegistrationError(
             f"The scans fit only after a turn of {degrees:.0f} degrees, so one header states the wrong patient "

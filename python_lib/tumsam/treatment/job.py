@@ -223,5 +223,4 @@ def _read_ct(engine: Engine | None, path: Path, series: str | None, named: froze
 def _preferred(path: Path, named: Collection[str], modality: str) -> Iterator[Collection[str]]:
     """Yield the named series, and then those of one modality, since one export often holds both the MR and the CT."""
     yield named
-    scans = index_dicom(path).scans if path.is_dir() else []
-    yield {scan.identity.series for scan in scans if scan.identity.modality == modality}
+    yield {scan.identity.series for scan in index_dicom(path).scans if scan.identity.modality == modality}

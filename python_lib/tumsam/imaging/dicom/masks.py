@@ -8,6 +8,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from tumsam.errors import TumSamError
+from tumsam.files.folders import folder_meant_by
 from tumsam.imaging.dicom.datasets import parsing, read_dataset
 from tumsam.imaging.dicom.images import read_series
 from tumsam.imaging.dicom.index import whole_index
@@ -28,9 +29,7 @@ def open_dicom_mask(source: Path) -> MaskFile:
         image = read_series(find_series(source))  # a series of its own, which says only in which frame it lies
         return open_label_image(with_identity(image, Identity(frame=identity_of(image).frame)), source)
     if not index.has_one_set_of_contours:
-        names = ", ".join(
-            str(each.files[0].relative_to(source if source.is_dir() else source.parent)) for each in found
-        )
+        names = ", ".join(str(each.files[0].relative_to(folder_meant_by(source) or source.parent)) for each in found)
         raise TumSamError(f"{source} holds {len(found)} sets of contours. Give the file of the one you want: {names}.")
     files = [_open(each.files[0], source) for each in found]
     return files[0] if len(files) == 1 else _joined(files, source)
@@ -41,7 +40,7 @@ def _open(path: Path, source: Path) -> MaskFile:
         dataset = read_dataset(path, pixels=True)
         if dataset.Modality == "SEG":
             return as_written(open_dicom_seg(dataset, path), dataset)
-        return as_written(open_rtstruct(dataset, path, source if source.is_dir() else None), dataset)
+        return as_written(open_rtstruct(dataset, path, folder_meant_by(source)), dataset)
 
 
 def _joined(files: Sequence[MaskFile], folder: Path) -> MaskFile:
