@@ -31,6 +31,14 @@ def without_slice(mask, k):
     return mask & (np.arange(len(mask)) != k)[:, None, None]
 
 
+def shift_and_harden(scene, scan):
+    shift, node = vtk.vtkTransform(), scene.AddNewNodeByClass("vtkMRMLLinearTransformNode")
+    shift.Translate(3, 2, 0)
+    node.SetMatrixTransformToParent(shift.GetMatrix())
+    scan.SetAndObserveTransformNodeID(node.GetID())
+    scan.HardenTransform()
+
+
 def test_a_click_under_a_transform_starts_a_segmentation_and_is_exported(physician, workspace, scene, tmp_path):
     workspace.scan.SetAndObserveTransformNodeID(turned(scene)[0].GetID())
     physician.click(Tool.CLICK, IN_SECOND)
@@ -127,6 +135,32 @@ def test_an_edit_by_hand_is_never_replaced(physician, workspace, when):
     physician.wait()
     assert "was left as it is" in workspace.work.notice
     assert np.array_equal(mask_of(workspace, 0), without_slice(TRUTH == 1, 2))
+
+
+def test_undo_never_puts_a_lesion_back_where_the_scan_used_to_lie(physician, workspace, scene):
+    physician.click(Tool.CLICK, IN_FIRST)
+    physician.click(Tool.EXCLUDE, (5, 6, 2))
+    shift_and_harden(scene, workspace.scan)
+    physician.tick()
+    physician.prompts.undo()
+    assert "was left as it is" in workspace.work.notice
+    assert np.array_equal(mask_of(workspace, 0), without_slice(TRUTH == 1, 2))
+
+
+def test_undoing_an_edit_keeps_the_name_and_the_type_that_were_given_since(physician, presenter, workspace):
+    physician.click(Tool.CLICK, IN_FIRST)
+    physician.click(Tool.EXCLUDE, (5, 6, 2))
+    presenter.rename(workspace.selected.key, "Cavity")
+    presenter.set_type("OTHER")
+    physician.prompts.undo()
+    assert [(each.name, each.type, each.shape.voxels) for each in workspace.lesions] == [("Cavity", "OTHER", 405)]
+
+
+def test_a_full_outline_is_not_accepted_before_it_could_be_seen(physician, presenter, workspace):
+    physician.click(Tool.CLICK, IN_FIRST)
+    presenter.least_look_s = 1e12  # however slow this machine is
+    presenter.accept()
+    assert table(workspace) == [("Lesion 1", "draft")]
 
 
 @pytest.mark.parametrize("made", ["by the detector", "by a click, and edited"])
@@ -311,14 +345,18 @@ def test_set_aside_lesions_stay_in_place_when_a_deformation_is_hardened(
     assert ("different non-linear" in workspace.work.notice) == harden_contours
 
 
+@pytest.mark.parametrize("change", ["other voxels", "another place"])
 @pytest.mark.parametrize("work", ["click", "contour"])
-def test_a_result_is_dropped_if_its_scan_got_other_voxels_during_the_run(workspace, work):
+def test_a_result_is_dropped_if_its_scan_was_changed_during_the_run(workspace, scene, work, change):
     logic, scan, options = workspace.logic, workspace.scan, workspace.logic.parameters.options
     click = LesionPrompt(inside=(IN_FIRST,))
     run = Activity(logic.outlining(scan, click, options) if work == "click" else logic.segmenting(scan, options))
     run.advance()
-    block = voxels_of(scan.GetImageData())
-    block[:] = block[::-1].copy()  # as another frame of a sequence, or a filter's output, does
+    if change == "another place":
+        shift_and_harden(scene, scan)
+    else:
+        block = voxels_of(scan.GetImageData())
+        block[:] = block[::-1].copy()  # as another frame of a sequence, or a filter's output, does
     with pytest.raises(TumSamError, match='"T1" was changed during the run'):
         until(run.advance)
     assert not logic.results_of(scan)

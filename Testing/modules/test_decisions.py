@@ -6,10 +6,11 @@ import SimpleITK as sitk
 
 from support.bright_blocks import SCAN, TRUTH, contour, export, mask_of, table
 from support.physician import IN_FIRST, IN_THIRD, Physician
-from tumsam.imaging import Identity
+from tumsam.imaging import Identity, Segment, image_like
 from tumsam.imaging.space.geometry import Grid
+from tumsam.notes import Note
 from tumsam.phantom import generate_head
-from tumsam.scene import image_to_volume
+from tumsam.scene import add_segments, image_to_volume, new_segmentation
 from TumSamSlicerLib.drawing.presenter import Tool
 from TumSamSlicerLib.panel.export_presenter import ExportPresenter
 from TumSamSlicerLib.review import Review
@@ -38,6 +39,34 @@ def test_nothing_is_changed_over_another_scan(presenter, workspace, scene, layer
     assert all(view.GetBackgroundVolumeID() == own.GetID() for view in views)
     getattr(physician.prompts if act == "undo" else presenter, act)()
     assert table(workspace) != before
+
+
+@pytest.mark.parametrize("then", ["another scan is loaded", "none is loaded", "it is loaded again"])
+@pytest.mark.parametrize("act", ["accept", "reject", "undo", "prepare_edit", "answer"])
+def test_nothing_is_decided_once_the_contours_own_scan_is_closed(presenter, workspace, scene, then, act):
+    review, physician = contour(presenter), Physician(workspace)
+    review.begin([Note("other_sequence", "The header says T2.", "Is it a T1?")])
+    presenter.accept()
+    workspace.select(workspace.lesions[act != "prepare_edit"].key)
+    scene.RemoveNode(workspace.scan)
+    if then != "none is loaded":
+        image_to_volume(scene, SCAN + ("another" in then), "Next")
+    before = (table(workspace), workspace.notes)
+    special = {"undo": physician.prompts.undo, "answer": lambda: presenter.answer("other_sequence", "yes")}
+    with workspace.work.reporting():
+        (special.get(act) or getattr(presenter, act))()
+    refused = then != "it is loaded again"
+    assert ((table(workspace), workspace.notes) == before, workspace.work.failed) == (refused, refused)
+
+
+def test_a_rejected_contour_of_any_segmentation_is_hidden_from_the_next_patient(presenter, workspace, scene):
+    add_segments(node := new_segmentation(scene, "Loaded"), image_like(TRUTH == 1, SCAN), [Segment("GTV", 1)])
+    workspace.begin_review(node)
+    presenter.reject()
+    display = workspace.review.set_aside().GetDisplayNode()
+    assert display.GetVisibility()
+    workspace.choose_scan(image_to_volume(scene, SCAN + 1, "Next patient"))
+    assert not display.GetVisibility()
 
 
 def test_decisions_and_drawing_are_undone_in_one_order(presenter, workspace):

@@ -77,6 +77,21 @@ def test_any_change_of_an_accepted_lesion_makes_it_a_draft(presenter, workspace,
     assert workspace.lesions[0].origin == ("SEMIAUTOMATIC" if "paint" in route else "AUTOMATIC")
 
 
+def test_a_lesion_that_was_moved_for_good_is_a_draft_in_its_file_too(presenter, workspace, scene, tmp_path):
+    node = contour(presenter).node
+    presenter.accept()
+    node.SetAndObserveTransformNodeID(turned(scene)[0].GetID())
+    assert table(workspace)[0][1] == "draft"
+    node.SetAndObserveTransformNodeID(None)
+    assert table(workspace)[0][1] == "accepted"
+    node.SetAndObserveTransformNodeID(turned(scene)[0].GetID())
+    node.HardenTransform()
+    assert table(workspace)[0][1] == "draft"
+    node.AddDefaultStorageNode(str(tmp_path / "moved.seg.nrrd"))
+    assert node.GetStorageNode().WriteData(node)
+    assert [each.status for each in named_segments(tmp_path / "moved.seg.nrrd")] == ["draft", "draft"]
+
+
 def test_a_decision_outlives_saving_and_moving_the_scan_with_its_contours(presenter, workspace, scene, tmp_path):
     allow_bundles(scene, tmp_path)
     contour(presenter)
@@ -249,6 +264,19 @@ def test_contours_never_go_out_under_another_patients_id(presenter, workspace, s
         assert node.GetStorageNode().ReadData(node)
     with pytest.raises(TumSamError, match=r"was not made from|different patients|another frame"):
         workspace.logic.export(node, tmp_path / "rs.dcm", "rtstruct", tmp_path / "other", scan=scan, drafts=True)
+
+
+@pytest.mark.parametrize("patient", ["7", "8"])
+def test_no_table_or_decision_goes_to_a_scan_chosen_in_segment_editor(presenter, workspace, scene, tmp_path, patient):
+    from_patient(workspace.scan, "7", series="1.2", date="2024-01-31")
+    node = contour(presenter).node
+    later = from_patient(image_to_volume(scene, SCAN + 1, "Later"), patient, series="1.3", date="2024-04-15")
+    node.SetReferenceImageGeometryParameterFromVolumeNode(later)
+    workspace.tick()
+    presenter.accept()
+    assert (table(workspace)[0][1], workspace.work.failed) == ("draft", True)
+    with pytest.raises(TumSamError, match=r"was not made from|different patients"):
+        workspace.logic.export(node, tmp_path / "lesions.csv", "csv", drafts=True)
 
 
 def test_an_irregular_series_is_corrected_before_it_is_contoured(presenter, workspace, scene, tmp_path):

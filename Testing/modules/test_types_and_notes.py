@@ -121,11 +121,15 @@ def test_a_visits_file_is_asked_about_too(workspace, tmp_path):
     assert "cyst" in " ".join(map(str, follow.visit.notes))
 
 
-def test_a_lesion_cannot_be_rejected_while_its_ptv_lives_on(presenter, workspace):
-    add_structures(contour(presenter).node, [untyped("PTV1", TRUTH > 0)], Grid.of(SCAN))
+@pytest.mark.parametrize("knows_its_scan", [True, False])  # as a segmentation from Add Data does not
+@pytest.mark.parametrize("name", ["PTV1", "GTV_total"])
+def test_a_lesion_cannot_be_rejected_while_it_lives_on_in_a_target(presenter, workspace, name, knows_its_scan):
+    add_structures(node := contour(presenter).node, [untyped(name, TRUTH > 0)], Grid.of(SCAN))
+    if not knows_its_scan:
+        node.SetNodeReferenceID(node.GetReferenceImageGeometryReferenceRole(), None)
     presenter.reject()
-    assert '"Lesion 1" is also part of "PTV1"' in workspace.work.notice
-    assert table(workspace)[0] == ("Lesion 1", "draft")
+    assert f'"Lesion 1" is also part of "{name}"' in workspace.work.notice
+    assert ("Lesion 1", "draft") in table(workspace)
 
 
 @pytest.mark.parametrize("route", ["worklist", "add data"])

@@ -112,13 +112,14 @@ class TumSamSlicerLogic:
         review = Review(segmentation)
         if format not in FORMATS:
             raise TumSamError(f'"{format}" is not a format to export. Choose from: {", ".join(FORMATS)}.')
-        chosen = to_export(review, scan := review.scan or scan, drafts)
+        if scan := review.scan or scan:
+            require_own_scan(segmentation, scan, to_export=format != "csv")
+        chosen = to_export(review, scan, drafts)
         if format == "csv":
             export_table(review, chosen, Path(path))
         elif scan is None or dicom_folder is None:
             raise TumSamError("DICOM contours refer to a scan. Give the scan and the folder that it was loaded from.")
         else:
-            require_own_scan(segmentation, scan, to_export=True)
             export_dicom(chosen, scan, Path(path), format, Path(dicom_folder), series)
         return chosen
 
@@ -285,7 +286,7 @@ class TumSamSlicerLogic:
                 aim_cameras(self.scene, centre)
 
     def _contouring(self, scan: ScanNode, job: EngineJob) -> Steps[None]:
-        """Run a job on a scan. A filter or a sequence's next frame can give the node other voxels meanwhile."""
+        """Run a job on a scan. Meanwhile a filter may give the node other voxels, or a transform another place."""
         before = version_of(scan)
         try:
             yield from self.running(job)

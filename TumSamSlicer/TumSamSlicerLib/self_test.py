@@ -37,6 +37,7 @@ def contour_review_and_export(test: TestCase) -> None:
     workspace.reviewer = "Self-test"
     wait_until(lambda: panel.ui.contourButton.enabled)
     panel.ui.contourButton.click()
+    panel.do(_leave_a_dialog_open, test, panel)
     wait_until(lambda: not workspace.work.busy)
     test.assertIsNotNone(workspace.review, workspace.work.notice)
     largest = workspace.lesions[0]
@@ -79,6 +80,13 @@ def contour_review_and_export(test: TestCase) -> None:
             open_tab(test, panel, Path(folder))
         _visit_every_tab(test, panel)
         slicer.mrmlScene.Clear()
+
+
+def _leave_a_dialog_open(test: TestCase, panel: Panel) -> None:
+    """A run that ends during one of the user's actions waits for that action."""
+    wait_until(panel.workspace.work.has_news)
+    panel.tick()
+    test.assertTrue(panel.workspace.work.busy and panel.workspace.work.has_news())
 
 
 def _finish(test: TestCase, panel: Panel) -> None:

@@ -69,7 +69,8 @@ class Workspace:
 
     @property
     def scan(self) -> ScanNode | None:
-        return self.logic.parameters.node(_SCAN) or self.logic.newest_scan()
+        """The scan of the review or, if that names none, the one that was chosen or else loaded last."""
+        return (self.review and self.review.scan) or self.logic.parameters.node(_SCAN) or self.logic.newest_scan()
 
     @property
     def review(self) -> Review | None:
@@ -98,12 +99,14 @@ class Workspace:
     @property
     def is_in_view(self) -> bool:
         """Whether the views show the scan that the contours lie on."""
-        scan = (self.review and self.review.scan) or self.scan
-        return scan is None or is_in_view(self.logic.scene, scan)
+        return self.scan is None or is_in_view(self.logic.scene, self.scan)
 
     def require_in_view(self) -> None:
         """Refuse a decision or an edit over another image, and bring the contours' own scan back."""
-        if not self.is_in_view and (review := self.review) and (scan := review.scan or self.scan):
+        if (review := self.review) is None or (scan := self.scan) is None:
+            raise TumSamError("Nothing was changed. Load the scan that the contours were drawn on.")
+        require_own_scan(review.node, scan)
+        if not self.is_in_view:
             self.logic.show(scan, review.node)
             self.select(self._selected)
             self.shown_at = None
@@ -270,6 +273,7 @@ class Workspace:
     def _choose(self, scan: ScanNode | None, node: SegmentationNode | None) -> None:
         if (earlier := self.review) and earlier.node is not node and earlier.node.GetDisplayNode():
             earlier.node.GetDisplayNode().SetVisibility(False)
+            earlier.reveal(None)
         self.logic.parameters.set_node(_LESIONS, node)
         if scan:
             self.logic.parameters.set_node(_SCAN, scan)

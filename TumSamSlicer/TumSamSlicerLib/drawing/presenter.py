@@ -299,6 +299,7 @@ class PromptPresenter:
             self._show(change.review, change.key)
         self._changes[:] = [*(each for each in self._changes if each is not replaces), change]
         use.key, use.left, self._succeeded = change.key, change.after, True
+        self._workspace.shown_at = None  # a key that is pressed just now was meant for what was shown before
         return change
 
     def _is_as_shown(self, quick: Change, decisions: int) -> bool:

@@ -32,9 +32,9 @@ class ExportPresenter:
         workspace = self._workspace
         with workspace.work.reporting():
             if review := workspace.review:
-                workspace.settle_types(review, scan := review.scan or workspace.scan)
+                workspace.settle_types(review, workspace.scan)
                 workspace.settle_parts(review, review.kept() if self.drafts else [])
-                to_export(review, scan, self.drafts or format == "csv")
+                to_export(review, workspace.scan, self.drafts or format == "csv")
             return review is not None
         return False
 
@@ -60,7 +60,7 @@ class ExportPresenter:
         with self._workspace.work.reporting():
             if (review := self._workspace.review) is None:
                 return False
-            self._workspace.settle_types(review, scan := review.scan or self._workspace.scan)
+            self._workspace.settle_types(review, scan := self._workspace.scan)
             if scan:
                 review.require_decided(scan)
             waiting = sum(each.status == CANDIDATE for each in review.lesions())
@@ -73,7 +73,7 @@ class ExportPresenter:
     def save_for_training(self, folder: Path, name: str = "") -> None:
         workspace = self._workspace
         with workspace.work.reporting():
-            if (review := workspace.review) and (scan := review.scan or workspace.scan):
+            if (review := workspace.review) and (scan := workspace.scan):
                 case = workspace.logic.save_for_training(scan, review.node, folder, name)
                 saved = f"Saved the scan and {counted(len(review.accepted()), 'lesion')} in {case}."
                 workspace.work.say(f"{saved} {record_of(case).get('face', '')}".rstrip())

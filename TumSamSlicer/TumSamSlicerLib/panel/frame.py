@@ -1,6 +1,7 @@
 """The panel: the patient and the scan, the tabs, and the notice. It decides nothing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -69,7 +70,7 @@ class Panel:
             self.worklist_tab,
             self.advanced_tab,
         ]
-        self._current, self._entered, self._ticking = self.tabs[0], False, False
+        self._current, self._entered, self._occupied = self.tabs[0], False, False
         ui = self.ui
         for tab in self.tabs:
             ui.tabs.addTab(_scrolling(tab.widget), tab.title)
@@ -119,24 +120,19 @@ class Panel:
     def tick(self) -> None:
         """Follow the scene and the child process, also in other modules, where scans are moved and contours edited."""
         workspace = self.workspace
-        if self._ticking or workspace.logic.scene.IsBatchProcessing():  # while a question is open, timers still fire
+        if self._is_occupied():
             return
-        self._ticking = True
-        try:
+        with self._undisturbed():
             if self._entered and self._current is self.review_tab:
                 workspace.follow_views()
             for follow in (workspace.tick, self.follow_up_tab.presenter.tick):
                 with workspace.work.reporting():
                     follow()
             self._show()
-        finally:
-            self._ticking = False
-            busy_ms = _SOON_MS if self.review_tab.prompts.running else _RUN_MS
-            self._poll_timer.start(busy_ms if workspace.work.busy else _BACKGROUND_MS)
 
     def do(self, action: Callable[..., None], *arguments: object) -> None:
         """Call an action, show any refusal as the notice, and draw the panel."""
-        with self.workspace.work.reporting():
+        with self._undisturbed(), self.workspace.work.reporting():
             action(*arguments)
         self._show()
         self._tick_soon()
@@ -145,6 +141,20 @@ class Panel:
         self.ui.tabs.setCurrentIndex(self.tabs.index(tab))
         return tab
 
+    @contextmanager
+    def _undisturbed(self) -> Iterator[None]:
+        """Timers fire while a dialog is open. A run that ends then must not change what the user is asked about."""
+        before, self._occupied = self._occupied, True
+        try:
+            yield
+        finally:
+            self._occupied = before
+            busy_ms = _SOON_MS if self.review_tab.prompts.running else _RUN_MS
+            self._poll_timer.start(busy_ms if self.workspace.work.busy else _BACKGROUND_MS)
+
+    def _is_occupied(self) -> bool:
+        return self._occupied or self.workspace.logic.scene.IsBatchProcessing()
+
     def _tick_soon(self) -> None:
         if not self._timer.isActive():
             self._timer.start(_SOON_MS)
@@ -152,7 +162,7 @@ class Panel:
     def _poll(self) -> None:
         """Look at the other processes. The scene, which takes long to measure, is followed only if they have news."""
         work = self.workspace.work
-        if self._ticking or self.workspace.logic.scene.IsBatchProcessing():
+        if self._is_occupied():
             return
         self.advanced_tab.setup.background.tick()
         if work.busy and not work.has_news():

@@ -154,6 +154,7 @@ class ReviewPresenter:
 
     def answer(self, query: str, answer: Answer) -> None:
         if review := self.workspace.review:
+            self.workspace.require_in_view()
             self.workspace.signer()
             review.answer(query, answer)
             self.workspace.work.say("")  # which may have asked for this
@@ -176,10 +177,11 @@ class ReviewPresenter:
         self.workspace.measure()
         if (review := self.workspace.review) is None or (lesion := self.workspace.selected) is None:
             return None
+        self.workspace.require_in_view()
         self.workspace.decisions += 1
         self.workspace.select(key := review.set_status(lesion.key, DRAFT))
         self.workspace.history.clear()  # Segment Editor has an Undo of its own
-        return review.node, key.segment_id, review.scan or self.workspace.scan
+        return review.node, key.segment_id, self.workspace.scan
 
     def _segmenting(self, scan: ScanNode) -> Steps[SegmentationNode]:
         options = self.workspace.logic.parameters.options
@@ -214,7 +216,7 @@ class ReviewPresenter:
             return None
         workspace.require_in_view()
         if status == ACCEPTED:
-            workspace.settle_types(review, review.scan or workspace.scan, [lesion])
+            workspace.settle_types(review, workspace.scan, [lesion])
             lesion = review.lesion(lesion.key)
             if not ((lesion.type == GTV or lesion.key.set_aside) and workspace.settle_parts(review, [lesion])):
                 return None

@@ -131,8 +131,7 @@ class ReviewTab:
             self._worklist.next()
 
     def _export(self, format: str) -> None:
-        folder = series = None
-        scan = (self._workspace.review and self._workspace.review.scan) or self._workspace.scan
+        scan, folder, series = self._workspace.scan, None, None
         if not self.exports.can_export(format):
             return
         if format != "csv":

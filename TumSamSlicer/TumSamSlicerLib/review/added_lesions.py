@@ -12,10 +12,8 @@ import slicer
 
 from tumsam.errors import TumSamError
 from tumsam.imaging import Segment, lesion_colour
-from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.segments import next_lesion_number
-from tumsam.imaging.space.alignment import place
-from tumsam.imaging.structure_types import DRAFT, Origin
+from tumsam.imaging.structure_types import DRAFT, GTV, Origin
 from tumsam.imaging.tags import CONFIDENCE_TAG, PROMPT_TAG
 from tumsam.notes import distinct
 from tumsam.prompting.request import LesionPrompt
@@ -54,8 +52,9 @@ class Snapshot:
         return cls(Voxels.of(review.node, key.segment_id), copy_of(review.segment(key)))
 
     def require_unchanged(self, review: Review, key: Key) -> None:
-        if Snapshot.of(review, key).voxels.checksum != self.voxels.checksum:
-            raise TumSamError(f'"{review.segment(key).GetName()}" has been edited meanwhile, so it was left as it is.')
+        now, name = Snapshot.of(review, key).voxels, review.segment(key).GetName()
+        if now.checksum != self.voxels.checksum or not now.grid.matches(self.voxels.grid):
+            raise TumSamError(f'"{name}" has been edited or moved meanwhile, so it was left as it is.')
 
 
 @dataclass(frozen=True)
@@ -72,10 +71,9 @@ class Change:
         if self.before is None:
             self.review.node.RemoveSegment(self.key.segment_id)
             return
-        now, restored = self.review.segment(self.key), copy_of(self.before.segment)
-        restored.SetName(now.GetName())
-        restored.SetColor(now.GetColor())
-        _put(self.review, restored, self.before.voxels, self.key.segment_id)
+        now = self.review.lesion(self.key)
+        _put(self.review, self.before.segment, self.before.voxels, self.key.segment_id)
+        self.review.describe(self.key, name=now.name, colour=now.colour, roi_type=now.roi_type)
 
 
 @dataclass(frozen=True)
@@ -116,7 +114,7 @@ def apply(review: Review, outline: ModelContour, key: Key | None = None) -> Chan
     """Add a model's outline as a new lesion or, with a `key`, in the place of that lesion's voxels."""
     before = Snapshot.of(review, key) if key else None
     if key:
-        _put(review, copy_of(review.segment(key)), outline.voxels, key.segment_id)
+        _put(review, review.segment(key), outline.voxels, key.segment_id)
     else:
         key = add(review, outline.like, outline.voxels)
     review.describe(key, origin=Origin.SEMIAUTOMATIC)
@@ -133,19 +131,18 @@ def apply(review: Review, outline: ModelContour, key: Key | None = None) -> Chan
 def redraw(review: Review, key: Key, voxels: Voxels) -> Change:
     """Give a lesion other voxels."""
     before = Snapshot.of(review, key)
-    _put(review, copy_of(review.segment(key)), voxels, key.segment_id)
+    _put(review, review.segment(key), voxels, key.segment_id)
     return Change(review, key, before, Snapshot.of(review, key))
 
 
 def overlaps(review: Review, key: Key) -> list[str]:
     """Name the lesions that this one overlaps. A lesion that is there twice would be counted and exported twice."""
-    grid, notes = review.voxels(key).grid, []
-    own = BoxedMask.around(review.voxels(key).mask)
-    for other in review.kept():
-        voxels = review.voxels(other.key)
-        if other.key != key and (share := own.share_in(place(voxels.mask, voxels.grid, grid, other.name, crop=True))):
-            notes.append(f'{max(share, 0.01):.0%} of it lies in "{other.name}". If they are one lesion, reject one.')
-    return notes
+    own, *others = review.with_neighbours(key)
+    return [
+        f'{max(share, 0.01):.0%} of it lies in "{other.segment.name}". If they are one lesion, reject one.'
+        for other in others
+        if other.segment.type == GTV and (share := own.share_in(other))
+    ]
 
 
 def _put(review: Review, segment: slicer.vtkSegment, voxels: Voxels, instead_of: str) -> Key:

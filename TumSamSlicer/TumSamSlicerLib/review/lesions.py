@@ -21,8 +21,10 @@ from tumsam.imaging import LesionShape, Segment, measure_lesions
 from tumsam.imaging.choosing import Chosen, Reason, choose
 from tumsam.imaging.files.mask_file import MaskFile
 from tumsam.imaging.selection import Selection, Want
+from tumsam.imaging.space.alignment import place
 from tumsam.imaging.space.geometry import LPS_TO_RAS, Grid
 from tumsam.imaging.structure_types import ACCEPTED, CANDIDATE, DRAFT, GTV, REJECTED, RoiType, Status, type_in_name
+from tumsam.imaging.structures import Structure
 from tumsam.imaging.tags import CHECKSUM_TAG, CONFIDENCE_TAG, LOCATION_TAG, PROBABILITY_TAG, REVIEW_TAG
 from tumsam.imaging.unclear import UnclearStructures
 from tumsam.notes import Answer, Note, Signature, answer_queries, distinct
@@ -127,10 +129,10 @@ class Review:
                 self._move(key)
         found = list(map(self.lesion, self._keys()))
         notes = self.notes(found)
-        for place, lesion in enumerate(found):
+        for row, lesion in enumerate(found):
             if not set(notes).issubset(lesion.notes):  # Slicer's files keep only the notes that segments hold
                 self.describe(lesion.key, notes=lesion.with_notes(notes).notes)
-                found[place] = self.lesion(lesion.key)
+                found[row] = self.lesion(lesion.key)
         return sorted(found, key=_place_in_list)
 
     def lesion(self, key: Key) -> Lesion:
@@ -143,12 +145,15 @@ class Review:
         if now.status == ACCEPTED and not now.type:  # as earlier releases stored an accepted "Segment_1"
             now = replace(now, roi_type=GTV)
         centre = self._centre_on_scan(node, shape)
+        is_moved = now.status == ACCEPTED and _has_moved(now, _ACCEPTED_AT, centre)
+        if is_moved and self.scan and node.GetTransformNodeID() == self.scan.GetTransformNodeID():
+            now = now.decided(DRAFT)  # no transform is left to take away, and its file would have the new place
         wanted = {_ACCEPTED_AT: now.status == ACCEPTED, _LOCATED_AT: now.tags.get(LOCATION_TAG)}
         tags = {**{tag: json.dumps(centre) for tag in wanted if wanted[tag] and centre}, **now.tags}
         if (now := replace(now, tags=tags)) != stored:
             redescribe(self.segment(key), node, now)
         # These hold only for as long as it lies elsewhere on the scan, and so are not stored.
-        if not now.status or (now.status == ACCEPTED and _has_moved(now, _ACCEPTED_AT, centre)):
+        if not now.status or is_moved:
             now = now.decided(DRAFT)
         hidden = (*wanted, LOCATION_TAG) if _has_moved(now, _LOCATED_AT, centre) else wanted
         now = replace(now, tags={tag: text for tag, text in tags.items() if tag not in hidden})
@@ -182,13 +187,19 @@ class Review:
     def accepted(self) -> list[Lesion]:
         return [lesion for lesion in self.kept() if lesion.status == ACCEPTED]
 
+    def with_neighbours(self, key: Key) -> list[Structure]:
+        """A segment, and then what each of the others that are present has within its box."""
+        box, found = self.voxels(key).grid, []
+        for each in [self.lesion(key), *(other for other in self.lesions() if other.is_present and other.key != key)]:
+            voxels = self.voxels(each.key)
+            found.append(Structure.of(each, place(voxels.mask, voxels.grid, box, each.name, crop=True)))
+        return found
+
     def set_status(self, key: Key, status: str) -> Key:
         """Record a decision, and return the lesion's key, which changes if the segment changes node."""
         lesions, status = self.lesions(), Status(status)
-        margins = [each for each in lesions if each.is_present and each.type in (RoiType.CTV, RoiType.PTV)]
-        if status == REJECTED and margins and self.scan and (lesion := self.lesion(key)).counts:
-            chosen = self.choose(Selection(want=Want.AS_STORED), self.scan, [lesion, *margins])
-            rejected, *others = chosen.structures(may_crop=chosen.places)
+        if status == REJECTED and self.lesion(key).counts:
+            rejected, *others = self.with_neighbours(key)
             check_not_held([rejected], others)
         signature = Signature.now(self.reviewer) if self.reviewer else None
         new = self._stored(key).judged(status, signature, [each.name for each in lesions])

@@ -44,6 +44,6 @@ class Locator:
         return lacks_brain
 
     def _placement_of(self, scan: ScanNode) -> Placement | None:
-        if self._version != (version := (scan.GetID(), version_of(scan), volume_grid(scan).affine.tobytes())):
+        if self._version != (version := (scan.GetID(), version_of(scan))):
             self._version, self._placement = version, Scan(identified_image(scan)).placement
         return self._placement

@@ -20,7 +20,8 @@ def require_own_scan(node: SegmentationNode, scan: ScanNode, to_export: bool = F
     names = f'"{node.GetName()}" and "{scan.GetName()}"'
     check_same_patient(drawn_on, identity, names, "Choose the scan that the contours were drawn on.")
     if is_result(node):
-        own = (scan_of(node) is scan and not to_export) or was_made_from(node, scan)
+        is_named = scan_of(node) is scan and drawn_on.series in ("", identity.series)  # Segment Editor can name another
+        own = (is_named and not to_export) or was_made_from(node, scan)
     else:
         own = _file_names(node, identity) or not to_export or scan_of(node) is scan or _fits(node, scan)
     if not own:

@@ -27,7 +27,7 @@ class ScanFile:
 
     def path_of(self, scan: ScanNode) -> Path:
         require_regular(scan)
-        version = (version_of(scan), volume_grid(scan).affine.tobytes(), identity_in(scan))
+        version = (version_of(scan), identity_in(scan))
         if scan is not self.scan or version != self._version or not self._path.exists():
             self.delete()
             self._folder = tempfile.TemporaryDirectory(prefix="tumsam-", ignore_cleanup_errors=True)
@@ -41,11 +41,11 @@ class ScanFile:
         self.scan = self._folder = None
 
 
-def version_of(scan: ScanNode) -> tuple[int, int]:
-    """A value that changes with the scan's voxels. The sample notices a script that changed them and told nobody."""
+def version_of(scan: ScanNode) -> tuple[int, int, bytes]:
+    """A value that changes with the scan's voxels and their place."""
     voxels = scan_voxels(scan).ravel()
-    sample = voxels[:: voxels.size // _SAMPLED_VOXELS | 1]
-    return scan.GetImageData().GetMTime(), zlib.crc32(sample.tobytes())
+    sample = voxels[:: voxels.size // _SAMPLED_VOXELS | 1]  # notices a script that changed them and told nobody
+    return scan.GetImageData().GetMTime(), zlib.crc32(sample.tobytes()), volume_grid(scan).affine.tobytes()
 
 
 def source_of(scan: ScanNode, folder: Path) -> tuple[Path, str | None]:
