@@ -96,7 +96,7 @@ def _scan_of(visit: TimePoint) -> sitk.Image:
         raise TumSamError(
             f"The scan of {visit.date} is no longer at {path}. Correct the table, and choose Open > Update."
         )
-    image = read_image(path, visit.series if path.is_dir() else None)
+    image = read_image(path, visit.series)
     if not visit.scan_id.startswith(Scan(image).digest):
         raise TumSamError(f"{path} has changed since it was followed. Choose Open > Update.")
     return image
