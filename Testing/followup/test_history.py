@@ -40,7 +40,7 @@ def findings(lesions, **about):
 
 
 class Patient:
-    def __init__(self, folder, *visits, automatic=(), visible=None):
+    def __init__(self, folder, *visits, automatic=(), visible=None, cts=()):
         """`visible` holds, by visit, the lesions that a second look would find."""
         self.folder, self.visits, self.automatic, self.visible = (
             folder,
@@ -48,6 +48,7 @@ class Patient:
             automatic,
             visible or {},
         )
+        self.cts = cts
         memory_of(folder, "P").mkdir(parents=True)
         (folder / "P").mkdir()
 
@@ -56,7 +57,7 @@ class Patient:
         history = History(decisions := Decisions.read(memory), self._look)
         for index, lesions in sorted(self.visits.items()):
             reviewed = index not in self.automatic
-            about = {"identity": Identity(), "is_ct": False, "coverage": WHOLE, "grid": GRID, "notes": []}
+            about = {"identity": Identity(), "is_ct": index in self.cts, "coverage": WHOLE, "grid": GRID, "notes": []}
             found = findings(lesions, reviewed=reviewed)
             visit = Visit(patient="P", date=date.fromisoformat(DATES[index]), scan=Path())
             about |= {"reviewed": reviewed, "automatic": not reviewed}
@@ -164,6 +165,14 @@ def test_a_second_look_finds_a_lost_lesion_and_a_look_back_shows_that_another_is
     assert patient.follow() == [{1: "known", 2: "known"}] * 2 + [{1: "known", 2: "known", 3: "equivocal new"}]
     assert [each.source for each in patient.course.visits[1].lesions.values()] == ["second look", "look back"]
     assert patient.responses == ["PR", "pending"]
+
+
+def test_a_lesion_that_a_look_back_finds_on_the_first_mr_may_have_been_there_at_a_planning_ct(tmp_path):
+    lesions = [(0, 14), (20, 8)]
+    patient = Patient(tmp_path, lesions[:1], lesions[:1], lesions, automatic=(1,), visible={1: lesions}, cts=(0,))
+    patient.follow()
+    assert patient.responses == ["pending", "pending"]
+    assert [query.key for query in patient.course.queries] == ["unseen_before:2"]
 
 
 def test_confirming_a_finding_dates_progression_from_its_first_scan_and_can_be_undone(tmp_path):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import SimpleITK as sitk
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 from support.rano_cases import visits_of
@@ -60,6 +60,8 @@ def outcomes(visits, answers):
 
 @settings(max_examples=300, phases=[Phase.generate])
 @given(courses())
+@example(visits_of(["12 0 12a 0", "12 30 0 13"], immunotherapy=[True] * 4))
+@example(visits_of(["20 0 12a out", "20 8 0 12a"]))
 def test_a_response_is_pending_exactly_when_answers_can_change_it(visits):
     ends = list(outcomes(visits, {}))
     best = assess(visits)
@@ -142,6 +144,47 @@ def test_a_contour_that_was_called_no_metastasis_makes_no_draft(target, looked_a
 
 
 @pytest.mark.parametrize(
+    ("lesions", "answers", "responses"),
+    [
+        (["20 0 7 ?"], {"treatment_effect": "yes"}, "CR PR NE"),
+        (["20 0 7 out"], {"treatment_effect": "no"}, "CR PD PD"),
+        (["20 0 0", "- 9u ?"], {"unseen_before": "no"}, "PR PR"),
+        (["20 0 0", "- 9u out"], {"unseen_before": "no"}, "PR PR"),
+        (["20 0 16a", "6 6 6"], {"new_lesion": "no"}, "PR PR"),
+        (["20 0 6a 0", "20 15 10 15"], {"new_lesion": "no", "treatment_effect": "no"}, "PR PR PD"),
+        (["20 0 6a 0", "20 15 10 15"], {"new_lesion": "yes", "treatment_effect": "no"}, "PR PR PR"),
+    ],
+    ids=[
+        "treatment effect that is then not found",
+        "a relapse that is then outside the scan",
+        "no CR while an older lesion is not found",
+        "nor while it is outside the scan",
+        "no metastasis is not in the sum",
+        "nor in the nadir",
+        "but a metastasis is",
+    ],
+)
+def test_an_answer_on_a_treated_patient_holds_in_all_that_follows_from_it(lesions, answers, responses):
+    visits = visits_of(lesions)
+    for visit in visits:
+        visit.lesions["Lesion 1"].treated_on = visits[0].date
+    assess(visits, lambda query, _: query.answered(answers.get(query.code, ""), Signature("Bo")))
+    assert [visit.response for visit in visits[1:]] == responses.split()
+
+
+def test_to_accept_all_contours_does_not_overrule_that_one_is_no_metastasis(follow, command):
+    def review(*decisions):
+        done = command("review", "out", "--reviewer", "Bo Ek", "--visit", "2004-03-05", *decisions)
+        return done.err if done.status else course_in(Path("out"), "P").visits[1].assessment.label
+
+    follow(["20 10", "- 9"], {"reviewed": "- no"})
+    assert "only one of the two" in review("--accept", "2", "--answer", "new_lesion=no")
+    assert review("--accept", "*", "--answer", "new_lesion=no") == "PR"
+    assert review("--accept", "*") == "PR"
+    assert review("--accept", "2") == "PD"
+
+
+@pytest.mark.parametrize(
     ("new", "response", "progression"),
     [("- - 8 0", "PD", "2024-04-30"), ("- - 8u 0", "pending", "pending"), ("- 7 8 0", "NE", "2024-03-01")],
 )
@@ -190,6 +233,7 @@ def test_a_complete_response_after_a_confirmed_partial_one_awaits_its_own_confir
         ({"surgery": "- 1"}, "which lesions were resected"),
         ({"resected": "0 1"}, "which lesions were resected"),
         ({"resected": "- 3"}, "no such lesion"),
+        ({"targets": "- 2"}, "would not be used"),
         ({"Checkpoint inhibitor": "- yes"}, "name that column 'immunotherapy'"),
     ],
 )

@@ -45,7 +45,9 @@ def course_of(patient: str, history: History, names: Mapping[str, str], decision
         points.append(_time_point(examination, lesions, decisions, points))
     doubt_visits(points, history.visits)
     patient_id = next(filter(None, (each.identity.patient for each in history.visits)), "")
-    return Course(patient, points, assess(points, decisions.answered), patient_id)
+    course = Course(patient, points, assess(points, decisions.answered), patient_id)
+    _check_targets_used(course, history.visits)
+    return course
 
 
 def candidates(examination: Examination, lesions: Mapping[str, Sighting]) -> list[Finding]:
@@ -53,6 +55,19 @@ def candidates(examination: Examination, lesions: Mapping[str, Sighting]) -> lis
     pieces = [piece for each in lesions.values() for piece in each.pieces]
     aside = (each for each in examination.findings if each.set_aside)
     return [each for each in aside if not any(piece.share_in(each) for piece in pieces)]
+
+
+def _check_targets_used(course: Course, examinations: Sequence[Examination]) -> None:
+    """Refuse targets in the row of a visit that is no baseline, unless they are its baseline's."""
+    given = {point.name: set(each.visit.targets) for point, each in zip(course.visits, examinations, strict=True)}
+    for point in course.visits:
+        baseline = course.baseline_of(point)
+        used = {name for name, lesion in baseline.lesions.items() if lesion.target}
+        if given[point.name] not in (set(), used, given[baseline.name]):
+            raise TumSamError(
+                f"The targets in the row of {point.name} would not be used, since the baseline is {baseline.name}.",
+                "Move them to the baseline's row, or write yes under 'baseline' in theirs.",
+            )
 
 
 def _measure(lesion: Sighting, examination: Examination, cut_by_blank: bool) -> None:

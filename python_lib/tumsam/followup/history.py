@@ -137,7 +137,8 @@ class History:
     def _look_back(self, lesion: str) -> None:
         """Seek a new lesion in the earlier scans whose contours may lack it, for as long as it is found there."""
         latest = source = self.visits[-1]
-        now, doubt = self.seen[-1][lesion], "No earlier MR shows its place." if len(self.visits) > 1 else ""
+        unshown = "No earlier MR shows its place."
+        now, doubt = self.seen[-1][lesion], unshown if len(self.visits) > 1 else ""
         for index in range(len(self.visits) - 2, -1, -1):
             if not now.pieces:
                 return
@@ -152,7 +153,7 @@ class History:
             if not found or found.set_aside:
                 doubt = f"Something enhances at its place on {visit.visit.date}." if found else ""
                 break
-            source, now, doubt = visit, Sighting(pieces=[replace(found, source=LOOK_BACK)]), ""
+            source, now, doubt = visit, Sighting(pieces=[replace(found, source=LOOK_BACK)]), unshown if index else ""
             for later in range(index + 1, len(self.visits) - 1):
                 centre_mm = visit.to(self.visits[later]).move(found.centre_mm).round(2).tolist()
                 self.seen[later].setdefault(lesion, Sighting(state=NOT_EVALUABLE, centre_mm=centre_mm))

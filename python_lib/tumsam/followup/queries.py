@@ -1,13 +1,13 @@
 """Assess a course under the answers that its open queries may get. Where they lead apart, the response is pending.
 
-A physician's judgement only ever moves a response one way, so the best and the worst answers bound all others. A doubt
-about a scan can move it either way, so each combination of those is tried.
+A physician's judgement moves a response one way, so the best and the worst answers bound all others. A doubt about a
+scan can move it either way, so each combination of those is tried. So can a target's return, since a no lowers a nadir.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from itertools import compress, pairwise, product
+from itertools import chain, compress, pairwise, product
 from typing import Any
 
 from tumsam.errors import TumSamError
@@ -33,10 +33,10 @@ def assess(visits: Sequence[TimePoint], answered: Answered = lambda query, _: qu
                 visit.notes[place] = replace(note, answer=query.answer, signature=query.signature)
     doubts = [each for visit in visits if not visit.is_unfit for each in visit.queries if each.is_open]
     too_many = len(doubts) > _MOST_DOUBTS
-    readings = own = _Reading.bounds(visits, answered, ())
+    groups = [own := _Reading.bounds(visits, answered, ())]
     for denials in () if too_many else list(product((False, True), repeat=len(doubts)))[1:]:
         try:
-            readings = readings + _Reading.bounds(visits, answered, list(compress(doubts, denials)))
+            groups.append(_Reading.bounds(visits, answered, list(compress(doubts, denials))))
         except TumSamError:  # as when the targets were chosen for a baseline that is left out
             too_many = True
 
@@ -46,17 +46,18 @@ def assess(visits: Sequence[TimePoint], answered: Answered = lambda query, _: qu
         visit.lesions, visit.reviewed = read.lesions, read.reviewed
         visit.queries += [query for query in asked.values() if query.visit == visit.name]
         visit.assessment = read.assessment
-        responses = [each.visits[index].response for each in readings]
+        by_group = [{each.visits[index].response for each in group} for group in groups]
+        responses = set[str]().union(*by_group)
         if read.response == BASELINE or (visit.is_plan and "PD" not in responses) or visit.is_unfit:
             continue
-        if too_many or len(set(responses)) > 1:
-            waits = own[0].waits[index] if read.response != responses[len(own) - 1] else []
-            by_scans = too_many or responses != responses[: len(own)] * (len(responses) // len(own))
+        if too_many or len(responses) > 1:
+            waits = own[0].waits[index] if len(by_group[0]) > 1 else []
+            by_scans = too_many or any(each != by_group[0] for each in by_group)
             visit.assessment = _pending(read, responses, [*(doubts if by_scans else ()), *waits])
-    return _agreed([BestResponse.of(each.visits) for each in readings], too_many and len(visits) > 1)
+    return _agreed([BestResponse.of(each.visits) for group in groups for each in group], too_many and len(visits) > 1)
 
 
-def _pending(visit: TimePoint, responses: Sequence[str], queries: Sequence[Query]) -> Assessment:
+def _pending(visit: TimePoint, responses: set[str], queries: Sequence[Query]) -> Assessment:
     assert visit.assessment
     possible = [each for each in (BASELINE, *RESPONSES) if each in responses]
     reasons = [f"It could be {', '.join(possible[:-1])} or {possible[-1]}."] if len(possible) > 1 else []
@@ -89,10 +90,20 @@ def _agreed(bests: Sequence[BestResponse], unknown: bool) -> BestResponse:
 
 
 class _Reading:
-    """The course if the doubts in `denied` were answered no, the others yes, and every open judgement one way."""
+    """The course if the doubts in `denied` were answered no, the others yes, and every open judgement one way.
 
-    def __init__(self, visits: Sequence[TimePoint], answered: Answered, denied: Sequence[Query], worst: bool) -> None:
-        self.visits, self._answered, self._worst = list(map(copy, visits)), answered, worst
+    `returned` overrules that way for the queries on a target's return, and is keyed as they are.
+    """
+
+    def __init__(
+        self,
+        visits: Sequence[TimePoint],
+        answered: Answered,
+        denied: Sequence[Query],
+        worst: bool,
+        returned: Mapping[str, bool],
+    ) -> None:
+        self.visits, self._answered, self._worst, self._returned = list(map(copy, visits)), answered, worst, returned
         self.asked: list[Query] = []
         self.waits: list[list[Query]] = [[] for _ in visits]
         """For each visit, the open judgements on which its response drew."""
@@ -112,9 +123,13 @@ class _Reading:
 
     @classmethod
     def bounds(cls, visits: Sequence[TimePoint], answered: Answered, denied: Sequence[Query]) -> list["_Reading"]:
-        """Read the course with the best answers, and with the worst."""
-        best = cls(visits, answered, denied, worst=False)
-        return [best, cls(visits, answered, denied, worst=True) if any(best.waits) else best]
+        """Read the course with the best answers first, and with the worst last."""
+        readings = [best := cls(visits, answered, denied, worst=False, returned={})]
+        targets = {name for period in best._periods for name in period.targets}
+        keys = {each.key for each in chain(*best.waits) if each.code == "new_lesion" and each.lesion in targets}
+        for worst, *returned in list(product((False, True), repeat=1 + len(keys)))[1:] if any(best.waits) else ():
+            readings.append(cls(visits, answered, denied, worst, dict(zip(keys, returned, strict=True))))
+        return readings
 
     def described(self) -> list[TimePoint]:
         """Give the visits, with the status of each lesion."""
@@ -133,7 +148,7 @@ class _Reading:
         found = next(adverse, None)
         unanswered = [each for each in queries if each.is_open and raising and not found]
         self.asked += [each for each in queries if each.answer] + unanswered
-        return found or (unanswered[0] if unanswered and self._worst else None)
+        return found or next((each for each in unanswered if self._returned.get(each.key, self._worst)), None)
 
 
 def _usable(visits: Sequence[TimePoint]) -> list[TimePoint]:

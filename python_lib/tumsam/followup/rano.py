@@ -93,7 +93,9 @@ class Period:
             self.known += [
                 name for name, each in visit.lesions.items() if each.state == PRESENT and name not in self.known
             ]
-        self.targets = _choose_targets(baseline)
+        self.targets = _choose_targets(baseline, before)
+        # What had gone after a treatment before this baseline may come back as that treatment's effect.
+        self._healed = [name for name, each in baseline.lesions.items() if each.state == GONE and each.treated_on]
         self._members = [_members(visit) for visit in visits]
         self._sizes_mm, self._excusable = cache(self._measure), cache(self._find_excusable)
         self._rises, self._grown_non_targets = cache(self._find_rises), cache(self._find_grown_non_targets)
@@ -132,7 +134,7 @@ class Period:
             assessment.baseline_sum_mm = self.baseline_mm
         if self.targets and self._unresected(self.targets, index) == self.targets:
             nadir = self._nadirs(index)[0]
-            assessment.sum_mm = self._sizes_mm(*self.targets)[index]
+            assessment.sum_mm = None if self._unknown(self.targets, index) else self._sum_mm(self.targets, index)
             assessment.nadir_mm = self._nadir_mm(index, nadir)
             assessment.reviewed &= self._is_checked(nadir)
         return assessment
@@ -164,7 +166,7 @@ class Period:
             return NOT_EVALUABLE if lesion.cut else lesion.state
         if self.visits[index].treated_before(lesion):
             return "previously treated"
-        if self._has_appeared(name, index) and not self._is_real(name, index):
+        if self._is_equivocal(name, index):
             return "equivocal new"
         earlier = [visit.lesions.get(name, _ABSENT).state for visit in (*self._before, *self.visits[:index])]
         if PRESENT in earlier:
@@ -201,16 +203,17 @@ class Period:
             if not self._has_appeared(name, index) or not (real := self._is_real(name, index)):
                 continue
             when, lesion = f", confirmed on {real}" if real > visit.date else "", visit.lesions[name]
-            if name not in self.known:
-                if self._is_new(name) and not self.visits[self._sightings(name, index)[0]].immunotherapy:
-                    yield f"{name} is a new lesion{when}."
-                    if visit.treated_before(lesion):
-                        yield f"It was treated on {lesion.treated_on}. Set a new baseline to assess that treatment."
-            elif self._returned_after_complete_response(name, index) and not self._is_excused(name, index):
-                yield f"{name} has come back{when}."
+            seen = [at for at in self._sightings(name, index) if at <= index]
+            if name in self.known or name in self._healed:
+                if self._is_relapse(name, index) and not self._is_excused(name, seen[-1]):
+                    yield f"{name} has come back{when}."
+            elif self._is_new(name) and not self.visits[seen[0]].immunotherapy:
+                yield f"{name} is a new lesion{when}."
+                if visit.treated_before(lesion):
+                    yield f"It was treated on {lesion.treated_on}. Set a new baseline to assess that treatment."
 
     def _of_targets(self, index: int) -> Iterator[str]:
-        """Growth that is treatment effect, or no lesion at all, is taken out of the sum."""
+        """Growth that is treatment effect is taken out of the sum."""
         for least, total, rises in self._rises(index):
             counted = {name: rise for name, rise in rises.items() if not self._is_excused(name, index)}
             total -= sum(rise for name, rise in rises.items() if name not in counted)
@@ -243,9 +246,12 @@ class Period:
         if unknown := self._unknown(self.targets or others, index):
             return "NE", [_why_unknown(name, visit) for name in unknown]
         there = [name for name, lesion in visit.lesions.items() if lesion.state in (PRESENT, MERGED)]
-        left = [name for name in there if not self._has_appeared(name, index) or self._is_real(name, index)]
-        lacking = [_why_unknown(name, visit) for name in self._unknown(others, index)]
-        lacking += [f"{name} was resected." for name in others if self.lesion(name, index).resected]
+        left = [name for name in there if not self._is_equivocal(name, index)]
+        # A lesion that came after the baseline must be gone for CR too, though it did not mean progression.
+        later = [name for name in visit.lesions if name not in self.known and not self._is_equivocal(name, index)]
+        must_go = others + self._unresected(later, 0)
+        lacking = [_why_unknown(name, visit) for name in self._unknown(must_go, index)]
+        lacking += [f"{name} was resected." for name in must_go if self.lesion(name, index).resected]
         shown = [name for name in others if self.lesion(name, index).state == PRESENT]
         if unmeasured := [name for name in self._unresected(shown, index) if not self._smallest(name, index)]:
             lacking.append(f"No earlier scan gives a size with which to compare {listed(unmeasured)}.")
@@ -257,7 +263,7 @@ class Period:
             return "NE", lacking
         else:
             response, reasons = NON_CR, ["There is no target, and the other lesions have not all gone."]
-        if new := [name for name in left if name not in self.known and visit.immunotherapy and self._is_new(name)]:
+        if new := [name for name in left if name in later and visit.immunotherapy and self._is_new(name)]:
             lacking.append(f"Under immunotherapy, new lesions alone are not progression: {listed(new)}.")
         if effects := [name for name in self._excusable(index) if self._is_treated(name, index) and name in left]:
             lacking.append(f"Growth that is taken for treatment effect: {listed(effects)}.")
@@ -273,7 +279,7 @@ class Period:
         return response, reasons + lacking
 
     def _by_sum(self, index: int, left: Sequence[str]) -> tuple[str, list[str]]:
-        total, least = self._size_mm(self.targets, index), self._nadir_mm(index, self._nadirs(index)[0])
+        total, least = self._sum_mm(self.targets, index), self._nadir_mm(index, self._nadirs(index)[0])
         change = f"{_changed(total, self.baseline_mm)} the baseline of {self.baseline_mm:.1f} mm"
         reasons = [f"The targets' sum is {change}, at {total:.1f} mm."]
         if not total and left:
@@ -288,6 +294,10 @@ class Period:
         """Tell whether a lesion was not there at baseline, or has gone since. A cavity is not a new lesion."""
         absent_before = name not in self.known or self._first_gone.get(name, index) < index
         return absent_before and not self.lesion(name, index).resected
+
+    def _is_equivocal(self, name: str, index: int) -> bool:
+        """Tell whether a lesion has appeared, and nothing confirms it. It then counts for nothing."""
+        return self._has_appeared(name, index) and not self._is_real(name, index)
 
     def _sightings(self, name: str, index: int) -> list[int]:
         """Give the visits that show a lesion, between the two nearest ones at which it was not there."""
@@ -344,13 +354,11 @@ class Period:
     def _find_excusable(self, index: int) -> list[str]:
         """Give the lesions whose growth would make this visit progression by the rules alone."""
         risen = [name for *_, rises in self._rises(index) for name, rise in rises.items() if rise >= _CONTOUR_ERROR_MM]
-        returned = [name for name in self._first_gone if self._returned_after_complete_response(name, index)]
+        returned = [name for name in (*self._first_gone, *self._healed) if self._is_relapse(name, index)]
         return [name for name in dict.fromkeys(risen + returned) if self.lesion(name, index).state == PRESENT]
 
     def _is_excused(self, name: str, index: int) -> bool:
         """Tell whether a lesion's growth does not count. If a later scan overturns that, it counts from the first."""
-        if self._has_appeared(name, index) and not self._is_real(name, index):
-            return True
         if not (self._is_treated(name, index) and name in self._excusable(index)):
             return False
         run = self._run(index, lambda at: self._is_treated(name, at) and name in self._excusable(at))
@@ -397,10 +405,10 @@ class Period:
         found, targets = [], self._unresected(self.targets, index)
         for nadir in self._nadirs(index) if targets else ():
             rises = {
-                name: self._size_mm([name], index) - self._size_mm(self._members[index][name], nadir)
-                for name in self._carriers(targets, index)
+                name: self._size_mm([name], index) - self._sum_mm(self._members[index][name], nadir)
+                for name in self._carriers(self._counted(targets, index), index)
             }
-            least, total = self._nadir_mm(index, nadir), self._size_mm(targets, index)
+            least, total = self._nadir_mm(index, nadir), self._sum_mm(targets, index)
             found += [(least, total, rises)] if _sum_has_grown(total, least, rises) else []
         return found
 
@@ -428,7 +436,10 @@ class Period:
         now, smallest = self.lesion(name, index).axial_diameter_mm or 0, self._smallest(name, index)
         return now - smallest[0] if smallest and _has_grown(now, smallest[0], _CONTOUR_ERROR_MM) else 0.0
 
-    def _returned_after_complete_response(self, name: str, index: int) -> bool:
+    def _is_relapse(self, name: str, index: int) -> bool:
+        """Tell whether a lesion's return alone is progression: it had healed by the baseline, or all had gone since."""
+        if name in self._healed:
+            return not self.lesion(name, index).resected
         known = self._unresected(self.known, 0)
         gone = (at for at in range(1, index) if self.lesion(name, at).state == GONE)
         return name in known and any(all(self.lesion(other, at).state == GONE for other in known) for at in gone)
@@ -450,6 +461,13 @@ class Period:
     def _size_mm(self, names: Sequence[str], index: int) -> float:
         return round(sum(self.lesion(name, index).axial_diameter_mm or 0 for name in self._carriers(names, index)), 1)
 
+    def _counted(self, names: Sequence[str], index: int) -> list[str]:
+        """Leave out a target that had gone, if what lies at its place is equivocal."""
+        return [name for name in names if name not in self.targets or not self._is_equivocal(name, index)]
+
+    def _sum_mm(self, names: Sequence[str], index: int) -> float:
+        return self._size_mm(self._counted(names, index), index)
+
     def _measure(self, *names: str) -> list[float | None]:
         """Give the summed size of some lesions at each visit, or None where it is not known."""
         return [
@@ -461,12 +479,12 @@ class Period:
         """Give the targets' sum at a nadir, with the lesions that have merged with them by the visit `index`."""
         targets = self._unresected(self.targets, index)
         merged = (name for host in self._carriers(targets, index) for name in self._members[index][host])
-        return self._size_mm([*targets, *merged], nadir)
+        return self._sum_mm([*targets, *merged], nadir)
 
     def _nadirs(self, index: int) -> list[int]:
-        sums = self._sizes_mm(*self._unresected(self.targets, index))[:index]
-        least = min(each for each in sums if each is not None)
-        return [at for at, total in enumerate(sums) if total == least]
+        targets = self._unresected(self.targets, index)
+        sums = {at: self._sum_mm(targets, at) for at in range(index) if self._sizes_mm(*targets)[at] is not None}
+        return [at for at, total in sums.items() if total == min(sums.values())]
 
     def _smallest(self, name: str, index: int) -> tuple[float, int] | None:
         """Give a lesion's smallest size so far, and its visit. A resection starts afresh, and a new lesion too."""
@@ -484,20 +502,30 @@ class Period:
         found: list[tuple[float, int] | None] = [None] * len(self.visits)
         for at, size_mm in enumerate(self._sizes_mm(name, *merged)):
             alike = name in self.visits[at].lesions and self.lesion(name, at).resected == resected
-            if alike and size_mm is not None and (size_mm or resected or name in self.known):
+            if alike and size_mm is not None and (size_mm or resected or name in self.known + self._healed):
                 found[at] = size_mm, at
         return found
 
 
-def _choose_targets(baseline: TimePoint) -> list[str]:
+def _choose_targets(baseline: TimePoint, before: Sequence[TimePoint]) -> list[str]:
+    """A lesion that the user took out at an earlier visit, perhaps as dural or cystic, stays out."""
     if baseline.chosen_targets is not None:
         check_targets(baseline.chosen_targets, baseline)
         return sorted(baseline.chosen_targets, key=number_of)
+    taken_out: set[str] = set()
+    for visit in before:
+        if visit.chosen_targets is not None:
+            taken_out = taken_out.union(_largest(visit, taken_out)).difference(visit.chosen_targets)
+    return _largest(baseline, taken_out)
+
+
+def _largest(baseline: TimePoint, taken_out: Collection[str]) -> list[str]:
     # A lesion that an earlier course treated is a target only by the user's choice, as is one that only a click found.
     eligible = {
         name: (lesion.axial_diameter_mm or 0, lesion.volume_ml or 0)
         for name, lesion in baseline.lesions.items()
         if is_measurable(lesion)
+        and name not in taken_out
         and (lesion.source != LOOK_BACK or lesion.reviewed)
         and not (lesion.treated_on and baseline.days_after(lesion.treated_on) > PLANNING_DAYS)
     }

@@ -36,11 +36,17 @@ def review_visit(
     )
     if "*" in rejected or set(accepted) & set(rejected):
         raise TumSamError("Name each lesion to reject, and none that is also accepted.")
+    # To accept a contour says that it is a metastasis, and would overrule a no to that question.
+    asked = [each for each in points[visit].queries if each.code == "new_lesion"]
+    answers = {each.lesion: verdicts.answers.get(each.key) or verdicts.answers.get(each.code) for each in asked}
+    denied = [each.lesion for each in asked if (answers[each.lesion] or each.answer) == "no"]
+    if both := [name for name in accepted if answers.get(name) == "no"]:
+        raise TumSamError(f"{both[0]} cannot be accepted and also be no metastasis.", "Give only one of the two.")
     if "*" in accepted:  # which does not confirm that a lesion is gone
         drawn = [
             name
             for name, each in points[visit].lesions.items()
-            if each.state == PRESENT and not each.reviewed and name not in rejected
+            if each.state == PRESENT and not each.reviewed and name not in rejected + denied
         ]
         accepted = [*drawn, *(name for name in accepted if name != "*")]
     reviewer = Reviewer(output, course.patient, verdicts.signature().by)
