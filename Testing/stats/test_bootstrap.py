@@ -96,3 +96,11 @@ def test_one_patient_gives_no_interval_and_none_gives_no_estimate():
     for estimator in (clustered_mean, clustered_proportion, clustered_rate):
         np.testing.assert_equal(astuple(estimator([1, 0], ["a", "a"])), (0.5, np.nan, np.nan))
         assert np.isnan(astuple(estimator([], []))).all()
+
+
+@pytest.mark.parametrize(("patients", "p"), [(2, 0.5), (5, 0.0625), (6, 0.03125)])
+def test_patients_who_all_have_the_same_difference_prove_no_more_than_their_signs(patients, p):
+    difference = clustered_difference([2**0.5 - 1] * patients, range(patients))
+    assert difference.p == stats.binomtest(patients, patients).pvalue == p
+    assert difference.estimate.has_interval == (p < 0.05)
+    assert clustered_difference([0] * patients, range(patients)).p == 1

@@ -17,10 +17,11 @@ from support.simulated_studies import (
     simulate_choices,
     simulate_ratings,
     source_in,
+    styled_study,
     summary_of,
     write_cases,
 )
-from tumsam import open_reading
+from tumsam import dice, open_reading
 from tumsam.demo.study import demo_study
 from tumsam.report.study import report_study
 from tumsam.study.analysis.rating import analyse_ratings
@@ -288,3 +289,18 @@ def test_the_demo_is_labelled_as_simulated(tmp_path):
     report = demo_study(tmp_path / "demo")
     assert "Simulated readers." in report.read_text(encoding="utf-8")
     assert next(iter(summary_of(report.parent)["abilities"])) == "Steady"
+
+
+def test_sources_are_compared_by_their_own_contours_and_three_verdicts_show_no_difference(tmp_path):
+    study, key, _ = styled_study(tmp_path, 16, design="rating")
+    simulate_reading(
+        study, lambda _, item, view: "incorrect" if "Hand" in view.sources and item.number < 3 else "correct"
+    )
+    result = analyse_ratings(unblind(study))
+    files = ((tmp_path / name / f"{item.case}.nii" for name in key.sources) for item in key.items)
+    scores = [dice(*(sitk.GetArrayFromImage(sitk.ReadImage(path)) for path in pair)) for pair in files]
+    assert result.overlaps[0].scores == scores
+    (pair,) = result.together.source_pairs
+    assert pair.dice_by_agreement.differed.mean.estimate == pytest.approx(np.mean(scores[:3]))
+    difference = pair.agree_difference.mean  # McNemar's exact p for three patients against none is 0.25
+    assert difference.low < 0 < difference.estimate == 3 / 16

@@ -80,6 +80,9 @@ def test_by_default_that_reader_sees_no_difference_and_prefers_nobody(tmp_path, 
     originals = (sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / "Hand" / f"{item.case}.nii")) for item in key.items)
     shown = (load_drawings(study, item)["Hand"].whole((28, 28, 28)) for item in key.items)
     assert summary["blinding"]["furthest_moved"]["Hand"]["dice"] == min(map(tumsam.dice, originals, shown)) >= 0.95
+    row = rows_of(tmp_path / "out" / "comparisons.csv")[0]
+    drawn = (sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / name / f"{row['case']}.nii")) for name in key.sources)
+    assert float(row["dice"]) == round(tumsam.dice(*drawn), 6)
 
 
 def test_a_real_preference_is_still_found(tmp_path, command):

@@ -13,6 +13,8 @@ from tumsam.stats.bootstrap import Estimate, acceleration, effective_size
 POWER = 0.8
 MOST_PATIENTS = 10_000
 _UPPER = 0.975
+_ROUNDING = 1e-12
+_LEAST_UNANIMOUS = 6  # fewer patients all lean one way by chance in over 5% of cohorts
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Difference:
     @property
     def estimate(self) -> Estimate:
         """The mean with Student's 95% interval, which is widened on the side of a long tail as by Johnson (1978)."""
+        if self._unanimous and self.patients < _LEAST_UNANIMOUS:
+            return Estimate(self.mean)
         t = float(special.stdtrit(self.patients - 1, _UPPER))
         below, above = ((t + max(0, side * self.skew) * (2 * t * t + 1)) * self._error for side in (-1, 1))
         return Estimate(self.mean, self.mean - below, self.mean + above)
@@ -33,8 +37,8 @@ class Difference:
     @property
     def p(self) -> float:
         """The two-sided p for a true mean of 0. It is below 0.05 exactly when the interval excludes 0."""
-        if self._error == 0:
-            return float(self.mean == 0)
+        if self._unanimous:  # the sign test's
+            return 1.0 if abs(self.mean) < _ROUNDING else 2.0 ** (1 - self.patients)
         widening, errors = max(0, -math.copysign(1, self.mean) * self.skew), abs(self.mean) / self._error
         rest = np.maximum(errors - widening, 0)
         t = 2 * rest / (1 + np.sqrt(1 + 8 * widening * rest))  # at which the interval's limit is 0
@@ -53,6 +57,11 @@ class Difference:
 
         count = bisect_left(range(MOST_PATIENTS + 1), True, lo=max(self.patients + 1, 2), key=is_enough)
         return count if count <= MOST_PATIENTS else math.inf
+
+    @property
+    def _unanimous(self) -> bool:
+        """Whether every patient has the same difference, as a few may in a distance that comes in steps of voxels."""
+        return self._error < _ROUNDING
 
     @property
     def _error(self) -> float:

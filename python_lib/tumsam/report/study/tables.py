@@ -42,7 +42,7 @@ def write_comparisons(study: UnblindedStudy, folder: Path) -> None:
     rows = []
     for verdict in study.verdicts:
         one = as_choice(verdict).comparison
-        dice = verdict.item.dice[one.winner][one.loser]
+        dice = verdict.item.original_dice(one.winner, one.loser)
         more = {"dice": round(dice, 6), "may_stop_early": int(study.key.stop_early)}
         rows.append({**asdict(one), "tie": int(one.tie), **_trial(verdict), **more})
     _write(folder / "comparisons.csv", rows)

@@ -12,6 +12,7 @@ from tumsam.grouping import grouped
 from tumsam.progress import Progress, silent
 from tumsam.stats import Estimate, clustered_proportion
 from tumsam.stats.agreement import Agreement
+from tumsam.stats.differences import clustered_difference
 from tumsam.study.analysis.consistency import ReaderPair, between_readers, opinions_in, within_readers
 from tumsam.study.analysis.sittings import Correlation, Sitting, find_sittings, speed_against_agreement
 from tumsam.study.analysis.tally import Tally, tally
@@ -125,7 +126,8 @@ def _overlaps(key: Key) -> list[Overlap]:
     """Give Dice between each two sources, on the items that both drew."""
     found = []
     for one, other in combinations(key.sources_in_order, 2):
-        scores = [(item.dice[one][other], item.patient) for item in key.items if other in item.dice.get(one, ())]
+        both_drew = (item for item in key.items if one in item.sources and other in item.sources)
+        scores = [(item.original_dice(one, other), item.patient) for item in both_drew]
         if defined := [score for score, _ in scores if not math.isnan(score)]:
             found.append(Overlap((one, other), tally(scores), defined))
     return found
@@ -139,7 +141,7 @@ def _unlike_verdicts(verdicts: Sequence[Verdict], key: Key) -> list[list[Verdict
     ).values():
         accepted = grouped(own, lambda one: one.final.choice in key.agreeing)
         pairs = product(accepted[True], accepted[False])
-        scores = [one.item.dice[one.view.sources[0]][other.view.sources[0]] for one, other in pairs]
+        scores = [one.item.original_dice(*one.view.sources, *other.view.sources) for one, other in pairs]
         if alike := [score for score in scores if score >= ALIKE_DICE]:
             found.append((max(alike), own))
     return [own for _, own in sorted(found, key=lambda entry: -entry[0])]
@@ -199,13 +201,13 @@ def _source_pair(ones: Sequence[Verdict], others: Sequence[Verdict], key: Key) -
     def split(label: Callable[[Verdict], str]) -> DiceSplit:
         matched = grouped(pairs, lambda pair: label(pair[0]) == label(pair[1]))
         items = ([one.item for one, _ in matched[same]] for same in (True, False))
-        return DiceSplit(*(tally((item.dice[sources[0]][sources[1]], item.patient) for item in own) for own in items))
+        return DiceSplit(*(tally((item.original_dice(*sources), item.patient) for item in own) for own in items))
 
-    differences = [
-        ((one.final.choice in key.agreeing) - (other.final.choice in key.agreeing), one.item.patient)
-        for one, other in pairs
-    ]
-    return SourcePair(sources, tally(differences, -1), split(_category), split(_folding(key))) if pairs else None
+    # Most are 0, and a bootstrap would take a few that happen to lean one way for a difference between the sources.
+    differences = [(one.final.choice in key.agreeing) - (other.final.choice in key.agreeing) for one, other in pairs]
+    mean = clustered_difference(differences, [one.item.patient for one, _ in pairs], of_counts=True).estimate
+    difference = Tally(len(pairs), mean.clipped(-1, 1))
+    return SourcePair(sources, difference, split(_category), split(_folding(key))) if pairs else None
 
 
 def _repeat_agreement(verdicts: Sequence[Verdict], key: Key) -> RepeatAgreement:

@@ -13,8 +13,8 @@ class Tally:
     mean: Estimate
 
 
-def tally(scores: Iterable[tuple[float, str]], least: float = 0, most: float = 1) -> Tally:
-    """Average scores, each given with its patient. An undefined one, such as Dice of two empty masks, is left out."""
+def tally(scores: Iterable[tuple[float, str]]) -> Tally:
+    """Average scores from 0 to 1, each with its patient. An undefined one, as Dice of two empty masks, is left out."""
     known = [(score, patient) for score, patient in scores if not math.isnan(score)]
     mean = clustered_mean([score for score, _ in known], [patient for _, patient in known])
-    return Tally(len(known), mean.clipped(least, most))
+    return Tally(len(known), mean.clipped(0, 1))

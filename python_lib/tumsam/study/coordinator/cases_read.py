@@ -92,6 +92,7 @@ class CasesRead:
                     for source, contour in drawings.items()
                     if settings.evens_style
                 },
+                unevened_dice=dice_between(drawn) if settings.evens_style else {},
             )
             insert_contours(self.key_database, item.number, list(map(packed, drawings.values())))
             self.items.append(item)

@@ -31,6 +31,11 @@ class Item:
     leave_one_out_dice: dict[str, float]
     style: dict[str, dict[str, float]] = field(default_factory=dict, compare=False)  # each source's cues, as shown
     moved: dict[str, list[float]] = field(default_factory=dict)  # each source's `Movement`, if style was evened out
+    unevened_dice: dict[str, dict[str, float]] = field(default_factory=dict)  # `dice` before that
+
+    def original_dice(self, source: str, other: str) -> float:
+        """Give Dice between two sources' own contours. Evening out makes those that readers see more alike."""
+        return (self.unevened_dice or self.dice)[source][other]
 
     def identical(self, source: str, other: str) -> bool:
         return not self.dice[source][other] < 1
