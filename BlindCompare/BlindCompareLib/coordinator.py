@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from BlindCompareLib.form import StudyForm, new_study_folder, path_in
-from tumsam.errors import TumSamError
 from tumsam.files.spelling import folded
 from tumsam.panels.packages import Packages
 from tumsam.panels.work import Work
@@ -28,6 +27,7 @@ _CONTROLS = {
 }
 _REMEDIES = {
     "several_series": "Put each scan's series into a folder of its own.",
+    "misplaced_answers": 'Move it out of the study\'s folder, then press "Bring in a returned folder".',
     "is_a_table": "Give each source a folder with one file for each case, named like its scan.",
 }
 
@@ -54,7 +54,7 @@ class CoordinatorPresenter:
                 one.reader,
                 f"{one.answered} of {one.total}",
                 _time_left(one),
-                f"{one.last_answer.astimezone():%Y-%m-%d %H:%M}" if one.last_answer else "",
+                one.last_answer.astimezone().strftime("%Y-%m-%d\n%H:%M") if one.last_answer else "",
             ]
             for one in self.readers
         ]
@@ -82,26 +82,22 @@ class CoordinatorPresenter:
         if folder.strip():
             self.study = path_in(folder, "a study")
             self.refresh()
-            if self.readers:
-                with self.work.reporting():
-                    self.may_stop_early = read_key(self.study).stop_early
 
     def refresh(self) -> None:
         if self.study:
-            try:
+            was_unreadable, self.readers = not self.readers, []
+            with self.work.reporting():
                 self.readers = study_status(self.study)
-            except (TumSamError, OSError) as error:
-                self.readers = []
-                self.work.fail(error)
+                if was_unreadable:
+                    self.may_stop_early = read_key(self.study).stop_early
+                    self.work.say("")
 
     def collect(self, returned: str) -> None:
         """Bring in the answers of a reader who worked on a copy of their folder."""
         if self.study and returned:
-            try:
+            with self.work.reporting():
                 reader, new = collect_answers(self.study, Path(returned))
-                self.work.say(f"{new} new answer(s) from {reader}.")
-            except (TumSamError, OSError) as error:
-                self.work.fail(error)
+                self.work.say(f"{counted(new, 'new answer')} from {reader}.")
             self.refresh()
 
     def preview(self, row: int) -> Preview | None:

@@ -29,8 +29,9 @@ class CoordinatorPanel:
         self._said = (False, "")
         ui.statusTable.setColumnCount(4)
         ui.statusTable.setHorizontalHeaderLabels(["Reader", "Answered", "Time left", "Last answer"])
-        ui.statusTable.horizontalHeader().setSectionResizeMode(qt.QHeaderView.ResizeToContents)
-        ui.statusTable.horizontalHeader().stretchLastSection = True
+        for header in (ui.statusTable.horizontalHeader(), ui.statusTable.verticalHeader()):
+            header.setSectionResizeMode(qt.QHeaderView.ResizeToContents)
+        ui.statusTable.horizontalHeader().setSectionResizeMode(0, qt.QHeaderView.Stretch)  # a long name wraps
         ui.statusTable.verticalHeader().hide()
         ui.studyEdit.connect("currentPathChanged(QString)", self._study_typed)
         ui.createButton.connect("clicked()", lambda: presenter.create(self.form.form(), ui.outputEdit.currentPath))

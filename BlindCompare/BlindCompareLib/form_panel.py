@@ -18,7 +18,7 @@ from tumsam.study.design.settings import (
 _DESIGNS = {
     "pairwise": "Choose the better of two contours",
     "rating": "Rate one contour at a time",
-    "origin": "Say whether a person or a computer drew a contour",
+    "origin": "Tell a person from a computer",
 }
 _UNITS = {"lesion": "One lesion", "image": "A whole image"}
 
@@ -69,7 +69,7 @@ class FormPanel:
     def __init__(self, ui: Any) -> None:
         self._ui = ui
         self.sources = EditableRows(ui.sourcesTable, ("Name", "Folder", "Segment"), ui.removeSourceButton)
-        self.readers = EditableRows(ui.readersTable, ("Name", "Source that they drew"), ui.removeReaderButton)
+        self.readers = EditableRows(ui.readersTable, ("Name", "Own source"), ui.removeReaderButton)
         self.categories = EditableRows(ui.categoriesTable, ("Name", "Definition"), ui.removeCategoryButton)
         self.patients = EditableRows(ui.patientsTable, ("Case", "Patient"))
         self._chooser = SourceChooser(ui.readersTable, self._source_names)
@@ -86,7 +86,6 @@ class FormPanel:
         ui.addReaderButton.connect("clicked()", self.readers.add)
         ui.addCategoryButton.connect("clicked()", self.categories.add)
         self.clear()
-        self._show_design()
 
     def form(self) -> StudyForm:
         ui = self._ui
@@ -126,9 +125,10 @@ class FormPanel:
         ui.titleEdit.text = ui.instructionsEdit.text = ui.scansEdit.currentPath = ui.outputEdit.currentPath = ""
         ui.agreeEdit.text = ui.computerEdit.text = ""
         # What was chosen for one study's scans and sources must not pass unnoticed to the next.
-        for box in (ui.orderedBox, ui.stopEarlyBox, ui.facesBox, ui.alignedBox):
+        for box in (ui.orderedBox, ui.stopEarlyBox, ui.facesBox, ui.alignedBox, ui.tiesBox, ui.skipBox):
             box.checked = False
-        ui.evenBox.checked = DEFAULT_EVENING[ui.designBox.currentData]
+        ui.diameterBox.value = ui.marginBox.value = 0
+        self._show_design()
         for rows in (self.sources, self.readers, self.categories, self.patients):
             rows.clear()
         self._list_sources()

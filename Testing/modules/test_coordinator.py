@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -64,6 +65,13 @@ def test_a_study_that_may_stop_early_with_cases_mapped_to_patients(scene, tmp_pa
     assert "too few patients to tell" in presenter.work.notice
     presenter.decide()
     assert "All readers have finished 0 of 2 patients" in presenter.work.notice
+
+    returned = shutil.copytree(presenter.bundle_of(0), presenter.study / "readers" / "Kim (1)")
+    presenter.watch(str(presenter.study))
+    assert presenter.work.notice.endswith('press "Bring in a returned folder".')
+    shutil.move(returned, tmp_path / "returned")
+    presenter.refresh()
+    assert (presenter.work.notice, presenter.may_stop_early, len(presenter.rows)) == ("", True, 1)
 
 
 def test_the_form_passes_on_only_what_its_design_uses(tmp_path):

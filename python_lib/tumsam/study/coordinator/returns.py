@@ -49,8 +49,10 @@ def read_answers(study: Path, key: Key) -> dict[str, list[Answer]]:
         home = _log_path(study, assignment)
         if not (home.exists() and path.samefile(home)):
             raise TumSamError(
-                f"{path} holds answers of {assignment.reader!r}, which belong in {home} and nowhere else. Move it out "
-                "of the study's folder, then bring it in with 'tumsam study collect', which counts each answer once."
+                f"{path} holds answers of {assignment.reader!r}, which belong in {home} and nowhere else.",
+                "Move it out of the study's folder, then bring it in with 'tumsam study collect', which counts each "
+                "answer once.",
+                "misplaced_answers",
             )
         logs[assignment.reader] = log
     return logs
