@@ -18,8 +18,9 @@ from tumsam.runtime.activity import Activity
 from tumsam.scene import add_segments, image_to_volume, new_segmentation
 from tumsam.scene.voxels import voxels_of
 from TumSamSlicerLib.drawing.presenter import PromptPresenter, Tool
+from TumSamSlicerLib.review.added_lesions import redraw
 from TumSamSlicerLib.scene.markups import prompt_from
-from TumSamSlicerLib.scene.segments import labelmap_of
+from TumSamSlicerLib.scene.segments import Voxels, labelmap_of
 
 
 @pytest.fixture
@@ -145,6 +146,15 @@ def test_undo_never_puts_a_lesion_back_where_the_scan_used_to_lie(physician, wor
     physician.prompts.undo()
     assert "was left as it is" in workspace.work.notice
     assert np.array_equal(mask_of(workspace, 0), without_slice(TRUTH == 1, 2))
+
+
+def test_a_lesion_that_is_painted_from_nothing_and_erased_again_is_undone_step_by_step(workspace):
+    review, key = workspace.logic.add_empty_lesion(workspace.scan, None)
+    masks = (TRUTH == 1, TRUTH < 0)
+    changes = [redraw(review, key, Voxels.cropped(workspace.scan, mask, Grid.of(SCAN))) for mask in masks]
+    for voxels_left in (405, 0):
+        changes.pop().undo()
+        assert review.voxels(key).mask.sum() == voxels_left
 
 
 def test_undoing_an_edit_keeps_the_name_and_the_type_that_were_given_since(physician, presenter, workspace):

@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import SimpleITK as sitk
 import slicer
 
@@ -17,6 +16,7 @@ from tumsam.contouring.scan import ContourJob, ContourSettings
 from tumsam.engine import EngineJob
 from tumsam.errors import TumSamError
 from tumsam.imaging import MASS, Segment, read_segments
+from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.choosing import Chosen, choose
 from tumsam.imaging.masks import CANDIDATES, open_mask, read_run
 from tumsam.imaging.selection import Selection, Want
@@ -30,7 +30,6 @@ from tumsam.runtime.child import Python
 from tumsam.runtime.jobs import Job, Worker
 from tumsam.scene import load_result, new_segmentation
 from tumsam.scene.segmentations import add_structures
-from tumsam.scene.volumes import volume_grid
 from TumSamSlicerLib.parameters import NO_REFINER, Options, Parameters
 from TumSamSlicerLib.review import added_lesions, three_d
 from TumSamSlicerLib.review.added_lesions import ModelContour
@@ -188,8 +187,7 @@ class TumSamSlicerLogic:
             labels, (segment,) = read_segments(work / "result" / "lesions.seg.nrrd", segment="*")
             run = read_run(work / "result")
         found = Voxels.cropped(scan, sitk.GetArrayViewFromImage(labels) != 0, Grid.of(labels))
-        mask = found.within(scan, segment.name)
-        voxels = Voxels(scan, mask.voxels, volume_grid(scan).part(mask.box))
+        voxels = Voxels.on(scan, found.within(scan, segment.name))
         return ModelContour(voxels, replace(segment, roi_type=GTV), prompt, run)
 
     def load(self, result: Path, scan: ScanNode) -> SegmentationNode:
@@ -226,7 +224,7 @@ class TumSamSlicerLogic:
             self.require_editable(review, scan)
         review = self.review_for(scan, review, {})
         like = Segment("", 1, terminology=MASS, origin=Origin.MANUAL, roi_type=GTV)
-        return review, added_lesions.add(review, like, Voxels(scan, np.zeros((0, 0, 0), bool), volume_grid(scan)))
+        return review, added_lesions.add(review, like, Voxels.on(scan, BoxedMask.union([])))
 
     def follow_scans(self) -> None:
         """Move each result after its scan, if that has been transformed. The panel calls this all the time."""

@@ -35,12 +35,6 @@ class Brush:
         editor.rotateSliceViewsToSegmentation()  # across an oblique scan's slices, a brush would leave stripes
         editor.setActiveEffectByName("Erase" if erase else "Paint")
 
-    def new_prompts(self, scan: ScanNode) -> list:
-        return []
-
-    def hide_clicks(self) -> None:
-        """A brush leaves no marks but its paint."""
-
     def end(self) -> None:
         self._editor.setActiveEffect(None)
         self._editor.removeViewObservations()

@@ -49,9 +49,6 @@ class Lasso:
         look_at(self._scene, np.mean(self._loop, axis=0).tolist(), spare_its_view=True)
         return [prompt]
 
-    def hide_clicks(self) -> None:
-        """The loop stays until the tool is put down."""
-
     def end(self) -> None:
         for (interactor, _), tag in self._tags.items():
             interactor.RemoveObserver(tag)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import partial
-from typing import Protocol
+from typing import TypeAlias
 
 from tumsam.errors import TumSamError
 from tumsam.prompting.request import LesionPrompt
@@ -13,18 +13,12 @@ from tumsam.runtime.activity import Steps
 from TumSamSlicerLib.drawing.brush import Brush
 from TumSamSlicerLib.drawing.corrections import changed_near, prompt_round, with_click
 from TumSamSlicerLib.drawing.lasso import Lasso, SliceView
-from TumSamSlicerLib.review.added_lesions import (
-    Change,
-    Decision,
-    ModelContour,
-    Snapshot,
-    apply,
-    overlaps,
-    stored_prompt,
-)
+from TumSamSlicerLib.review import added_lesions
+from TumSamSlicerLib.review.added_lesions import Change, Decision, ModelContour, Snapshot
 from TumSamSlicerLib.review.lesions import Key, Review
 from TumSamSlicerLib.scene import ScanNode
 from TumSamSlicerLib.scene.markups import Placement
+from TumSamSlicerLib.scene.segments import Voxels
 from TumSamSlicerLib.workspace import Workspace
 
 
@@ -49,19 +43,7 @@ class Tool(Enum):
         return self in (Tool.BY_HAND, Tool.PAINT, Tool.ERASE)
 
 
-class Mouse(Protocol):
-    """What the mouse does in the slice views while a tool is in use."""
-
-    @property
-    def placing(self) -> bool: ...
-
-    def new_prompts(self, scan: ScanNode) -> list[LesionPrompt]: ...
-
-    def hide_clicks(self) -> None: ...
-
-    def end(self) -> None: ...
-
-
+Mouse: TypeAlias = Placement | Lasso | Brush  # what it does in the slice views while a tool is in use
 _YELLOW, _RED, _GREEN = (1.0, 0.85, 0.2), (1.0, 0.3, 0.3), (0.3, 1.0, 0.4)
 _COLOURS = {Tool.BOX: _YELLOW, Tool.EXCLUDE: _RED}
 
@@ -130,9 +112,9 @@ class PromptPresenter:
             return
         use.mouse.end()
         if use.tool is Tool.BY_HAND and use.key and use.left and not use.left.voxels.mask.size:
-            node = use.left.voxels.node
-            if node.GetSegmentation().GetSegment(use.key.segment_id) and not self._has_voxels(use.key):
-                node.RemoveSegment(use.key.segment_id)
+            node, segment_id = use.left.voxels.node, use.key.segment_id
+            if node.GetSegmentation().GetSegment(segment_id) and not Voxels.of(node, segment_id).mask.size:
+                node.RemoveSegment(segment_id)
                 self._changes[:] = [each for each in self._changes if isinstance(each, Decision) or each.key != use.key]
 
     def undo(self) -> None:
@@ -169,7 +151,8 @@ class PromptPresenter:
             self._decisions_at_click = self._decisions
             self._workspace.run_models(self._outlining(use, prompt), use.scan)
         if self._use and not self.running:
-            self._use.mouse.hide_clicks()
+            if isinstance(self._use.mouse, Placement):
+                self._use.mouse.hide_clicks()
             if not self._still_wanted(self._use):
                 self.put_down()
 
@@ -221,9 +204,6 @@ class PromptPresenter:
         elif (self._work.busy and not self.running) or not self._workspace.is_in_view:
             self.put_down()
 
-    def _has_voxels(self, key: Key) -> bool:
-        return any(lesion.key == key and lesion.shape for lesion in self._workspace.lesions)
-
     def _still_wanted(self, use: _Use) -> bool:
         lesion = self._workspace.selected
         if use.key and use.key != (lesion.key if lesion else None):
@@ -234,8 +214,8 @@ class PromptPresenter:
 
     def _take_marks(self, use: _Use) -> None:
         review, lesion = self._workspace.review, self._workspace.selected
-        if use.tool.paints and review and lesion and use.left and use.key == lesion.key:
-            if lesion.checksum != use.left.voxels.checksum:
+        if isinstance(use.mouse, Brush):
+            if review and lesion and use.left and use.key == lesion.key and lesion.checksum != use.left.voxels.checksum:
                 before, use.left = use.left, Snapshot.of(review, lesion.key)
                 self._changes.append(Change(review, lesion.key, before, use.left))
             return
@@ -246,12 +226,12 @@ class PromptPresenter:
 
     def _outlining(self, use: _Use, marked: LesionPrompt) -> Steps[str]:
         """Show the model's quick answer as soon as it is there, and then put its full answer in that place."""
-        review, key, earlier, decisions = self._workspace.review, use.key, None, self._workspace.decisions
+        review, key, decisions = self._workspace.review, use.key, self._workspace.decisions
+        before, earlier = use.left, None
         if review:
             self._logic.require_editable(review, use.scan)
-        before = Snapshot.of(review, key) if review and key and use.tool.corrects else use.left
         if review and key and use.tool.corrects:
-            earlier = stored_prompt(review, key, use.scan)
+            before, earlier = Snapshot.of(review, key), added_lesions.stored_prompt(review, key, use.scan)
         quick: Change | None = None
         for first in (True, False):
             try:
@@ -275,7 +255,7 @@ class PromptPresenter:
         if not quick or quick.review.segment(quick.key) is None:
             return ""
         outcome = f"{quick.after.segment.GetName()} was {'redrawn' if before else 'added'}."
-        return "\n".join([outcome, *overlaps(quick.review, quick.key)])
+        return "\n".join([outcome, *added_lesions.overlaps(quick.review, quick.key)])
 
     def _answering(
         self, use: _Use, marked: LesionPrompt, before: Snapshot | None, earlier: LesionPrompt | None, quick: bool
@@ -293,7 +273,8 @@ class PromptPresenter:
     def _put(
         self, use: _Use, review: Review | None, outline: ModelContour, before: Snapshot | None, replaces: Change | None
     ) -> Change:
-        change = replace(apply(self._logic.review_for(use.scan, review, outline.run), outline, use.key), before=before)
+        review = self._logic.review_for(use.scan, review, outline.run)
+        change = replace(added_lesions.apply(review, outline, use.key), before=before)
         self._notice_other_work()
         if not replaces:  # or else the user may have turned to another lesion
             self._show(change.review, change.key)

@@ -146,14 +146,11 @@ def overlaps(review: Review, key: Key) -> list[str]:
 
 
 def _put(review: Review, segment: slicer.vtkSegment, voxels: Voxels, instead_of: str) -> Key:
-    node, segmentation = review.node, review.node.GetSegmentation()
     if voxels.mask.size:
-        voxels = voxels.among_segments_of(node, segment.GetName())
-    segment = copy_of(segment, voxels.labelmap_for(node))
+        voxels = voxels.among_segments_of(review.node, segment.GetName())
     if instead_of:
-        segmentation.RemoveSegment(instead_of)  # which also clears it from a layer that it shares
-    segmentation.AddSegment(segment, instead_of)
-    return Key(False, segmentation.GetSegmentIdBySegment(segment))
+        review.node.RemoveSegment(instead_of)  # which also clears it from a layer that it shares
+    return review.add(segment, voxels, Key(False, instead_of))
 
 
 def _checksum(review: Review, key: Key, scan: ScanNode) -> int:

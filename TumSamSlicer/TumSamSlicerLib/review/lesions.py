@@ -244,6 +244,13 @@ class Review:
         tags = {tag: text for tag, text in {**stored.tags, **(tags or {})}.items() if text}
         redescribe(self.segment(key), self._node(key), replace(stored, tags=tags, **fields))
 
+    def add(self, like: slicer.vtkSegment, voxels: Voxels, wanted: Key) -> Key:
+        """Add a copy of a segment, with these voxels in a layer of its own. An empty or taken ID is replaced."""
+        segmentation = self.holder(wanted).GetSegmentation()
+        segment = copy_of(like, voxels.labelmap_for(self.holder(wanted)))
+        segmentation.AddSegment(segment, "" if segmentation.GetSegment(wanted.segment_id) else wanted.segment_id)
+        return Key(wanted.set_aside, segmentation.GetSegmentIdBySegment(segment))
+
     def reveal(self, key: Key | None) -> None:
         """A set-aside segment is shown only while it is the chosen one."""
         if self.node.GetNodeReference(SET_ASIDE):
@@ -336,13 +343,10 @@ class Review:
 
     def _move(self, key: Key) -> Key:
         self.require_voxels()
-        source, target = self.holder(key), self.holder(Key(not key.set_aside, ""))
-        moved = copy_of(self.segment(key), Voxels.of(source, key.segment_id).labelmap_for(target))
         # It keeps its ID if it can, so that what was drawn before a rejection can still be undone.
-        taken = target.GetSegmentation().GetSegment(key.segment_id)
-        target.GetSegmentation().AddSegment(moved, "" if taken else key.segment_id)
-        source.GetSegmentation().RemoveSegment(key.segment_id)
-        return Key(not key.set_aside, target.GetSegmentation().GetSegmentIdBySegment(moved))
+        moved = self.add(self.segment(key), self.voxels(key), key._replace(set_aside=not key.set_aside))
+        self.holder(key).RemoveSegment(key.segment_id)
+        return moved
 
 
 def lesions_in(chosen: Chosen) -> list[Lesion]:

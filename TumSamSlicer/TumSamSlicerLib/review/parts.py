@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 from scipy.spatial import KDTree
 
+from tumsam.imaging.lesions import label_lesions
 from tumsam.imaging.space.geometry import LPS_TO_RAS
 from TumSamSlicerLib.scene.segments import Voxels, to_world
 
@@ -20,7 +20,7 @@ class Parts(NamedTuple):
 
 def parts_of(voxels: Voxels) -> Parts | None:
     """Tell a lesion's largest part from the others, if it has any. Voxels that meet at a corner are one part."""
-    pieces, count = ndimage.label(voxels.mask, np.ones((3, 3, 3)))
+    pieces, count = label_lesions(voxels.mask)
     if count < 2:
         return None
     largest, grid = pieces == np.bincount(pieces[voxels.mask]).argmax(), voxels.grid

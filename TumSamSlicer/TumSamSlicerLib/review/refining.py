@@ -14,13 +14,12 @@ from tumsam.imaging.structures import Structure
 from tumsam.imaging.tags import CHECKSUM_TAG, CONFIDENCE_TAG
 from tumsam.notes import distinct
 from tumsam.scene import new_segmentation
-from tumsam.scene.volumes import volume_grid
-from TumSamSlicerLib.review.lesions import Key, Lesion, Review
+from TumSamSlicerLib.review.lesions import Lesion, Review
 from TumSamSlicerLib.review.three_d import give_brain
 from TumSamSlicerLib.scene import ScanNode, SegmentationNode
 from TumSamSlicerLib.scene.results import BRAIN, keep_notes, make_result, notes_of, run_of
 from TumSamSlicerLib.scene.scan_identity import identified_image
-from TumSamSlicerLib.scene.segments import Voxels, copy_of
+from TumSamSlicerLib.scene.segments import Voxels
 
 
 def refined_copy(review: Review, sent: dict[str, Lesion], result: Path, scan: ScanNode, name: str) -> SegmentationNode:
@@ -33,7 +32,7 @@ def refined_copy(review: Review, sent: dict[str, Lesion], result: Path, scan: Sc
         if (own := [each for each in pieces if each.segment.name.partition(" (")[0] == sent_as and each.count])
     }
     # All that can be refused is done before the scene changes.
-    grid, lesions = volume_grid(scan), review.lesions()
+    lesions = review.lesions()
     masks = [review.voxels(lesion.key).within(scan, lesion.name) for lesion in lesions]
     copy = Review(new_segmentation(scan.GetScene(), name, scan), review.reviewer)
     # The targets' record names the models, and the lesions are still those that this detector found.
@@ -43,12 +42,7 @@ def refined_copy(review: Review, sent: dict[str, Lesion], result: Path, scan: Sc
         new = redrawn.get((lesion.key, lesion.checksum))
         if new and new.box == old.box and np.array_equal(new.voxels, old.voxels):
             new = None  # the refiner left it alone, so its status and origin hold
-        holder, mask = copy.holder(lesion.key), new or old
-        segment = copy_of(
-            review.segment(lesion.key), Voxels(scan, mask.voxels, grid.part(mask.box)).labelmap_for(holder)
-        )
-        holder.GetSegmentation().AddSegment(segment)
-        key = Key(lesion.key.set_aside, holder.GetSegmentation().GetSegmentIdBySegment(segment))
+        key = copy.add(review.segment(lesion.key), Voxels.on(scan, new or old), lesion.key._replace(segment_id=""))
         copy.describe(key, roi_type=lesion.type, origin=lesion.origin)
         if new:
             origin = Origin.AUTOMATIC if lesion.origin == Origin.AUTOMATIC else Origin.SEMIAUTOMATIC

@@ -42,6 +42,10 @@ class Voxels:
         box = bounding_box(mask)
         return cls(node, mask[box].copy(), grid.part(box))
 
+    @classmethod
+    def on(cls, scan: ScanNode, mask: BoxedMask) -> "Voxels":
+        return cls(scan, mask.voxels, volume_grid(scan).part(mask.box))
+
     def grid_for(self, other: slicer.vtkMRMLTransformableNode) -> Grid:
         """The same place on the screen, in the coordinates of another node."""
         if not self.mask.size or self.node.GetTransformNodeID() == other.GetTransformNodeID():

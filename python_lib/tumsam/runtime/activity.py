@@ -30,8 +30,8 @@ class Activity(Generic[Result]):
             if self.job.status is None:
                 return False
         try:
-            failed = self.job and self.job.status
-            self.job = self._steps.throw(self.job.failure) if self.job and failed else next(self._steps)
+            failure = self.job.failure if self.job and self.job.status else None
+            self.job = self._steps.throw(failure) if failure else next(self._steps)
         except StopIteration as stop:
             self.result = stop.value
             return True

@@ -27,25 +27,21 @@ class Job:
         self.messages: list[str] = []
         self.notes: list[Note] = []
         self.status: int | None = None
-        self.code, self.cause, self.remedy = "", "", ""  # of its failure, as a `TumSamError` has them
+        self.failure: TumSamError | None = None
         self._child, self._warm, self._queue = child, queue is not None, deque() if queue is None else queue
         self._queue.append(self)
         self._last_lines: deque[str] = deque(maxlen=_LAST_LINES)
 
     @property
-    def failure(self) -> TumSamError:
-        return TumSamError(self.cause, self.remedy, self.code)
-
-    @property
     def error(self) -> str:
         """The command's own message or, if it died without one, its last words."""
-        return str(self.failure)
+        return str(self.failure or "")
 
     def poll(self) -> None:
         if self.status is None:
             self._read()
-        if self.status and not self.code:
-            self.code, self.cause = "crashed", self._last_words()
+        if self.status and not self.failure:
+            self.failure = TumSamError(self._last_words(), code="crashed")
 
     def _read(self) -> None:
         status = self._child.status  # before reading, so that no last line is missed
@@ -61,7 +57,7 @@ class Job:
     def cancel(self) -> None:
         if self.status is None:
             self._child.end(politely=not self._warm)
-            self.status, self.code, self.cause = 1, "cancelled", "Cancelled."
+            self.status, self.failure = 1, TumSamError("Cancelled.", code="cancelled")
 
     def _last_words(self) -> str:
         last_words = [line for line in self._last_lines if _LAUNCHERS_CRASH_LINE not in line]
@@ -79,7 +75,7 @@ class Job:
                 self.messages.append(message)
                 self.notes = list(map(Note.from_stored, notes))
             case {"event": "error", "code": code, "cause": cause, "remedy": remedy}:
-                self.code, self.cause, self.remedy = code, cause, remedy
+                self.failure = TumSamError(cause, remedy, code)
             case {"event": "finished", "status": status}:
                 self.status = status
             case None:
