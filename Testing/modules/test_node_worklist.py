@@ -10,6 +10,8 @@ import pytest
 from support.planning import write_radiosurgery_patient
 from support.waiting import until_idle
 from tumsam.imaging import identity_of, read_image
+from tumsam.imaging.masks import named_segments
+from tumsam.node.drafting import lesions_of
 from tumsam.node.folder import NodeFolder
 from tumsam.node.state import Job, Received
 from TumSamSlicerLib.targets.presenter import TargetsPresenter
@@ -48,6 +50,17 @@ def test_a_case_starts_at_the_margin_of_its_node_and_without_a_withdrawn_ct(node
         assert (targets.choices.margin_mm, targets.choices.ct) == (expected, None)
     targets.choose(margin_mm=2)
     assert targets.choices.margin_mm == 2
+
+
+def test_lesions_that_were_all_deleted_in_the_editor_do_not_return_in_targets_or_follow_up(node, workspace):
+    arrive(node)
+    (worklist := WorklistPresenter(workspace)).start(node.path)
+    for holder in (workspace.review.node, workspace.review.set_aside()):
+        holder.GetSegmentation().RemoveAllSegments()
+    worklist.next()
+    assert (lesions_of("mr", node).parent, list(named_segments(lesions_of("mr", node)))) == (node.reviews / "mr", [])
+    worklist.open(worklist.cases[0])
+    assert (worklist.current.done, workspace.lesions) == (True, [])
 
 
 def test_only_approved_targets_are_sent_and_the_outcome_is_shown(node, workspace, scene):

@@ -12,6 +12,7 @@ from tumsam.contouring.worklist import FORMAT_VERSION, RECORD, SEGMENTATIONS, Wo
 from tumsam.errors import TumSamError
 from tumsam.files.output import fresh_folder, write_json
 from tumsam.imaging import read_image
+from tumsam.imaging.files.seg_nrrd import write_layers
 from tumsam.imaging.masks import read_run
 from tumsam.imaging.structure_types import DRAFT
 from tumsam.node.folder import NodeFolder
@@ -23,7 +24,7 @@ from TumSamSlicerLib.review.lesions import Key, Review
 from TumSamSlicerLib.review.three_d import add_brain
 from TumSamSlicerLib.scene import ScanNode, SegmentationNode
 from TumSamSlicerLib.scene.results import checksum_of, made_from, make_result, name_for, run_of
-from TumSamSlicerLib.scene.scan_identity import add_scan
+from TumSamSlicerLib.scene.scan_identity import add_scan, identified_image
 
 
 class ReadAhead:
@@ -79,6 +80,8 @@ def save_review(case: WorklistCase, review: Review, finished: bool) -> None:
         for set_aside in {lesion.key.set_aside for lesion in lesions}:
             if not _storage(new / SEGMENTATIONS[set_aside]).WriteData(review.holder(Key(set_aside, ""))):
                 raise TumSamError(f"The review could not be saved in {case.saved}. Check the free disk space.")
+        if not lesions:  # without a file, the draft would stand for the review in targets and follow-ups
+            write_layers([], identified_image(review.scan), new / SEGMENTATIONS[False], review.notes(lesions))
         write_json(new / RECORD, record)
     case.record = record_in(case.saved)
 
