@@ -1,8 +1,7 @@
 """`tumsam monitor` on a node's folder, to which a simulated planning system returns structure sets."""
 
 import shutil
-import time
-from datetime import timedelta
+from datetime import datetime, timedelta
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -17,7 +16,7 @@ from scipy.spatial.transform import Rotation
 from support.clinic_files import as_another_program_saves, foreign
 from support.planning import FRAME, POSE
 from support.scans import write_series
-from support.service import FIRST, GRID, MISSED, SECOND, SPECK, START, THIRD, review_in_worklist, round_trips, scan_with
+from support.service import FIRST, GRID, MISSED, SECOND, SPECK, THIRD, review_in_worklist, round_trips, scan_with
 from support.stand_ins import standing_in
 from tumsam.engine import Engine
 from tumsam.errors import TumSamError
@@ -39,7 +38,9 @@ from tumsam.treatment.fusion import Fusion
 
 MR, OURS = Grid.of(GRID), Registration(POSE)
 CT = Grid.from_axes((45, 80, 80), list(np.diag([1.0, 1, 2])[::-1]), OURS.move(MR.corners_mm().mean(axis=0)) - 42)
-APPROVED = {"ApprovalStatus": "APPROVED", "ReviewerName": "Lee^Ann", "ReviewDate": "20240110", "ReviewTime": "101500"}
+START = datetime.now().astimezone()  # the node makes its drafts today
+DAYS = {number: f"{START + timedelta(number):%Y%m%d}" for number in (-2, 9, 10)}
+APPROVED = {"ApprovalStatus": "APPROVED", "ReviewerName": "Lee^Ann", "ReviewDate": DAYS[9], "ReviewTime": "101500"}
 
 
 def receive(folder, *files):
@@ -111,7 +112,7 @@ def test_only_lesions_are_compared_and_no_kind_is_guessed(clinic, monitor, on):
     wider, far = ndimage.binary_dilation(SECOND, iterations=2), np.roll(THIRD, -12, axis=0)
     structures = {("GTV1", "GTV"): FIRST, ("Met 2", ""): wider, ("New", ""): MISSED, ("z_ring", ""): far}
     others = {("PTV1", "PTV"): ndimage.binary_dilation(FIRST), ("Brainstem", ""): THIRD}
-    draw(clinic, on, others, ReviewDate="20240111")
+    draw(clinic, on, others, ReviewDate=DAYS[10])
     assert monitor(clinic / "work").uncounted == {"no_gtv": 1}
     review_in_worklist(NodeFolder(clinic / "work").drafts()[0].result, [FIRST], at=START)
     assert monitor(clinic / "work").counts == [1, 1, 0, 2, 0]
@@ -199,14 +200,53 @@ def test_a_later_review_does_not_undo_what_the_plan_corrected(clinic, monitor):
     assert "Saved 0 scans" in found.out
 
 
-def test_a_draft_that_was_replaced_keeps_its_review_and_makes_a_plan_ambiguous(clinic, monitor):
-    node = NodeFolder(clinic / "work")
-    review_in_worklist(old := node.drafts()[0].result, [FIRST])
-    for path in (clinic / "mr").iterdir():  # the series again, with other values
+def send_corrected(clinic):
+    """Send the series again, with other values."""
+    for path in (clinic / "mr").iterdir():
         dataset = pydicom.dcmread(path)
         dataset.PixelData = (dataset.pixel_array + 1).tobytes()
         dataset.save_as(path)
     receive(clinic / "work", *(clinic / "mr").iterdir())
+
+
+@pytest.mark.parametrize(("on", "plan_first"), [("ct", False), ("ct", True), ("mr", True)])
+def test_a_plan_counts_for_one_draft_of_a_series_that_came_twice(clinic, monitor, on, plan_first):
+    steps = [lambda: send_corrected(clinic), lambda: draw(clinic, on, {("GTV", "GTV"): FIRST})]
+    for step in steps[::-1] if plan_first else steps:
+        step()
+    assert monitor(clinic / "work").counts == [1, 1, 0, 2, 0]
+
+
+@pytest.mark.parametrize("on", ["mr", "ct"])
+def test_a_plan_stays_with_its_draft_when_a_series_with_contrast_follows_and_in_a_copy(clinic, monitor, tmp_path, on):
+    draw(clinic, on, {("GTV", "GTV"): FIRST})
+    study = {"StudyInstanceUID": "1.2.826.0.1.3680043.8.498.6", "SeriesDescription": "T1 post"}
+    receive(clinic / "work", *write_series(scan_with(FIRST, seed=1), clinic / "second", **study).iterdir())
+    restored = shutil.copytree(clinic / "work", tmp_path / "restored", copy_function=shutil.copyfile)
+    for folder in (clinic / "work", restored):
+        found = monitor(folder)
+        assert (found.counts, found.uncounted) == ([1, 1, 0, 2, 0], {"not_reviewed": 1})
+
+
+def test_a_plan_that_is_older_than_the_draft_is_no_review_of_it(clinic, monitor):
+    draw(clinic, "mr", {("GTV", "GTV"): FIRST}, ReviewDate=DAYS[-2])
+    assert monitor(clinic / "work").uncounted == {"not_reviewed": 1}
+    undated = as_another_program_saves(clinic / "returned.dcm", ReviewDate="")
+    for files in ([undated, *(clinic / "mr").iterdir()], [undated]):  # with its images, and once more
+        receive(clinic / "other", *files)
+        assert monitor(clinic / "other").uncounted == {"not_reviewed": 1}
+
+
+def test_a_training_set_is_made_from_a_folder_that_has_moved(tmp_path, monitor):
+    draw(start_node(tmp_path, scan_with(FIRST)), "mr", {("GTV", "GTV"): FIRST})
+    moved = (tmp_path / "work").rename(tmp_path / "moved")
+    assert "Saved 1 scan " in monitor(moved, "--training-set", tmp_path / "cases").out
+
+
+def test_a_draft_that_was_replaced_keeps_its_review_and_makes_a_plan_ambiguous(clinic, monitor):
+    node = NodeFolder(clinic / "work")
+    review_in_worklist(old := node.drafts()[0].result, [FIRST])
+    send_corrected(clinic)
     assert (node.replaced / old.name).exists()
     assert monitor(clinic / "work").counts == [1, 1, 0, 2, 0]
     draw(clinic, "mr", {("GTV", "GTV"): FIRST})
@@ -231,7 +271,6 @@ def test_a_plan_counts_for_its_own_draft_though_another_mr_replaces_the_targets(
     steps = [lambda: receive(clinic / "work", *second.iterdir()), lambda: draw(clinic, "ct", {("GTV", "GTV"): FIRST})]
     for step in steps[::-1] if plan_first else steps:
         step()
-        time.sleep(1)  # a draft states its time in whole seconds
     assert len(NodeFolder(clinic / "work").state.jobs("kind = 'targets' AND state = 'replaced'")) == 1
     found = monitor(clinic / "work")
     assert (found.counts, found.uncounted) == (counts, {"not_reviewed": 1})
@@ -272,9 +311,9 @@ def test_a_set_of_other_images_answers_no_draft_and_a_damaged_one_is_reported(cl
     lesion = Structure.of(foreign("GTV", 1), FIRST)
     save(build_rtstruct([lesion], find_series(clinic / "other")), clinic / "other.dcm")
     send_back(clinic, clinic / "other.dcm", **APPROVED)
-    assert pydicom.dcmread(NodeFolder(clinic / "work").drafts()[0].returned[0]).ApprovalStatus == "APPROVED"
+    (returned,) = NodeFolder(clinic / "work").drafts()[0].returned
+    assert pydicom.dcmread(returned).ApprovalStatus == "APPROVED"
     assert monitor(clinic / "work").uncounted == {"not_reviewed": 1}
-    (returned,) = (clinic / "work/returned").iterdir()
     returned.write_bytes(returned.read_bytes()[:-2000])
     assert monitor(clinic / "work").uncounted == {"unreadable": 1}
     returned.unlink()

@@ -5,17 +5,19 @@ import itertools
 import json
 import time
 
+import numpy as np
 import pydicom
 import pytest
 from pydicom import uid
 
 from support.dicom_tools import run
-from support.hospital import NAME, associate, is_right, series
+from support.hospital import NAME, associate, drawn_on, is_right, series
 from support.scans import save
 from tumsam.contouring.worklist import cases_in
 from tumsam.imaging.identity import Identity
 from tumsam.imaging.suitability import shows_contrast
 from tumsam.node.folder import NodeFolder
+from tumsam.node.inbox import Transfer
 from tumsam.node.retention import delete_expired
 from tumsam.node.status import status_lines
 from tumsam.notes import Note
@@ -88,6 +90,46 @@ def test_a_series_that_grows_after_its_draft_gets_a_numbered_one(start, planning
     assert ward.codes("replaced") == ["replaced"]
     assert [case.name for case in cases_in(ward.folder.results)] == [each.name for each in ward.folder.drafts()]
     assert len(list(first.scan.glob("*.dcm"))) == len(images) - 1  # a review of the first still has its scan
+
+
+def test_a_draft_names_the_predecessor_of_its_own_series(start, planning):
+    ward, one = start(), series()
+    other = series(StudyInstanceUID=one[0].StudyInstanceUID)
+    for part in (np.s_[:-1], np.s_[-1:]):
+        ward.send([*one[part], *other[part]])
+        ward.settle()
+    sent = {each.SOPInstanceUID: drawn_on(each) for each in planning.objects}
+    for draft in planning.objects[2:]:
+        assert sent[draft.PredecessorStructureSetSequence[0].ReferencedSOPInstanceUID] < drawn_on(draft)
+    assert len(sent) == 4
+
+
+def test_a_draft_that_stands_again_is_sent_again(start, planning):
+    """The planner was told to delete it, when a series with contrast came that proves to be another patient's."""
+    ward, plain = start(), series(SeriesDescription="T1")
+    stray = series(StudyInstanceUID=plain[0].StudyInstanceUID)
+    for images in (plain, stray):
+        ward.send(images)
+        ward.settle()
+    for image in stray:
+        image.PatientID = "P9"
+    ward.send(stray)
+    ward.settle()
+    own = [each for each in planning.objects if each.PatientID == "P0"]
+    assert [is_right(each, plain, 0) for each in own] == [True, False, True]
+    assert own[0] == own[2]
+
+
+def test_a_series_with_a_damaged_header_holds_back_no_other(start, planning, tmp_path):
+    ward, images = start(), series()
+    odd = save(series(StudyInstanceUID=images[0].StudyInstanceUID, EchoTime=3)[0], tmp_path / "odd.dcm").read_bytes()
+    ward.node._inbox.put(odd.replace(b"\x18\0\x81\0DS", b"\x18\0\x81\0FD"), transfer := Transfer())
+    ward.node._inbox.end(transfer, released=True)
+    ward.send(images)
+    ward.work_until(lambda: ward.codes("failed"))
+    assert not any(ward.folder.arrived.iterdir())
+    ward.settle()
+    assert [is_right(each, images, 0) for each in planning.objects] == [True]
 
 
 @pytest.mark.parametrize("late", [0, 1])
@@ -254,7 +296,7 @@ def test_its_own_outputs_are_known_and_a_physicians_changes_are_kept(start, plan
     ward.send(list(planning.objects))
     ward.settle()
     assert ward.codes("skipped") == ["other_modality", "own_output", "own_output"]
-    assert (len(planning.objects), ward.folder.drafts()[0].returned) == (3, [])
+    assert (len(planning.objects), ward.folder.drafts()[0].returned) == (3, {})
     approved, namesake = copy.deepcopy(planning.objects[0]), copy.deepcopy(planning.objects[0])
     approved.ApprovalStatus = "APPROVED"  # under the same UID
     namesake.PatientBirthDate, namesake.SOPInstanceUID = "19800101", uid.generate_uid()

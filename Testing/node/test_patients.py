@@ -12,16 +12,18 @@ import SimpleITK as sitk
 from pydicom import uid
 
 from support.heads import placed
-from support.hospital import centre_mm
+from support.hospital import centre_mm, series
 from support.planning import POSE, head
-from support.scans import write_series
+from support.scans import make_scan, write_dicomdir, write_enhanced, write_series
 from support.series import read_rows, with_lesions, write_table
+from tumsam.errors import TumSamError
 from tumsam.imaging import write_image
 from tumsam.imaging.identity import Identity
 from tumsam.imaging.space.geometry import Grid
 from tumsam.node.folder import NodeFolder
-from tumsam.node.following import followed_scans
-from tumsam.node.planning import replan
+from tumsam.node.following import follow_reviews, followed_scans
+from tumsam.node.planning import replan, visits_of
+from tumsam.node.service import _STEPS
 from tumsam.node.state import Received
 
 LESIONS = (((-28, -30, 28), 16), ((30, 30, 10), 11))
@@ -70,6 +72,14 @@ def test_the_ct_gets_the_targets_that_the_physician_has_not_rejected(start, plan
     ((paired,),) = (each.cts for each in ward.folder.drafts())
     assert (paired.identity.series, (paired.targets / "registration.tfm").exists()) == (ct[0].SeriesInstanceUID, True)
 
+    ward.send([registration])
+    ward.settle()
+    step = registration.RegistrationSequence[1].MatrixRegistrationSequence[0].MatrixSequence[0]
+    step.FrameOfReferenceTransformationMatrix[3] = "2.5"  # a planner's correction, under the same UID
+    ward.send([registration])
+    ward.settle()
+    assert (ward.codes("skipped"), len(ward.folder.drafts()[0].returned)) == (["own_output"], 1)
+
 
 def test_a_returning_patient_is_followed_and_a_physicians_work_is_kept(start, scanned, command):
     ward = start()
@@ -94,6 +104,45 @@ def test_a_returning_patient_is_followed_and_a_physicians_work_is_kept(start, sc
     assert [row["steroids"] for row in read_rows(table)] == ["4", "4"]
     assert followed_scans(first.patient, ward.folder) == {first.name, second.name}
 
+    images = list(map(pydicom.dcmread, second.scan.glob("*.dcm")))
+    for image in images:
+        image.PatientID = "P9"
+    ward.send(images)
+    ward.settle()
+    assert (ward.codes("failed"), len(read_rows(table))) == (["patient_conflict"], 2)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_review_that_is_saved_while_the_follow_up_is_made_is_taken_up(start, monkeypatch, fails):
+    def follow(job, folder, *_):
+        runs.append(job.name)
+        if len(runs) == 1:
+            time.sleep(0.02)  # a file's time is coarser than the clock's
+            (folder.reviews / job.scan).mkdir(parents=True)
+            if fails:
+                raise TumSamError("The review was being replaced.")
+
+    monkeypatch.setitem(_STEPS, "follow", follow)
+    ward, runs = start(), []
+    ward.send(series())
+    for _ in range(3):
+        ward.settle()
+        follow_reviews(ward.folder, 0)
+    assert (len(runs), ward.codes("failed")) == (2, [])
+
+
+@pytest.mark.parametrize("depths", [(6, 12), (12, 6)])
+def test_of_two_enhanced_series_the_one_with_more_slices_stands_for_the_examination(start, tmp_path, depths):
+    ward = start()
+    for number, depth in enumerate(depths):
+        scan = make_scan(shape=(depth, 32, 32), spacing=(1, 1, 30 / depth))
+        image = pydicom.dcmread(write_enhanced(scan, tmp_path / f"{depth}.dcm"))
+        image.SeriesInstanceUID, image.SeriesDescription, image.StudyDate = f"1.2.{number}", f"T1 {depth}", "20240105"
+        ward.send([image])
+    ward.settle()
+    first, _ = ward.folder.drafts()
+    assert [each.identity.description for each in visits_of(first.patient, ward.folder)] == ["T1 12"]
+
 
 def test_a_visit_joins_the_follow_up_that_records_the_treatment(start, scanned, command, tmp_path):
     ward = start()
@@ -114,13 +163,15 @@ def test_a_visit_joins_the_follow_up_that_records_the_treatment(start, scanned, 
     assert not ward.folder.follow_up.exists()
 
 
-def test_a_visit_does_not_join_the_follow_up_of_another_person_with_that_id(start, scanned, command, tmp_path):
+@pytest.mark.parametrize("given", ["mr", "mr/DICOMDIR"])
+def test_a_visit_does_not_join_the_follow_up_of_another_person_with_that_id(start, scanned, command, tmp_path, given):
     ward = start()
     for number, image in enumerate(scanned("20240107", lesions=1, PatientName="Other^Test")):
         (tmp_path / "mr").mkdir(exist_ok=True)
         image.save_as(tmp_path / f"mr/{number}.dcm")
     write_image(placed(with_lesions(head()[0], LESIONS[:1])[1], np.linalg.inv(POSE)), tmp_path / "gtv.nrrd")
-    row = {"patient": "Mrs A", "treated": "yes", "scan": "mr", "mask": "gtv.nrrd"}
+    write_dicomdir(tmp_path / "mr")
+    row = {"patient": "Mrs A", "treated": "yes", "scan": given, "mask": "gtv.nrrd"}
     before = (table := write_table(tmp_path / "visits.csv", [row])).read_bytes()
     assert command("follow", table, "-o", tmp_path / "clinic", "--aligned").status == 0
     ward.send(scanned("20240407", lesions=1))

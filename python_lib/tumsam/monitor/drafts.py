@@ -2,14 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
 from tumsam.cohorts.case import patient_of
-from tumsam.contouring.worklist import WorklistCase, case_of, record_in, results_in
+from tumsam.contouring.worklist import WorklistCase, record_in, results_in, reviews_of
 from tumsam.errors import TumSamError
 from tumsam.imaging.dicom.datasets import parsing, read_dataset
 from tumsam.imaging.dicom.fields import scan_of
@@ -49,19 +49,21 @@ class DraftedScan:
     created: datetime
     model: Model
     patient: str  # the ID, or else what the case's name suggests
+    images: Path
+    review: Path  # which may not exist
     cts: Sequence[PairedCt] = ()
-    returned: Sequence[Path] = ()
-    saved: Path | None = None  # its review, if the node has replaced it and so moved it away from there
+    returned: Mapping[Path, float] = field(default_factory=dict)  # as a node's `Draft` has them
 
     @classmethod
-    def read(cls, result: Path, cts: Sequence[PairedCt] = (), returned: Sequence[Path] = ()) -> "DraftedScan":
+    def read(cls, result: Path) -> "DraftedScan":
         try:
             run = read_run(result)
-            identity, created = Identity.from_json(json.dumps(run.get("identity", {}))), run["created"]
-            facts = identity, datetime.fromisoformat(created).astimezone(), Model.of(run)
+            identity, images = Identity.from_json(json.dumps(run.get("identity", {}))), Path(run["scan"])
+            created, model = datetime.fromisoformat(run["created"]).astimezone(), Model.of(run)
         except (KeyError, TypeError) as error:
             raise TumSamError(f"{result / RUN} is damaged.", "Restore it, or move that result away.") from error
-        return cls(result, run, *facts, (identity.patient or patient_of(result.name)).casefold(), cts, returned)
+        patient = (identity.patient or patient_of(result.name)).casefold()
+        return cls(result, run, identity, created, model, patient, images, reviews_of(result.parent) / result.name)
 
     @property
     def scan_key(self) -> str:
@@ -69,7 +71,7 @@ class DraftedScan:
         return self.identity.series or self.run["scan"]
 
     def case(self) -> WorklistCase:
-        return WorklistCase(self.result, self.saved, record_in(self.saved)) if self.saved else case_of(self.result)
+        return WorklistCase(self.result, self.review, record_in(self.review))
 
 
 def drafts_in(folder: Path) -> tuple[Path, list[DraftedScan]]:
@@ -77,22 +79,20 @@ def drafts_in(folder: Path) -> tuple[Path, list[DraftedScan]]:
     folder = existing_path(folder).resolve()
     if (cohort := folder.with_name(folder.name.removesuffix("-reviews"))).is_dir():
         folder = cohort
-    node = NodeFolder.at(folder)
-    found = [(d.result, _cts_of(d, node), d.returned) for d in node.drafts()] if node else zip(results_in(folder))
-    drafts = [DraftedScan.read(*each) for each in found]
-    if node:  # A draft that later images have replaced may be the one that was reviewed.
-        newest = {each.scan_key: each for each in drafts}
-        for old in (DraftedScan.read(run.parent) for run in node.replaced.glob(f"[!.]*/{RUN}")):
-            new = newest.get(old.scan_key, old)
-            drafts.append(replace(old, cts=new.cts, returned=new.returned, saved=node.reviews / old.result.name))
-    return node.results if node else folder, sorted(drafts, key=lambda each: each.created)
+    if node := NodeFolder.at(folder):
+        replaced = [each for each in node.drafts(replaced=True) if each.result.exists()]  # they may have been reviewed
+        folder, drafts = node.results, [_of_node(each, node) for each in (*node.drafts(), *replaced)]
+    else:
+        drafts = list(map(DraftedScan.read, results_in(folder)))
+    return folder, sorted(drafts, key=lambda each: each.created)
 
 
-def _cts_of(draft: Draft, node: NodeFolder) -> list[PairedCt]:
-    """Put the targets that a physician sent, whose registration may be nudged, before the node's own."""
+def _of_node(draft: Draft, node: NodeFolder) -> DraftedScan:
+    """The targets that a physician sent, whose registration may be nudged, come before the node's own."""
     cts = list(draft.cts)
     for targets in node.approved_of(draft.name) if draft.returned else ():
         if (targets / "registration.tfm").exists():
             with parsing(file := targets / "targets.rtstruct.dcm"):
                 cts.insert(0, PairedCt(scan_of(read_dataset(file, pixels=False), ""), Path(), targets))
-    return cts
+    scan = DraftedScan.read(draft.result)
+    return replace(scan, images=draft.scan, review=draft.review, cts=cts, returned=draft.returned)

@@ -3,20 +3,20 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from pydicom.valuerep import TM
 
 from tumsam.boxes import widen
-from tumsam.contouring.worklist import RECORD, SEGMENTATIONS, reviews_of
+from tumsam.contouring.worklist import RECORD, SEGMENTATIONS
 from tumsam.errors import TumSamError
 from tumsam.files.tables import read_table
 from tumsam.followup.cache import Cache
-from tumsam.grouping import grouped
 from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.choosing import choose
 from tumsam.imaging.dicom.contour_stacks import slice_step_mm
@@ -25,7 +25,7 @@ from tumsam.imaging.dicom.fields import day_in, named_series, text_in
 from tumsam.imaging.dicom.spatial_registration import read_spatial_registration
 from tumsam.imaging.files.mask_file import MaskFile
 from tumsam.imaging.files.transform_files import read_transform_file
-from tumsam.imaging.identity import with_identity
+from tumsam.imaging.identity import Identity, with_identity
 from tumsam.imaging.masks import named_segments, open_mask
 from tumsam.imaging.segments import TISSUE, Segment
 from tumsam.imaging.selection import matching
@@ -40,6 +40,7 @@ from tumsam.node.folder import PairedCt
 
 Types = dict[RoiType, Sequence[str]]  # the site's patterns for the names of lesions, and of other structures
 _MOST_SHIFT_MM = 10  # between two registrations
+_CLOCKS_APART = timedelta(days=1)  # at most, since a planning system does not state its time zone
 
 
 @dataclass(frozen=True)
@@ -121,55 +122,77 @@ def _shifted(on: Grid, pair: Pair) -> Iterator[Grid]:
             yield Grid(on.shape, on.affine + np.outer([*(end_mm - start_mm), 0], [0, 0, 0, 1]))
 
 
+class _Header(NamedTuple):
+    """What a returned file says of itself."""
+
+    modality: str
+    approved: bool
+    at: str  # when it was approved or, if it does not say, when it came
+    by: str
+    series: list[str]
+    frames: list[str]
+    key: object = ""  # which stands for the file in the cache
+
+
 def returned_sets(scans: Sequence[DraftedScan], types: Types, cache: Cache) -> Iterator[ReturnedSet]:
     """Find the draft that each approved structure set answers. Any other file, such as an echoed draft, is none."""
-    owners, headers = grouped(((path, scan) for scan in scans for path in scan.returned), lambda each: each[0]), {}
-    for path, pairs in owners.items():
-        try:
-            key = str(path), path.stat().st_size, path.stat().st_mtime_ns  # the node never changes it
-            headers[path] = cache.value(key, partial(_header, path)) | {"key": key}
-        except (TumSamError, OSError):  # it may be the last approval of any of the patient's scans
-            series, now = [scan.identity.series for _, scan in pairs], datetime.now().astimezone().isoformat()
-            headers[path] = dict.fromkeys(("modality", "by", "frames", "key"), "")
-            headers[path] |= {"approved": True, "series": series, "at": now}
-    for path, header in ((path, header) for path, header in headers.items() if header["approved"]):
-        series, frames, theirs = header["series"], set(header["frames"]), [scan for _, scan in owners[path]]
-        own = [scan for scan in theirs if scan.identity.series in series]
-        cts = {s: [ct for ct in s.cts if ct.identity.series in series or ct.identity.frame in frames] for s in theirs}
-        found = own or _answered_on_ct(path, cts) or [scan for scan in theirs if scan.identity.frame in frames]
+    owners: dict[Path, list[DraftedScan]] = {}
+    for scan in scans:
+        for path in scan.returned:
+            owners.setdefault(path, []).append(scan)
+    headers = {path: _header(path, theirs, cache) for path, theirs in owners.items()}
+    for path, header in ((path, header) for path, header in headers.items() if header.approved):
+        at = datetime.fromisoformat(header.at)
+        # A set that is older than a draft, such as that of an earlier course, is no review of it.
+        seen = [s for s in owners[path] if s.created.timestamp() <= s.returned[path] and s.created < at + _CLOCKS_APART]
+        own = [scan for scan in seen if scan.identity.series in header.series]
+        cts = {scan: [ct for ct in scan.cts if _is_drawn_on(header, ct.identity)] for scan in seen}
+        found = own or _answered_on_ct(cts) or [scan for scan in seen if _is_drawn_on(header, scan.identity)]
         ambiguous = len(found) > 1
         for scan in found:
-            on, others = [] if own else cts[scan], [p for p in scan.returned[::-1] if headers[p]["modality"] == "REG"]
+            on, others = [] if own else cts[scan], [p for p in scan.returned if headers[p].modality == "REG"][::-1]
             files = [ct.targets / name for ct in on if ct.targets for name in ("registration.tfm", "targets.csv")]
-            files.append(reviews_of(scan.result.parent) / scan.result.name / RECORD)
-            sources = ([headers[each]["key"] for each in (path, *others)], types, bool(own), len(on), files, ambiguous)
-            approval = scan, "ct" if on else "mr", datetime.fromisoformat(header["at"]), (header["by"],), sources
+            files.append(scan.review / RECORD)
+            sources = ([headers[each].key for each in (path, *others)], types, bool(own), len(on), files, ambiguous)
+            approval = scan, "ct" if on else "mr", at, (header.by,), sources
             yield ReturnedSet(*approval, path, types, bool(own), on, others, ambiguous)
 
 
-def _answered_on_ct(path: Path, cts: dict[DraftedScan, list[PairedCt]]) -> list[DraftedScan]:
-    """Of the drafts with targets on a set's CT, prefer those made before it came, then those whose targets stand."""
+def _is_drawn_on(header: _Header, scan: Identity) -> bool:
+    return scan.series in header.series or scan.frame in header.frames
+
+
+def _answered_on_ct(cts: dict[DraftedScan, list[PairedCt]]) -> list[DraftedScan]:
+    """Of the drafts with targets on a set's CT, prefer those whose targets stand."""
     paired = [scan for scan in cts if cts[scan]]
-    earlier = [scan for scan in paired if scan.created.timestamp() <= path.stat().st_mtime] or paired
-    return [scan for scan in earlier if not all(ct.withdrawn for ct in cts[scan])] or earlier
+    return [scan for scan in paired if not all(ct.withdrawn for ct in cts[scan])] or paired
 
 
-def _header(path: Path) -> dict:
+def _header(path: Path, scans: Sequence[DraftedScan], cache: Cache) -> _Header:
+    """Read a file that has come for the patient of `scans`. If it is damaged, it may be the last approval of any."""
+    try:
+        key = "header", str(path), path.stat().st_size, path.stat().st_mtime_ns  # the node never changes it
+        return _Header(*cache.value(key, partial(_read_header, path, scans[0].returned[path])))._replace(key=key)
+    except (TumSamError, OSError):
+        return _Header("", True, datetime.now().astimezone().isoformat(), "", [s.identity.series for s in scans], [])
+
+
+def _read_header(path: Path, came_at: float) -> _Header:
     with parsing(path):
-        dataset, at = read_dataset(path, pixels=False), datetime.fromtimestamp(path.stat().st_mtime)
+        dataset, at = read_dataset(path, pixels=False), datetime.fromtimestamp(came_at)
         if day := day_in(dataset, "ReviewDate"):
             at = datetime.combine(day, at.time())
             with suppress(ValueError, TypeError):
                 at = datetime.combine(day, TM(text_in(dataset, "ReviewTime")))
         modality, rois = text_in(dataset, "Modality"), dataset.get("StructureSetROISequence") or ()
-        return {
-            "modality": modality,
-            "approved": modality == "RTSTRUCT" and text_in(dataset, "ApprovalStatus").upper() == "APPROVED",
-            "at": at.astimezone().isoformat(),
-            "by": text_in(dataset, "ReviewerName").replace("^", " "),
-            "series": sorted(named_series(dataset)),
-            "frames": sorted({text_in(roi, "ReferencedFrameOfReferenceUID") for roi in rois} - {""}),
-        }
+        return _Header(
+            modality=modality,
+            approved=modality == "RTSTRUCT" and text_in(dataset, "ApprovalStatus").upper() == "APPROVED",
+            at=at.astimezone().isoformat(),
+            by=text_in(dataset, "ReviewerName").replace("^", " "),
+            series=sorted(named_series(dataset)),
+            frames=sorted({text_in(roi, "ReferencedFrameOfReferenceUID") for roi in rois} - {""}),
+        )
 
 
 def _typed(file: MaskFile, types: Types) -> MaskFile:

@@ -109,9 +109,9 @@ def _with_scans(scans: Sequence[ReviewedScan], use: _Use, progress: Progress) ->
         progress("Reading the scans", done, len(scans))
         drafted = each.approval.scan
         try:
-            if not Path(drafted.run["scan"]).exists():
+            if not drafted.images.exists():
                 raise TumSamError("Its images have been deleted or moved.")
-            scan, pair = read_image(drafted.run["scan"], drafted.run["series"]), each.approval.pair()
+            scan, pair = read_image(drafted.images, drafted.run["series"]), each.approval.pair()
             choose(drafted.result, scan, Selection(want=Want.LESIONS))  # refuses another scan in its place
             if any(note.holds_back for note in pair.notes):
                 raise TumSamError("A query on it has not been answered with yes.")

@@ -24,7 +24,7 @@ def work_ahead(study: Path, folder: NodeFolder, settings: NodeSettings, engine: 
             link_or_copy(path, copies / path.parent.name / path.name)
         rows = [examined(series, folder, settings.rules) for series in copies.iterdir()]
         fit = [row for row in rows if row.state == "waiting" and row.identity.modality == "MR"]
-        best = max(fit, key=lambda row: (shows_contrast(row.identity), row.images), default=None)
+        best = max(fit, key=lambda row: (shows_contrast(row.identity), row.slices), default=None)
         if best and not (folder.ahead / best.name).exists():
             contour(copies / best.series, folder.ahead / best.name, settings, engine)
     shutil.rmtree(copies, ignore_errors=True)

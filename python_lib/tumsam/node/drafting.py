@@ -1,8 +1,8 @@
 """The work on one job: a draft, or targets. Each is written once, and every later try sends those same files."""
 
-import json
 import shutil
 import warnings
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,7 @@ from tumsam.files.output import fresh_folder, write_json
 from tumsam.files.staging import move
 from tumsam.imaging.dicom.series import find_series
 from tumsam.imaging.dicom.source_series import new_dataset, reference_to, save
-from tumsam.imaging.masks import RUN
+from tumsam.imaging.masks import RUN, read_run
 from tumsam.node.folder import NodeFolder
 from tumsam.node.settings import NodeSettings, Product
 from tumsam.node.state import Job, key_of
@@ -58,7 +58,10 @@ def make_draft(job: Job, folder: NodeFolder, settings: NodeSettings, engine: Eng
                 shutil.copytree(early, new, dirs_exist_ok=True)
             else:
                 contour(scan, new, settings, engine)
-            write_json(new / RUN, run := json.loads((new / RUN).read_bytes()) | {"scan": scan, "files_read": [scan]})
+            run = read_run(new)
+            # It may have been contoured ahead, but the monitor needs the moment from which it could be seen.
+            run.update(scan=scan, files_read=[scan], created=datetime.now(UTC).isoformat())
+            write_json(new / RUN, run)
             is_partial = any(note["code"] in ("partial_coverage", "not_placed") for note in run["coded_notes"])
             if is_partial and folder.state.received("name = ?", job.scan)[0].interrupted:
                 cause = "Its transfer broke off or stood still, and what arrived does not show a whole brain."
@@ -98,16 +101,22 @@ def _post(result: Path, job: Job, folder: NodeFolder, settings: NodeSettings) ->
         files = [
             path for product in dict.fromkeys(to.send) for name in _FILES[product] if (path := result / name).exists()
         ]
-        name = key_of(job.name, to.title)
-        if files and not (folder.outbox / name).exists() and folder.sending(name)[0] != "done":
+        sent = folder.state.job("send", name := key_of(job.name, to.title))
+        if sent and sent.state == "done":
+            if sent.at >= job.at:
+                continue
+            folder.state.forget("send", name)  # the job was replaced since, so a planner may have deleted its files
+        if files and not (folder.outbox / name).exists():
             folder.send(to.title, files, name, of=job.name)
 
 
 def _number(result: Path, job: Job, folder: NodeFolder) -> None:
     """Number work that replaces earlier work, and name its predecessor, so that a planner can tell which is right."""
-    studies = {each.name: each.identity.study for each in folder.state.received("patient = ?", job.patient)}
+    scans = {each.name: each.identity for each in folder.state.received("patient = ?", job.patient)}
+    own = scans[job.ct or job.scan]
     replaced = folder.state.jobs("patient = ? AND kind = ? AND state = 'replaced'", job.patient, job.kind)
-    earlier = [each.name for each in replaced if studies[each.ct or each.scan] == studies[job.ct or job.scan]]
+    earlier = [each for each in replaced if scans[each.ct or each.scan].study == own.study]
+    earlier.sort(key=lambda each: scans[each.ct or each.scan].series == own.series)  # the predecessor comes last
     if count := len(earlier):
         for path in result.glob("*.dcm"):
             dataset = pydicom.dcmread(path)
@@ -116,7 +125,7 @@ def _number(result: Path, job: Job, folder: NodeFolder) -> None:
             if "StructureSetLabel" in dataset:
                 dataset.StructureSetLabel += f" {count + 1}"
                 dataset.StructureSetDescription = "It replaces TumSam's earlier drafts of this examination."
-                if (old := (folder.targets if job.ct else folder.replaced) / earlier[-1] / path.name).exists():
+                if (old := (folder.targets if job.ct else folder.replaced) / earlier[-1].name / path.name).exists():
                     dataset.PredecessorStructureSetSequence = [reference_to(pydicom.dcmread(old))]
             dataset.save_as(path)
 

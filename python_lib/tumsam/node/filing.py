@@ -1,17 +1,19 @@
 """Examine each series that has arrived, and give it its place. Stopped at any step, this can be done again."""
 
 import hashlib
+import json
 import logging
 import re
 import shutil
 import time
+from dataclasses import asdict
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from pydicom import Dataset
 
 from tumsam.errors import TumSamError
-from tumsam.files.folders import files_in
+from tumsam.files.folders import files_meant_by
 from tumsam.files.names import is_dicom_file
 from tumsam.files.output import flush, fresh_file, link_or_copy
 from tumsam.files.spelling import folded
@@ -88,8 +90,9 @@ def examined(source: Path, folder: NodeFolder, rules: Rules) -> Received:
     row = _row(source.name, header)._replace(images=len(images), interrupted=any(source.glob(f"{UNFINISHED}*")))
     try:
         with folder.state.trying(source.name):
-            identity, voxels = _examine(source, header, rules)
-        row = row._replace(header=identity.to_json())
+            series = _fit_series(source, header, rules)
+            voxels = Scan(read_series(referable(series, source, "rtstruct"))).digest
+        row = row._replace(header=json.dumps(asdict(series.identity) | {"slices": len(series.frames)}))
     except Exception as error:
         why, voxels = reason_of(error), ""
         if why.code in ("disk_full", "bad_path"):
@@ -105,9 +108,10 @@ def examined(source: Path, folder: NodeFolder, rules: Rules) -> Received:
     return row._replace(name=key_of(row.person, facts))
 
 
-def _examine(source: Path, header: Dataset, rules: Rules) -> tuple[Identity, str]:
-    """Give the identity and the digest of a scan that is fit for use, or raise what speaks against it."""
-    identity = identity_in(header)
+def _fit_series(source: Path, header: Dataset, rules: Rules) -> Series:
+    """Give the series in a folder if it is fit for use, or raise what speaks against it."""
+    with parsing(source):
+        identity = identity_in(header)
     if identity.modality not in ("MR", "CT"):
         raise TumSamError("It is neither an MR nor a CT.", code="other_modality")
     taken = rules.mr if identity.modality == "MR" else rules.ct or ("*",)
@@ -136,7 +140,7 @@ def _examine(source: Path, header: Dataset, rules: Rules) -> tuple[Identity, str
         raise fault
     if rules.needs_contrast and identity.modality == "MR" and not shows_contrast(identity):
         raise TumSamError("Its header shows no contrast, which the rules ask for.", code="rule")
-    return identity, Scan(read_series(referable(series, source, "rtstruct"))).digest
+    return series
 
 
 def _may_be_for_planning(ct: Series) -> bool:
@@ -156,6 +160,8 @@ def _keep_contours(path: Path, folder: NodeFolder) -> None:
     content, dataset = path.read_bytes(), read_dataset(path, pixels=False)
     name = hashlib.sha256(content).hexdigest()[:16]
     row = _row(name, dataset)._replace(state="done", code="returned", message="It is kept for the monitor.")
+    for earlier in folder.state.received("name = ?", name):  # the monitor goes by the first arrival
+        row = row._replace(at=earlier.at)
     try:
         with parsing(path):
             if was_sent(dataset, folder.state):
@@ -170,8 +176,12 @@ def _keep_contours(path: Path, folder: NodeFolder) -> None:
 
 
 def _row(series: str, header: Dataset) -> Received:
-    with parsing(Path(series)):
-        identity = identity_in(header)
+    try:
+        with parsing(Path(series)):
+            identity = identity_in(header)
+    except TumSamError:  # it is filed all the same, or it would hold back the rest of its study
+        modality, patient_id, study = (text_in(header, each) for each in ("Modality", "PatientID", "StudyInstanceUID"))
+        identity = Identity(modality, patient_id, study, description=text_in(header, "SeriesDescription"))
     patient = key_of(identity.patient.casefold() or ("no ID", identity.study, series))
     return Received(series, series, patient, _person(header), identity.to_json(), 1, time.time())
 
@@ -190,6 +200,5 @@ def _fits(identity: Identity, patterns: tuple[str, ...]) -> bool:
 
 def may_show(scan: Path, person: Received) -> bool:
     """Tell whether nothing in a scan's header speaks of another name, birth date or issuer than this person's."""
-    files = (each for each in (files_in(scan) if scan.is_dir() else [scan]) if each.is_file() and is_dicom_file(each))
-    header = next((read_dataset(each, pixels=False) for each in files if each.name != "DICOMDIR"), Dataset())
+    header = next((read_dataset(each, pixels=False) for each in files_meant_by(scan) if is_dicom_file(each)), Dataset())
     return person.is_same_person(person._replace(person=_person(header)))

@@ -2,7 +2,6 @@
 
 import shutil
 import uuid
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +11,9 @@ from tumsam.contouring.worklist import reviews_of
 from tumsam.errors import TumSamError
 from tumsam.files.output import fresh_folder, write_json
 from tumsam.files.records import read_record, write_record
+from tumsam.grouping import grouped
 from tumsam.imaging.identity import Identity
-from tumsam.node.state import FORMAT_VERSION, JobState, State
+from tumsam.node.state import FORMAT_VERSION, Job, JobState, State
 
 ORDER, _OFFER = "send.json", "node.json"
 
@@ -43,7 +43,7 @@ class Draft:
     result: Path
     review: Path
     cts: list[PairedCt]  # those that are withdrawn come last
-    returned: list[Path]  # each RTSTRUCT, SEG and REG of the same person, the oldest first
+    returned: dict[Path, float]  # each RTSTRUCT, SEG and REG of the same person, and when it came, the oldest first
 
 
 class NodeFolder:
@@ -73,22 +73,25 @@ class NodeFolder:
         if not (self.path / _OFFER).exists() or self.offer() != offer:  # or a node could not start on a full disk
             write_record(self.path / _OFFER, FORMAT_VERSION, offer._asdict())
 
-    def drafts(self) -> list[Draft]:
-        """List the drafts that nothing has replaced, the oldest first."""
+    def drafts(self, replaced: bool = False) -> list[Draft]:
+        """List the drafts that stand, or else those that later images have replaced, the oldest first."""
         jobs, received = self.state.jobs("kind IN ('draft', 'targets')"), self.state.received("TRUE")
-        rows, cts, returned = {each.name: each for each in received}, defaultdict(list), defaultdict(list)
-        for each in (each for each in received if each.code == "returned"):
-            returned[each.patient].append(each)
-        for job in (job for job in jobs if job.ct):
-            targets = self.targets / job.name if job.state in ("done", "replaced") else None
-            ct = PairedCt(rows[job.ct].identity, self.scans / job.ct, targets, withdrawn=job.state == "replaced")
-            cts[job.scan, ct.withdrawn].append(ct)
+        rows = {each.name: each for each in received}
+        returned = grouped((each for each in received if each.code == "returned"), lambda each: each.patient)
+        targets = grouped((job for job in jobs if job.ct), lambda job: (job.scan, job.state == "replaced"))
+
+        def paired(job: Job) -> PairedCt:
+            made = self.targets / job.name if job.state in ("done", "replaced") else None
+            return PairedCt(rows[job.ct].identity, self.scans / job.ct, made, withdrawn=job.state == "replaced")
+
+        state, results = ("replaced", self.replaced) if replaced else ("done", self.results)
         drafts = []
-        for own in (rows[job.name] for job in jobs if job.kind == "draft" and job.state == "done"):
-            scan, result, review = (folder / own.name for folder in (self.scans, self.results, self.reviews))
-            files = [self.returned / f"{each.name}.dcm" for each in returned[own.patient] if each.is_same_person(own)]
-            paired = cts[own.name, False] + cts[own.name, True][::-1]
-            drafts.append(Draft(own.name, own.patient, own.identity, scan, result, review, paired, files))
+        for own in (rows[job.name] for job in jobs if job.kind == "draft" and job.state == state):
+            scan, result, review = (folder / own.name for folder in (self.scans, results, self.reviews))
+            theirs = filter(own.is_same_person, returned[own.patient])
+            files = {self.returned / f"{each.name}.dcm": each.at for each in theirs}
+            cts = list(map(paired, targets[own.name, False] + targets[own.name, True][::-1]))
+            drafts.append(Draft(own.name, own.patient, own.identity, scan, result, review, cts, files))
         return drafts
 
     def approved_of(self, case: str) -> list[Path]:
@@ -114,5 +117,5 @@ class NodeFolder:
 
     def sending(self, name: str) -> tuple[JobState, str]:
         """Say how far a parcel is, and what holds it up."""
-        jobs = self.state.jobs("kind = 'send' AND name = ?", name)
-        return (jobs[0].state, jobs[0].message) if jobs else ("waiting", "The node has not tried yet.")
+        job = self.state.job("send", name)
+        return (job.state, job.message) if job else ("waiting", "The node has not tried yet.")

@@ -36,6 +36,9 @@ def follow(job: Job, folder: NodeFolder, settings: NodeSettings, engine: Engine)
     if not rows and len(scans) < 2:
         raise TumSamError("It is the patient's first visit.", code="first_visit")
     stale = [row for row in rows if row.scan.resolve() not in scans and _is_untouched(row, folder)]
+    if any(_has_another_id(row.scan.name, job.patient, folder) for row in rows if row not in stale):
+        cause = "The scan of a visit that a person has edited has since come under another patient's ID."
+        raise TumSamError(cause, "Remove that visit from the follow-up.", "patient_conflict")
     days = {row.date for row in rows if row not in stale}
     added = {name for (name,) in folder.state.read("SELECT scan FROM followed WHERE output = ?", str(output))}
     with ExitStack() as edits:  # which put the table back if the job fails
@@ -60,13 +63,12 @@ def follow(job: Job, folder: NodeFolder, settings: NodeSettings, engine: Engine)
 
 
 def follow_reviews(folder: NodeFolder, since: float) -> None:
-    """Queue each follow-up again that was made before one of its drafts was reviewed."""
+    """Queue each follow-up again that was begun before one of its drafts was reviewed."""
+    tried = "kind = 'follow' AND state IN ('done', 'failed') AND NOT planned"
+    whose = "patient IN (SELECT patient FROM received WHERE name = ?)"
     for review in folder.reviews.glob("[!.]*"):
         if (saved_at := review.stat().st_mtime) > since:
-            whose = "patient IN (SELECT patient FROM received WHERE name = ?)"
-            for job in folder.state.jobs(
-                f"kind = 'follow' AND state = 'done' AND at < ? AND {whose}", saved_at, review.name
-            ):
+            for job in folder.state.jobs(f"{tried} AND at < ? AND {whose}", saved_at, review.name):
                 folder.state.put(job.ended("waiting"))
 
 
@@ -94,6 +96,11 @@ def _follow_ups(patient_key: str, folder: NodeFolder) -> list[tuple[Path, Run, s
 def _rows(run: Run, patient: str) -> list[Visit]:
     patients = read_visits(run.table) if run.table.exists() else {}
     return [row for name, rows in patients.items() if folded(name) == folded(patient) for row in rows]
+
+
+def _has_another_id(scan: str, patient_key: str, folder: NodeFolder) -> bool:
+    versions = folder.state.received("series IN (SELECT series FROM received WHERE name = ?)", scan)
+    return bool(versions) and versions[-1].patient != patient_key
 
 
 def _has_own_mask(row: Visit, folder: NodeFolder) -> bool:

@@ -30,7 +30,7 @@ def replan(patient: str, folder: NodeFolder) -> None:
             changed.append(job)
     for key, old in stored.items():
         if key not in made:
-            folder.state.write("DELETE FROM jobs WHERE kind = ? AND name = ?", *key)
+            folder.state.forget(*key)
         elif old.state != "replaced":
             changed.append(old.ended("replaced", "replaced", _REPLACED))
     folder.state.put(*changed)
@@ -108,7 +108,7 @@ def _visits(drafts: Sequence[Received]) -> list[Received]:
 
 def _merit(scan: Received) -> tuple[object, ...]:
     """Of one examination's drafts, prefer contrast, then an original to a reformat, and then the thinner slices."""
-    return shows_contrast(scan.identity), "DERIVED" not in scan.identity.technique, scan.images, scan.series
+    return shows_contrast(scan.identity), "DERIVED" not in scan.identity.technique, scan.slices, scan.series
 
 
 def _day(scan: Received) -> date:

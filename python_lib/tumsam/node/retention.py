@@ -28,7 +28,7 @@ def delete_expired(folder: NodeFolder, settings: NodeSettings) -> None:
     since = shown_since(settings)
     for job, title, _ in parcels_in(folder):
         if job.at < since and title not in folder.offer().destinations:  # it would hold its patient's images for ever
-            state.write("DELETE FROM jobs WHERE kind = 'send' AND name = ?", job.name)
+            state.forget("send", job.name)
             drop_parcel(job, folder)
     unsent = {job.patient for job, _, _ in parcels_in(folder) if job.state == "waiting"}
     busy = unsent | {job.patient for job in state.jobs("state = 'waiting'")}

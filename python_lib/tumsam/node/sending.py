@@ -75,10 +75,10 @@ def parcels_in(folder: NodeFolder) -> Iterator[tuple[Job, str, Job | None]]:
         except FileNotFoundError:  # just sent by another destination's thread
             continue
     for at, name, record in sorted(found):
-        source = next(iter(folder.state.jobs("kind IN ('draft', 'targets') AND name = ?", record["of"])), None)
+        source = folder.state.job("draft", record["of"]) or folder.state.job("targets", record["of"])
         new = Job("send", name, message=f"To {record['destination']}.", at=at)
         new = new._replace(patient=source.patient, scan=source.scan, ct=source.ct) if source else new
-        yield next(iter(folder.state.jobs("kind = 'send' AND name = ?", name)), new), record["destination"], source
+        yield folder.state.job("send", name) or new, record["destination"], source
 
 
 def deliver(job: Job, to: Destination, folder: NodeFolder, settings: NodeSettings, may_go: Callable[[], bool]) -> None:
@@ -96,16 +96,16 @@ def drop_parcel(job: Job, folder: NodeFolder) -> None:
 
 
 def was_sent(dataset: Dataset, state: State) -> bool:
-    """Recognise what the node has sent. Some planning systems keep the UID when they edit or approve contours."""
+    """Recognise what the node has sent. Some planning systems keep the UID of what they edit or approve."""
     contents = state.read("SELECT content FROM sent WHERE uid = ?", key_of(dataset.SOPInstanceUID))
     return bool(contents) and (_content(dataset),) in contents
 
 
 def _content(dataset: Dataset) -> str:
-    rois = dataset.get("ROIContourSequence", ())
-    points = [np.array(each.ContourData, float).tolist() for roi in rois for each in roi.get("ContourSequence", ())]
+    shapes = ("ContourData", "FrameOfReferenceTransformationMatrix")
+    numbers = [np.array(each.value, float).tolist() for each in dataset.iterall() if each.keyword in shapes]
     names = [text_in(roi, "ROIName") for roi in dataset.get("StructureSetROISequence", ())]
-    return key_of(points, names, text_in(dataset, "ApprovalStatus"))
+    return key_of(numbers, names, text_in(dataset, "ApprovalStatus"))
 
 
 def _read(path: Path) -> Dataset:

@@ -112,7 +112,7 @@ class Node:
             if job.state == "done" or (job.state == "failed" and job.at < shown_since(self.settings)):
                 sending.drop_parcel(job, self.folder)
             elif source and source.state == "replaced":
-                self._state.write("DELETE FROM jobs WHERE kind = 'send' AND name = ?", job.name)
+                self._state.forget("send", job.name)
                 sending.drop_parcel(job, self.folder)
             elif job.state == "waiting" and self._may_go(source):
                 with self._ending(job._replace(message=f"It is stored at {title}."), f"link_{title}"):
@@ -133,21 +133,25 @@ class Node:
 
     @contextmanager
     def _ending(self, job: Job, pause_of: str = "") -> Iterator[None]:
-        """Record how a job ends. A full disk and a destination that is down leave it waiting."""
+        """Record how a job ends. A full disk and a destination that is down leave it waiting.
+
+        Its time is that of its start, since it has not seen a review that was saved after that.
+        """
+        ended = job.ended("done", message=job.message * (job.kind == "send"))
         try:
             yield
-            job = job.ended("done", message=job.message * (job.kind == "send"))
             self._pauses.pop(pause_of or job.name, None)
         except Exception as error:
             if (why := reason_of(error)).code in _FOR_A_PERSON:
                 why = TumSamError(why.cause, "Make the targets from Slicer's Worklist.", why.code)
             if why.code in ("disk_full", sending.NOT_NOW):
                 self._pause(pause_of or job.name)
-                job = job._replace(code=why.code, message=str(why))
+                ended = job
             else:
-                job = job.ended("skipped" if why.code in _NOTHING_TO_DO else "failed", why.code, str(why))
-        self._state.put(job)
-        _log.info("%s=%s state=%s code=%s", job.kind, job.name, job.state, job.code)
+                ended = ended._replace(state="skipped" if why.code in _NOTHING_TO_DO else "failed")
+            ended = ended._replace(code=why.code, message=str(why))
+        self._state.put(ended)
+        _log.info("%s=%s state=%s code=%s", job.kind, job.name, ended.state, ended.code)
 
     def _outliving(self, name: str, step: Callable[[], object]) -> None:
         """Do one part of the work. If it fails, show that, and pause that part alone."""
@@ -156,7 +160,7 @@ class Node:
         try:
             step()
             if self._pauses.pop(name, None):
-                self._state.write("DELETE FROM jobs WHERE kind = 'refusal' AND name = ?", name)
+                self._state.forget("refusal", name)
         except Exception as error:
             self._pause(name)
             self._refused((why := reason_of(error)).code, f"{why} The node goes on trying.", name)

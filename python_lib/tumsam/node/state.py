@@ -53,7 +53,7 @@ class Received(NamedTuple):
     series: str  # the key that its versions share
     patient: str  # the key of the patient's ID
     person: str  # the keys of the name, the birth date and the ID's issuer, with "-" for what is not stated
-    header: str
+    header: str  # JSON: its identity and, for a scan that is fit for use, the number of its slices
     images: int
     at: float
     interrupted: bool = False
@@ -64,6 +64,11 @@ class Received(NamedTuple):
     @property
     def identity(self) -> Identity:
         return Identity.from_json(self.header)
+
+    @property
+    def slices(self) -> int:
+        """An enhanced scan has all its slices in one image."""
+        return json.loads(self.header).get("slices", self.images)
 
     def is_same_person(self, other: "Received") -> bool:
         pairs = zip(self.person.split(), other.person.split(), strict=True)
@@ -110,6 +115,12 @@ class State:
 
     def jobs(self, where: str, *values: object) -> list[Job]:
         return [Job(*row) for row in self.read(f"SELECT * FROM jobs WHERE {where} ORDER BY at", *values)]
+
+    def job(self, kind: str, name: str) -> Job | None:
+        return next(iter(self.jobs("kind = ? AND name = ?", kind, name)), None)
+
+    def forget(self, kind: str, name: str) -> None:
+        self.write("DELETE FROM jobs WHERE kind = ? AND name = ?", kind, name)
 
     def put(self, *rows: Received | Job) -> None:
         with transaction(self.path, FORMAT_VERSION, writing=True) as database:

@@ -20,7 +20,7 @@ def watcher(folder: Path, limit_mb: float, inbox: Inbox, state: State) -> Callab
 
     def take(path: Path, key: str, transfer: Transfer) -> None:
         job = Job("watch", key_of(path))
-        if key in failed and state.jobs("kind = 'watch' AND name = ?", job.name):
+        if key in failed and state.job("watch", job.name):
             return
         try:
             if not looks_like_dicom(path) or path.name.upper() == "DICOMDIR":
@@ -29,8 +29,8 @@ def watcher(folder: Path, limit_mb: float, inbox: Inbox, state: State) -> Callab
                 raise TumSamError(f"It is larger than max_image_mb, {limit_mb:g} MB.", code="too_large")
             else:
                 inbox.put(path.read_bytes(), transfer)
-                if state.jobs("kind = 'watch' AND name = ?", job.name):
-                    state.write("DELETE FROM jobs WHERE kind = 'watch' AND name = ?", job.name)
+                if state.job("watch", job.name):
+                    state.forget("watch", job.name)
         except TumSamError as error:
             state.put(job.ended("failed", error.code, f"{path.name} was not taken. {error}"))
             failed.add(key)
