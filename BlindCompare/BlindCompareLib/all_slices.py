@@ -1,7 +1,6 @@
 """All slices of one lesion, laid out as one flat picture."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,15 +12,11 @@ from tumsam.imaging.space.geometry import Grid
 _SURROUNDINGS_MM = 6.0
 
 
-class AllSlices(NamedTuple):
-    picture: Picture
-    crop: Box  # the part of the scan that it shows
-
-
-def all_slices(picture: Picture, lesion: Box, screen_axes: np.ndarray) -> AllSlices:
+def all_slices(picture: Picture, lesion: Box, screen_axes: np.ndarray) -> tuple[Picture, Box]:
     """Lay out the lesion's slices, and one more at each end, in rows that are read like text. Nothing is resampled.
 
     The rows of `screen_axes` are the directions, in LPS, of the next slice, of down, and of right on the screen.
+    The picture comes with the part of the scan that it shows.
     """
     grid = picture.grid
     along = screen_axes @ grid.directions.T
@@ -44,5 +39,4 @@ def all_slices(picture: Picture, lesion: Box, screen_axes: np.ndarray) -> AllSli
     masks = [laid_out(BoxedMask(picture.box, mask).whole(grid.shape), False) for mask in picture.masks]
     voxels = laid_out(picture.voxels, picture.voxels.min())
     flat_grid = Grid.from_axes(voxels.shape, list(screen_axes * spacing_mm[:, None]), np.zeros(3))
-    flat = Picture(voxels, flat_grid, tuple(masks), whole_box(voxels.shape))
-    return AllSlices(flat, crop)
+    return Picture(voxels, flat_grid, tuple(masks), whole_box(voxels.shape)), crop

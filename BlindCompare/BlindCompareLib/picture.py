@@ -76,10 +76,6 @@ class Picture:
         return (np.argsort(-sizes, kind="stable") + 1).tolist()
 
 
-def middle_of(box: Box) -> tuple[int, ...]:
-    return tuple((side.start + side.stop - 1) // 2 for side in box)
-
-
 def in_box(box: Box, indices: np.ndarray) -> np.ndarray:
     """Tell which voxels, given as rows of indices, lie in the box."""
     return np.all((indices >= [side.start for side in box]) & (indices < [side.stop for side in box]), axis=1)

@@ -5,9 +5,9 @@ import slicer
 
 from BlindCompareLib.layouts import PLANES, SOLID
 from BlindCompareLib.linking import CameraPose, SlicePose
-from BlindCompareLib.picture import middle_of
 from tumsam.boxes import Box
 from tumsam.imaging.space.geometry import LPS_TO_RAS, Grid
+from tumsam.study.reader.voxels import middle_of
 
 Poses = dict[str, SlicePose | CameraPose]
 

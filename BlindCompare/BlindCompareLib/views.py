@@ -125,11 +125,8 @@ class StudyViews:
         """The scan and nothing else, even if a loader or the reader chooses another volume for the view."""
         composite = self._composites[view]
         wanted = (self._volume_id if self.layout and view in self.layout.views else None, None, None)
-        if (
-            composite.GetBackgroundVolumeID(),
-            composite.GetForegroundVolumeID(),
-            composite.GetLabelVolumeID(),
-        ) != wanted:
+        layers = composite.GetBackgroundVolumeID(), composite.GetForegroundVolumeID(), composite.GetLabelVolumeID()
+        if layers != wanted:
             was_modifying = composite.StartModify()
             composite.SetBackgroundVolumeID(wanted[0])
             composite.SetForegroundVolumeID(None)

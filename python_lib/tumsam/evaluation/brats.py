@@ -20,7 +20,7 @@ def score_brats(
     """Give each candidate's scores under the challenge's column names. One without a mask gets the worst of each."""
     wanted, scores = _regions(case, rater, files[rater], aligned), {}
     for candidate in candidates:
-        if candidate in case.applied:
+        if candidate in case.record.applied:
             drawn = _regions(case, candidate, files[candidate], aligned)
             found = {key: brats_met_scores(wanted[key], drawn[key], case.spacing_mm) for key in wanted if key in drawn}
         else:
@@ -31,9 +31,9 @@ def score_brats(
 
 def _regions(case: CaseMasks, source: str, path: Path, aligned: bool) -> dict[str, Lesions]:
     """Read the challenge's regions. A mask without its labels, such as one that numbers lesions, is a tumour core."""
-    if not case.values[source] and not _may_have_labels(path):
+    if not case.record.values[source] and not _may_have_labels(path):
         return {TUMOUR_CORE: case.masks[source]}
-    if unknown := set(case.values[source]).difference(*REGIONS.values()):
+    if unknown := set(case.record.values[source]).difference(*REGIONS.values()):
         raise TumSamError(f"{path} has the label {min(unknown)}, but those of BraTS-MET are 1 to 4. Renumber it.")
     file = open_mask(path)
     selections = {

@@ -18,6 +18,7 @@ from tumsam.evaluation.cohort import Source
 from tumsam.evaluation.findings import read_models, read_scores, read_set_aside, result_files
 from tumsam.evaluation.options import EvaluationOptions
 from tumsam.evaluation.references import Reference
+from tumsam.evaluation.scores import CaseScores
 from tumsam.imaging import axial_axis
 from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.choosing import Chosen, Reason, choose, in_words
@@ -37,16 +38,10 @@ class CaseMasks:
     """The masks of a case, by source. A volume of one slice is 2-D here, or all its voxels would lie on the surface."""
 
     grid: sitk.Image  # the scan, if there is one
-    problems: dict[str, str]
+    record: CaseScores  # what was read of each source's file; scoring adds the rest
     masks: dict[str, Lesions] = field(default_factory=dict)
-    applied: dict[str, str] = field(default_factory=dict)  # the labels or segments that were read
-    values: dict[str, list[int]] = field(default_factory=dict)  # the labels that its file holds
-    read_by_name: bool = False
-    left_out: dict[str, str] = field(default_factory=dict)
     doubtful: dict[str, Lesions] = field(default_factory=dict)  # the findings that a result set aside as such
     scores: dict[Lesions, NDArray[np.float64]] = field(default_factory=dict)  # of each finding, if its source gives any
-    automatic: list[str] = field(default_factory=list)
-    models: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def _axes(self) -> list[int]:
@@ -126,7 +121,7 @@ def read_case(
     for source, (path, selection) in zip(sources, masks, strict=True):
         try:
             chosen = choose(path, case.grid if case else grid, selection)
-            mask, case = chosen.boxed(), case or CaseMasks(chosen.like, problems)
+            mask, case = chosen.boxed(), case or CaseMasks(chosen.like, CaseScores(problems=problems))
             _add(case, source.name, chosen, mask, source in raters)
         except UnclearStructures:
             raise
@@ -143,7 +138,7 @@ def read_case(
 
 
 def _add(case: CaseMasks, source: str, chosen: Chosen, mask: BoxedMask, is_rater: bool) -> None:
-    file, applied = chosen.file, chosen.selection
+    file, applied, record = chosen.file, chosen.selection, case.record
     whole = not is_rater and not applied.labels and applied.segments in ((), ("*",))
     # The evaluation's own size rule judges the small findings, and the doubtful ones only lengthen the FROC curve.
     small, doubtful = (
@@ -158,17 +153,14 @@ def _add(case: CaseMasks, source: str, chosen: Chosen, mask: BoxedMask, is_rater
             np.maximum.at(highest, found.numbers, scores.reshape(case.shape)[tuple(found.indices(found.voxels).T)])
     in_result = file.path.with_name(RUN).is_file() and result_files(file.path)
     if in_result or any(each.origin == Origin.AUTOMATIC or CONFIDENCE_TAG in each.tags for each in chosen.segments):
-        case.automatic.append(source)
+        record.automatic.append(source)
     if models := read_models(file.path):
-        case.models[source] = models
-    case.read_by_name |= bool(applied.segments)
+        record.models[source] = models
+    record.read_by_name |= bool(applied.segments)
     tissues = applied.labels or not (file.named or applied.threshold or file.numbers_lesions)
-    case.masks[source], case.applied[source], case.values[source] = (
-        lesions,
-        str(applied),
-        file.labels if tissues else [],
-    )
+    record.applied[source], record.values[source] = str(applied), file.labels if tissues else []
+    case.masks[source] = lesions
     names = in_words([each for each in chosen.left_out if each.reason != Reason.NOT_CHOSEN])
     in_review = "what a reviewer rejected" if any(note.code == "rejected" for note in file.scan_notes) else ""
     if left_out := ", ".join(filter(None, [names, in_review])):
-        case.left_out[source] = left_out
+        record.left_out[source] = left_out

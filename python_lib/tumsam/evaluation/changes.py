@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from tumsam.evaluation.options import EvaluationOptions
 from tumsam.evaluation.scores import DETECTED, FALSE_POSITIVE, FORMAT_VERSION, MISSED, LesionScore, ScanScore
 from tumsam.files.spelling import case_key
 from tumsam.files.tables import Table, read_table
+from tumsam.grouping import grouped
 
 LOST, NEW_FALSE_POSITIVE, NOT_SCORED = "now missed", "new false positive", "not scored now"
 _NUMBERS = ("diameter_mm", "volume_ml", "area_mm2", "dice", "hd95_mm", "volume_ratio")
@@ -161,10 +161,7 @@ def _lesions(table: Table) -> list[LesionScore]:
 
 
 def _by_case(lesions: Sequence[LesionScore]) -> dict[tuple[str, str], list[LesionScore]]:
-    by_case = defaultdict(list)
-    for row in lesions:
-        by_case[row.candidate, case_key(row.case)].append(row)
-    return by_case
+    return grouped(lesions, lambda row: (row.candidate, case_key(row.case)))
 
 
 def _is_same_lesion(old: LesionScore, new: LesionScore) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from tumsam.cohorts import Case
 from tumsam.evaluation.patients import NOT_GIVEN, Patient
 from tumsam.evaluation.scores import Size
+from tumsam.grouping import grouped
 from tumsam.stats.significance import RankTest, kruskal_wallis
 
 _PAPERS_SMALLEST_MM = 5
@@ -67,9 +68,7 @@ class Description:
 
 def describe(cases: Sequence[Case], known: Mapping[str, Patient], sizes: Mapping[str, list[Size]]) -> Description:
     patients = {case.name: known.get(case.name, Patient()) for case in cases}
-    datasets: dict[str, list[Case]] = {}
-    for case in cases:
-        datasets.setdefault(patients[case.name].dataset or NOT_GIVEN, []).append(case)
+    datasets = grouped(cases, lambda case: patients[case.name].dataset or NOT_GIVEN)
     by_dataset = {name: [sizes[case.name] for case in members] for name, members in datasets.items()}
     whole = _group("All", cases, patients, sizes)
     if len(datasets) == 1:

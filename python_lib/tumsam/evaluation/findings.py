@@ -1,6 +1,5 @@
 """What a candidate gives beyond its mask: what a result of `tumsam segment` set aside, its scores and its models."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,7 +19,6 @@ from tumsam.imaging.space.geometry import Grid
 
 _SMALL = "small_candidates.nii.gz"
 _SEGMENTS = "lesions.seg.nrrd"
-_SCORE_COLUMNS = ("probability", "confidence")
 
 
 def result_files(mask: Path) -> list[Path]:
@@ -81,12 +79,8 @@ def _scores_of(labels: NDArray[np.integer], path: Path) -> NDArray[np.float32]:
     scores = np.full(int(labels.max(initial=0)) + 1, np.nan, np.float32)
     with suppress(TumSamError, ValueError, IndexError):
         for label, row in _rows(path).items():
-            scores[label] = float(_first_filled(row, _SCORE_COLUMNS).replace(",", "."))
+            scores[label] = float((row.value("probability") or row.value("confidence") or "nan").replace(",", "."))
     return scores[labels]
-
-
-def _first_filled(row: Row, columns: Sequence[str]) -> str:
-    return next(filter(None, map(row.value, columns)), "nan")
 
 
 def _rows(mask: Path) -> dict[int, Row]:

@@ -37,13 +37,11 @@ def plan_references(panels: Sequence[tuple[str, ...]], consensus: str | None) ->
     everyone = tuple(dict.fromkeys(rater for panel in panels for rater in panel))
     if consensus and len(everyone) == 1:
         raise TumSamError(f"A consensus needs several raters. Give {setting('reference')} once for each.")
-    alone = [
-        Reference("rater", (rater,), _others(everyone, rater), "".join(_others(everyone, rater)))
-        if len(everyone) == 2
-        else Reference("rater", (rater,), _others(everyone, rater))
-        for rater in everyone
-    ]
-    references = alone[everyone.index(panels[0][0]) :][:1] if len(panels[0]) == 1 else []
+    alone = []
+    for rater in everyone:
+        others = _others(everyone, rater)
+        alone.append(Reference("rater", (rater,), others, left_out=others[0] if len(others) == 1 else ""))
+    references = alone[:1] if len(panels[0]) == 1 else []
     for panel in (panel for panel in panels if len(panel) > 1):
         usual = default_consensus(len(panel))
         references += [

@@ -23,6 +23,7 @@ from tumsam.evaluation.references import Reference, plan_references
 from tumsam.evaluation.scores import CaseScores, LesionScore, RaterRates, ScanScore
 from tumsam.evaluation.scoring import ScoringJob
 from tumsam.evaluation.verdict import ExpertLevel, RaterPairs, no_verdict
+from tumsam.grouping import grouped
 from tumsam.networks.kernels.memory import reusing_memory
 from tumsam.notes import Note
 from tumsam.progress import Progress, silent
@@ -227,11 +228,8 @@ def _by_group(
     values = sorted({value_of[scan.case] for scan in main.scans})
     if len(values) < 2 and not summariser.options.by:
         return {}
-    lesions, scans = defaultdict(list), defaultdict(list)
-    for row in main.lesions:
-        lesions[value_of[row.case], row.candidate].append(row)
-    for scan in main.scans:
-        scans[value_of[scan.case], scan.candidate].append(scan)
+    lesions = grouped(main.lesions, lambda row: (value_of[row.case], row.candidate))
+    scans = grouped(main.scans, lambda scan: (value_of[scan.case], scan.candidate))
     return {
         value: {
             source: summariser.performance(scans[value, source], lesions[value, source], detailed=False)

@@ -86,9 +86,9 @@ class CaseScores:
     set_aside: list[LesionScore] = field(default_factory=list)  # what the doubtful findings would add
     rates: list[RaterRates] = field(default_factory=list)
     brats: dict[str, dict[str, float]] = field(default_factory=dict)  # by candidate
-    applied: dict[str, str] = field(default_factory=dict)
+    applied: dict[str, str] = field(default_factory=dict)  # by source: the labels or segments that were read
     read_by_name: bool = False  # whether the names of segments applied to any of its files
-    values: dict[str, list[int]] = field(default_factory=dict)
+    values: dict[str, list[int]] = field(default_factory=dict)  # by source: the labels that its file holds
     drew: list[str] = field(default_factory=list)  # the sources whose mask is not empty
     automatic: list[str] = field(default_factory=list)  # those whose mask a computer drew or began
     models: dict[str, str] = field(default_factory=dict)  # by candidate, if its files say

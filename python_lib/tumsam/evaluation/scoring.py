@@ -55,9 +55,8 @@ class ScoringJob:
             case = read_case(task.inputs, task.parts, self.raters, self.candidates, self.options)
         except UnclearStructures as question:
             return vars(CaseScores(question=str(question)))
-        scores = CaseScores(applied=case.applied, values=case.values, problems=case.problems, in_pixels=case.in_pixels)
-        scores.left_out, scores.read_by_name = case.left_out, case.read_by_name
-        scores.automatic, scores.models = case.automatic, case.models
+        scores = case.record
+        scores.in_pixels = case.in_pixels
         scores.drew = [name for name, mask in case.masks.items() if mask.voxels.size]
         scorer, candidates = _Scorer(task.case, case, self.options), [each.name for each in self.candidates]
         references = [each for each in self.references if {*each.raters, *each.subset} <= set(case.masks)]

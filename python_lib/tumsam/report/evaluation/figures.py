@@ -135,12 +135,6 @@ def _top_mm(performances: list[Performance]) -> float:
 
 def _curve(axes: Axes, positions: np.ndarray, values: list[Estimate], style: dict[str, Any]) -> None:
     means, lows, highs = np.array([(value.estimate, value.low, value.high) for value in values]).T
-    axes.errorbar(
-        positions,
-        means,
-        np.abs([means - lows, highs - means]),
-        linewidth=1.3,
-        elinewidth=0.8,
-        capsize=2,
-        **style,
-    ).lines[0].set_clip_on(False)
+    errors = np.abs([means - lows, highs - means])
+    curve = axes.errorbar(positions, means, errors, linewidth=1.3, elinewidth=0.8, capsize=2, **style)
+    curve.lines[0].set_clip_on(False)

@@ -98,8 +98,5 @@ def _balanced_rate(source: str, other: str, trials: Sequence[Verdict]) -> tuple[
     choices = [as_choice(trial).comparison for trial in trials]
     wins = np.array([0.5 if one.tie else float(one.winner == source) for one in choices])
     kept = style_balanced([trial.item for trial in trials], source, other, wins)
-    return (
-        int(kept.sum()),
-        len(trials),
-        clustered_proportion(wins[kept], np.array([one.patient for one in choices])[kept]),
-    )
+    patients = np.array([one.patient for one in choices])
+    return int(kept.sum()), len(trials), clustered_proportion(wins[kept], patients[kept])

@@ -13,8 +13,9 @@ from tumsam.progress import Progress, silent
 from tumsam.stats import Estimate, clustered_proportion
 from tumsam.stats.agreement import Agreement
 from tumsam.stats.differences import clustered_difference
+from tumsam.stats.significance import RankTest
 from tumsam.study.analysis.consistency import ReaderPair, between_readers, opinions_in, within_readers
-from tumsam.study.analysis.sittings import Correlation, Sitting, find_sittings, speed_against_agreement
+from tumsam.study.analysis.sittings import Sitting, find_sittings, speed_against_agreement
 from tumsam.study.analysis.tally import Tally, tally
 from tumsam.study.coordinator.key import Key
 from tumsam.study.coordinator.unblind import UnblindedStudy, Verdict
@@ -80,7 +81,7 @@ class Ratings:
 class ReaderRatings:
     ratings: Ratings
     sittings: list[Sitting]
-    speed_against_agreement: Correlation
+    speed_against_agreement: RankTest
 
 
 @dataclass(frozen=True)
@@ -135,10 +136,8 @@ def _overlaps(key: Key) -> list[Overlap]:
 
 def _unlike_verdicts(verdicts: Sequence[Verdict], key: Key) -> list[list[Verdict]]:
     """Find the items on which a reader accepted one contour and rejected another that is much like it."""
-    found = []
-    for own in grouped(
-        (one for one in verdicts if not one.view.repeat), lambda one: (one.reader, one.view.item)
-    ).values():
+    found, firsts = [], (one for one in verdicts if not one.view.repeat)
+    for own in grouped(firsts, lambda one: (one.reader, one.view.item)).values():
         accepted = grouped(own, lambda one: one.final.choice in key.agreeing)
         pairs = product(accepted[True], accepted[False])
         scores = [one.item.original_dice(*one.view.sources, *other.view.sources) for one, other in pairs]

@@ -9,6 +9,7 @@ from itertools import pairwise
 from statistics import fmean, median
 
 from tumsam.grouping import grouped
+from tumsam.stats.significance import RankTest
 from tumsam.study.coordinator.unblind import Verdict
 from tumsam.study.reader.answers import Answer
 
@@ -26,12 +27,6 @@ class Sitting:
     agree: float  # the share of its trials whose contour was accepted
 
 
-@dataclass(frozen=True)
-class Correlation:
-    statistic: float = math.nan
-    p: float = math.nan
-
-
 def find_sittings(verdicts: Sequence[Verdict], agreeing: Collection[str]) -> list[Sitting]:
     """Split one reader's work into sittings. A trial belongs to the one in which it was first answered."""
     log = sorted((answer for verdict in verdicts for answer in verdict.answers), key=lambda answer: answer.answered_at)
@@ -45,17 +40,17 @@ def find_sittings(verdicts: Sequence[Verdict], agreeing: Collection[str]) -> lis
     ]
 
 
-def speed_against_agreement(sittings: Sequence[Sitting]) -> Correlation:
+def speed_against_agreement(sittings: Sequence[Sitting]) -> RankTest:
     """Spearman's correlation across sittings. The test is by permutation, because sittings are few."""
     usable = [one for one in sittings if one.trials >= LEAST_TRIALS and math.isfinite(one.trials_per_hour)]
     speeds, shares = [one.trials_per_hour for one in usable], [one.agree for one in usable]
     if len(usable) < _LEAST_SITTINGS or len(set(speeds)) == 1 or len(set(shares)) == 1:
-        return Correlation()
+        return RankTest()
     from scipy import stats  # slow to import, and most readings are too short to need it
 
     method = stats.PermutationMethod(batch=1000, random_state=0)
     result = stats.pearsonr(stats.rankdata(speeds), stats.rankdata(shares), method=method)
-    return Correlation(float(result.statistic), float(result.pvalue))
+    return RankTest(float(result.statistic), float(result.pvalue))
 
 
 def _sitting(answers: list[Answer], accepted: list[bool], usual_seconds: float) -> Sitting:

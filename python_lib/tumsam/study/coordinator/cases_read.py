@@ -30,7 +30,7 @@ from tumsam.study.design.misplaced_masks import contours_in_the_air
 from tumsam.study.design.settings import Source, StudySettings
 from tumsam.study.design.style import coarser_spacing_mm, style_of
 from tumsam.study.reader.bundle import insert_contours
-from tumsam.study.reader.voxels import enclosing_box, packed, save_scan
+from tumsam.study.reader.voxels import enclosing_box, middle_of, packed, save_scan
 
 
 @dataclass
@@ -121,7 +121,7 @@ class CasesRead:
 
 def _partial(case: Case, drawings: Drawings) -> PartialLesion:
     contours = list(drawings.values())
-    centre = [(side.start + side.stop - 1) // 2 for side in enclosing_box(contours, ())]
+    centre = middle_of(enclosing_box(contours, ()))
     voxels = np.median([contour.count for contour in contours])
     return PartialLesion(case.name, list(drawings), round(voxels), [*centre[::-1], 0][:3])
 

@@ -100,10 +100,6 @@ def insert_key(database: sqlite3.Connection, key: Key) -> None:
     database.execute("INSERT INTO study VALUES (?)", (json.dumps(asdict(key)),))
 
 
-def select_drawings(database: sqlite3.Connection, item: Item) -> Drawings:
-    return dict(zip(item.sources, map(unpacked, select_contours(database, item.number)), strict=True))
-
-
 def read_key(study: Path) -> Key:
     path = study / COORDINATOR_FOLDER / KEY_FILE
     if path.parent.exists() and not os.access(path.parent, os.X_OK):
@@ -149,4 +145,4 @@ def load_item(study: Path, item: Item) -> tuple[sitk.Image, Drawings]:
 
 def load_drawings(study: Path, item: Item) -> Drawings:
     with transaction(study / COORDINATOR_FOLDER / KEY_FILE, KEY_VERSION) as database:
-        return select_drawings(database, item)
+        return dict(zip(item.sources, map(unpacked, select_contours(database, item.number)), strict=True))

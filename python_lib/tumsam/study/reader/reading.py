@@ -16,11 +16,10 @@ import SimpleITK as sitk
 from tumsam.boxes import Box
 from tumsam.errors import TumSamError
 from tumsam.imaging.boxed import BoxedMask
-from tumsam.imaging.lesions import label_boxes, label_lesions
 from tumsam.imaging.space.geometry import is_volume
 from tumsam.study.reader.answers import ANSWERS_FILE, Answer, Viewing, append_answers, read_log
 from tumsam.study.reader.bundle import TRIALS_FILE, Bundle, open_bundle
-from tumsam.study.reader.voxels import enclosing_box, load_scan, unpacked
+from tumsam.study.reader.voxels import enclosing_box, load_scan, middle_of, unpacked
 
 MAX_COMMENT_CHARACTERS = 10_000
 _TRIALS_KEPT = 3  # the previous, the current and the preloaded one
@@ -67,12 +66,9 @@ class Trial:
     @cached_property
     def centre_mm(self) -> tuple[float, ...]:
         """The point to show first, in LPS: the middle of the largest piece of the masks' union. It favours no side."""
-        pieces, count = label_lesions(self._union)
-        largest = label_boxes(pieces)[int(np.bincount(pieces[self._union]).argmax())] if count else self.box
-        index = [
-            outer.start + (inner.start + inner.stop - 1) // 2 for outer, inner in zip(self.box, largest, strict=True)
-        ]
-        return self.scan.TransformIndexToPhysicalPoint(index[::-1])
+        pieces = BoxedMask(self.box, self._union).pieces()
+        largest = max(pieces, key=lambda piece: piece.count).box if pieces else self.box
+        return self.scan.TransformIndexToPhysicalPoint(middle_of(largest)[::-1])
 
     @cached_property
     def _union(self) -> np.ndarray:

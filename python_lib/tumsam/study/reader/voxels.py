@@ -36,6 +36,10 @@ def enclosing_box(masks: Iterable[BoxedMask], shape: Sequence[int]) -> Box:
     return enclosing(mask.box for mask in masks if mask.voxels.size) or whole_box(shape)
 
 
+def middle_of(box: Box) -> list[int]:
+    return [(side.start + side.stop - 1) // 2 for side in box]
+
+
 def save_scan(scan: sitk.Image, path: Path) -> None:
     """Store voxels and grid in a format with no room for a header. Uncompressed, so that trials load at once."""
     np.savez(
