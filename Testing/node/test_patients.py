@@ -131,6 +131,19 @@ def test_a_review_that_is_saved_while_the_follow_up_is_made_is_taken_up(start, m
     assert (len(runs), ward.codes("failed")) == (2, [])
 
 
+def test_a_draft_that_is_reviewed_by_the_command_is_followed_again(start, monkeypatch, command):
+    monkeypatch.setitem(_STEPS, "follow", lambda job, *_: runs.append(job.name))
+    ward, runs = start(), []
+    ward.send(series())
+    ward.settle()
+    time.sleep(0.02)
+    assert command("review", ward.folder.drafts()[0].result, "--reviewer", "Ann", "--reject", "*").status == 0
+    for _ in range(2):
+        follow_reviews(ward.folder, 0)
+        ward.settle()
+    assert len(runs) == 2
+
+
 @pytest.mark.parametrize("depths", [(6, 12), (12, 6)])
 def test_of_two_enhanced_series_the_one_with_more_slices_stands_for_the_examination(start, tmp_path, depths):
     ward = start()
@@ -207,6 +220,8 @@ def scan(name, day, study="", person="a b -", images=100, description="T1 post")
         ([scan("ct", "01-10", person="a c -"), scan("mr", "01-09")], "patient_conflict"),
         ([scan("ct", "01-10"), scan("mr1", "01-08"), scan("mr2", "01-12")], "several_scans"),
         ([scan("ct", "03-10"), scan("mr", "01-09")], "no_draft"),
+        ([scan("ct", "01-10"), scan("mr1", "01-02"), scan("mr2", "01-09")._replace(state="failed")], "no_draft"),
+        ([scan("ct", "01-10"), scan("mr1", "01-02"), scan("mr2", "01-09")._replace(state="skipped")], "mr1-ct"),
     ],
 )
 def test_a_ct_is_paired_alike_in_every_order_of_arrival(tmp_path, scans, expected):

@@ -6,6 +6,7 @@ from datetime import date
 from pathlib import Path
 
 from tumsam.cohorts.visits import Visit, change_visit, dated, read_visits
+from tumsam.contouring.review import LOG
 from tumsam.engine import Engine
 from tumsam.errors import TumSamError
 from tumsam.files.spelling import folded
@@ -66,7 +67,7 @@ def follow_reviews(folder: NodeFolder, since: float) -> None:
     """Queue each follow-up again that was begun before one of its drafts was reviewed."""
     tried = "kind = 'follow' AND state IN ('done', 'failed') AND NOT planned"
     whose = "patient IN (SELECT patient FROM received WHERE name = ?)"
-    for review in folder.reviews.glob("[!.]*"):
+    for review in (*folder.reviews.glob("[!.]*"), *(log.parent for log in folder.results.glob(f"[!.]*/{LOG}"))):
         if (saved_at := review.stat().st_mtime) > since:
             for job in folder.state.jobs(f"{tried} AND at < ? AND {whose}", saved_at, review.name):
                 folder.state.put(job.ended("waiting"))

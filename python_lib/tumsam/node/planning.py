@@ -67,7 +67,7 @@ def _newest_versions(patient: str, folder: NodeFolder) -> list[Received]:
 def _plan(series: Sequence[Received], drafted: set[str], withdrawn: list[str]) -> Iterator[Job]:
     mrs = [each for each in series if each.identity.modality == "MR"]
     with_contrast = {each.identity.study for each in mrs if each.state != "skipped" and shows_contrast(each.identity)}
-    cts, drafts = [], []
+    cts, wanted = [], [each for each in mrs if each.state == "failed"]
     for each in series:
         job = Job("draft" if each in mrs else "series", each.name, scan=each.name)
         if each.state != "waiting":
@@ -77,22 +77,26 @@ def _plan(series: Sequence[Received], drafted: set[str], withdrawn: list[str]) -
         elif each.identity.study in with_contrast and not shows_contrast(each.identity):
             yield _decided(job, "skipped", "no_contrast", "Another series of its study shows contrast.")
         else:
-            drafts += [each] if each.name in drafted else []
+            wanted.append(each)
             yield job
-    yield from (_targets(ct, drafts) for ct in cts)
+    drafts = [each for each in wanted if each.state == "waiting" and each.name in drafted]
+    yield from (_targets(ct, drafts, wanted) for ct in cts)
     if (visits := _visits(drafts)) or withdrawn:
         job = Job("follow", key_of([each.name for each in visits], withdrawn), scan=visits[-1].name if visits else "")
         is_one = all(one.is_same_person(other) for one in visits for other in visits)
         yield job if is_one else _decided(job, "failed", "patient_conflict", CONFLICT)
 
 
-def _targets(ct: Received, drafts: Sequence[Received]) -> Job:
-    """Pair a CT with the examination that is nearest in time. A scan without a date counts as made when it arrived."""
-    days = {each: abs(_day(each) - _day(ct)).days for each in drafts}
+def _targets(ct: Received, drafts: Sequence[Received], wanted: Sequence[Received]) -> Job:
+    """Pair a CT with the examination that is nearest in time. A scan without a date counts as made when it arrived.
+
+    `wanted` are the MRs that should have a draft. If the nearest has none, an older one must not stand in for it.
+    """
+    days = {each: abs(_day(each) - _day(ct)).days for each in wanted}
     nearest = [each for each in drafts if days[each] == min(days.values()) <= MOST_DAYS_APART]
     alone = Job("series", ct.name, scan=ct.name)
     if not nearest:
-        return _decided(alone, "skipped", "no_draft", f"No MR within {MOST_DAYS_APART} days has a draft yet.")
+        return _decided(alone, "skipped", "no_draft", f"It needs a draft of its nearest MR in {MOST_DAYS_APART} days.")
     if not all(each.is_same_person(ct) for each in nearest):
         return _decided(alone, "failed", "patient_conflict", CONFLICT)
     if len({each.identity.study for each in nearest}) > 1:
