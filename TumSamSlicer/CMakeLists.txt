@@ -15,6 +15,7 @@ set(MODULE_PYTHON_SCRIPTS
   TumSamSlicerLib/followup/new_visit.py
   TumSamSlicerLib/followup/presenter.py
   TumSamSlicerLib/followup/tab.py
+  TumSamSlicerLib/followup/treated.py
   TumSamSlicerLib/followup/views.py
   TumSamSlicerLib/followup/visit_dialog.py
   TumSamSlicerLib/logic.py

@@ -184,6 +184,16 @@ def test_to_accept_all_contours_does_not_overrule_that_one_is_no_metastasis(foll
     assert review("--accept", "2") == "PD"
 
 
+def test_a_review_does_not_show_the_old_response_if_its_patient_fails_within_a_cohort(follow, command):
+    follow(["20 12"], {"targets": "1 -"})
+    rows = read_rows(Path("visits.csv"))
+    write_table(Path("visits.csv"), [*rows, *(row | {"patient": "Q"} for row in rows)])
+    follow()
+    done = command("review", "out", "--reviewer", "Bo Ek", "--patient", "P", "--visit", "2004-01-05", "--reject", "1")
+    assert done.status
+    assert "Lesion 1 cannot be a target" in done.err
+
+
 @pytest.mark.parametrize(
     ("new", "response", "progression"),
     [("- - 8 0", "PD", "2024-04-30"), ("- - 8u 0", "pending", "pending"), ("- 7 8 0", "NE", "2024-03-01")],

@@ -8,20 +8,22 @@ import SimpleITK as sitk
 from scipy import ndimage
 
 from support.heads import placed, random_pose
+from support.scans import make_scan, write_dicomdir, write_series
 from support.series import with_lesions, write_table, write_visit
 from support.small_brain import small_brain
 from support.waiting import until_idle
 from tumsam.followup import run
-from tumsam.followup.record import course_in
+from tumsam.followup.record import TimePoint, course_in
 from tumsam.imaging import Identity, Segment, read_image, with_identity, write_image
 from tumsam.imaging.boxed import BoxedMask
 from tumsam.imaging.files.seg_nrrd import write_layers
 from tumsam.imaging.structure_types import CANDIDATE, DRAFT
 from tumsam.imaging.structures import Structure
 from tumsam.imaging.tags import TREATED_TAG
+from tumsam.scan import Scan
 from tumsam.scene import add_segments, image_to_volume
 from tumsam.scene.volumes import scan_voxels, volume_grid
-from TumSamSlicerLib.followup.comparison import contours_in
+from TumSamSlicerLib.followup.comparison import contours_in, scan_of
 from TumSamSlicerLib.followup.new_visit import NewVisit
 from TumSamSlicerLib.followup.presenter import FollowUpPresenter
 from TumSamSlicerLib.followup.views import CURRENT, EARLIER
@@ -270,6 +272,13 @@ def test_the_question_shows_the_rejected_lesion_and_not_another_of_its_shape(fol
     workspace.review.set_status(next(each.key for each in workspace.lesions if each.name == "Lesion 2"), "rejected")
     settled(follow, workspace)
     assert shown == ["Lesion 2"]
+
+
+def test_a_visit_is_found_among_the_series_of_a_dicomdir(tmp_path):
+    write_series(make_scan(shape=(2, 4, 4)), tmp_path / "other")
+    own = Scan.read(write_series(make_scan(shape=(3, 4, 4)), tmp_path / "own"))
+    about = {"scan": str(write_dicomdir(tmp_path)), "series": own.identity.series, "scan_id": own.digest}
+    assert scan_of(TimePoint(date="2024-01-05", lesions={}, **about)).GetSize() == (4, 4, 3)
 
 
 def test_candidates_are_not_drawn(tmp_path):

@@ -60,7 +60,7 @@ class Comparison:
 
     def _difference(self, current: TimePoint, earlier: TimePoint) -> sitk.Image:
         now = volume_to_image(self.scan)
-        return Difference(now, _scan_of(earlier), earlier.to(current)).image(Grid.of(now).thinned(_DIFFERENCE_MM))
+        return Difference(now, scan_of(earlier), earlier.to(current)).image(Grid.of(now).thinned(_DIFFERENCE_MM))
 
     def _show_scans(self, patient: str, current: TimePoint, earlier: TimePoint) -> None:
         logic, before = self._workspace.logic, self.scan
@@ -70,15 +70,13 @@ class Comparison:
         if not before or before.GetAttribute(VISIT) != current.scan_id:
             # One that was opened for planning is still there, with its review.
             kept = next((each for each in logic.scans() if each.GetAttribute(VISIT) == current.scan_id), None)
-            self.scan = kept or add_scan(
-                logic.scene, _scan_of(current), f"{patient} {current.name}", Path(current.scan)
-            )
+            self.scan = kept or add_scan(logic.scene, scan_of(current), f"{patient} {current.name}", Path(current.scan))
             self.scan.SetAttribute(VISIT, current.scan_id)
             if before and not logic.results_of(before):
                 logic.close_scan(before)
         self._workspace.choose_scan(self.scan)
         self.views = FollowUpViews(logic.scene)
-        self.views.show_scans(self.scan, _scan_of(earlier), f"{patient} {earlier.name}", earlier.to(current))
+        self.views.show_scans(self.scan, scan_of(earlier), f"{patient} {earlier.name}", earlier.to(current))
 
 
 @lru_cache(maxsize=8)
@@ -90,7 +88,8 @@ def contours_in(path: Path, contours_id: str) -> Contours:
     return Grid.of(image).part(box).image(labels[box]), [each for each in segments if each.status != CANDIDATE]
 
 
-def _scan_of(visit: TimePoint) -> sitk.Image:
+def scan_of(visit: TimePoint) -> sitk.Image:
+    """Read a visit's scan, unless it has been moved or changed."""
     path = Path(visit.scan)
     if not path.exists():
         raise TumSamError(

@@ -1,6 +1,5 @@
 """Notices the contours that the user changes on a visit's scan, so that the follow-up can take them over."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from tumsam.imaging.structure_types import ACCEPTED, GTV
 from tumsam.scene.volumes import volume_grid
 from TumSamSlicerLib.review.lesions import Lesion, Review
 from TumSamSlicerLib.scene.segments import Voxels
+from TumSamSlicerLib.workspace import Workspace
 
 
 class Change(NamedTuple):
@@ -34,7 +34,7 @@ class ContourWatch:
         self._first = set(self._known)
         self._rejected: dict[str, Voxels] = {}  # those of the first, as they were when they were last rejected
 
-    def changes(self, visit: TimePoint, is_no_lesion: Callable[[Lesion, str], bool]) -> list[Change]:
+    def changes(self, visit: TimePoint, workspace: Workspace) -> list[Change]:
         """Give what was redrawn, added, taken back, newly accepted or rejected since the last call.
 
         The user is asked about a rejection, which may only mean that the lesion is not to be treated.
@@ -45,9 +45,9 @@ class ContourWatch:
         for key in sorted(dropped & self._first):
             lesion, voxels = known[key]
             self._rejected[key] = voxels
-            name, kept = _name_in(visit, lesion, PRESENT), (each for each, _ in self._known.values())
-            if name and all(_name_in(visit, each, PRESENT) != name for each in kept):
-                found += [Change(lesion, voxels, None, name)] if is_no_lesion(lesion, name) else []
+            name, kept = name_at(visit, lesion, PRESENT), (each for each, _ in self._known.values())
+            if name and all(name_at(visit, each, PRESENT) != name for each in kept):
+                found += [Change(lesion, voxels, None, name)] if _is_no_lesion(workspace, lesion, name) else []
         for key, (lesion, voxels) in self._known.items():
             before, was = known.get(key, (None, self._rejected.get(key)))
             own = _same_in(visit, lesion)
@@ -73,7 +73,7 @@ class ContourWatch:
             for lesion, was, now, rejects in changes:
                 old, new, accepted = placed(was), placed(now), lesion.status == ACCEPTED
                 is_same = old.count == new.count > 0 and old.share_in(new) == 1
-                if now and (name := _name_in(visit, lesion, REJECTED)):
+                if now and (name := name_at(visit, lesion, REJECTED)):
                     reviewer.reopen(visit.name, name)
                     if is_same and not accepted:
                         continue
@@ -88,13 +88,25 @@ class ContourWatch:
         return {each.key.segment_id: (each, self.review.voxels(each.key)) for each in kept}
 
 
-def _name_in(visit: TimePoint, lesion: Lesion, state: str) -> str:
-    """Name the visit's lesion at this contour's place, if it is in this state."""
+def _is_no_lesion(workspace: Workspace, rejected: Lesion, name: str) -> bool:
+    """Ask while the views show the rejected contour, since Review has gone on to the next."""
+    onward = workspace.selected
+    alike = (each for each in workspace.lesions if each.checksum == rejected.checksum)
+    workspace.select(next((each.key for each in alike if each.name == rejected.name), None))
+    question = f'You rejected "{rejected.name}". The follow-up counts it as {name}, unless it is no lesion.'
+    answer = workspace.pick(question, ["It is no lesion", "It is a lesion, but not to be treated"])
+    workspace.select(onward.key if onward else None)
+    workspace.shown_at = None
+    return answer == 0
+
+
+def name_at(visit: TimePoint, lesion: Lesion, state: str = "") -> str:
+    """Name the visit's lesion at this contour's place, unless it is in another state than the one given."""
     own = visit.lesion_at(lesion.shape.centre_lps_mm, 0) if lesion.shape else None
-    return next((name for name, each in visit.lesions.items() if each is own and each.state == state), "")
+    return next((name for name, each in visit.lesions.items() if each is own and state in ("", each.state)), "")
 
 
 def _same_in(visit: TimePoint, lesion: Lesion) -> Sighting | None:
     """Find the visit's lesion that has this very contour."""
-    own = visit.lesion_at(lesion.shape.centre_lps_mm, 0) if lesion.shape else None
+    own = visit.lesions.get(name_at(visit, lesion))
     return own if own and lesion.shape and own.volume_ml == round(lesion.shape.volume_ml, 4) else None

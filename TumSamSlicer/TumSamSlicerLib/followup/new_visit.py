@@ -14,12 +14,18 @@ from tumsam.files.folders import free_place
 from tumsam.followup.edits import added_visit
 from tumsam.followup.record import TimePoint
 from tumsam.followup.run import FollowJob
+from tumsam.imaging.choosing import choose
+from tumsam.imaging.masks import open_mask
 from tumsam.imaging.selection import Selection, Want
+from tumsam.imaging.structure_types import GTV, REJECTED
+from tumsam.imaging.unclear import UnclearStructures, describe
 from TumSamSlicerLib.review.export import write_lesions
 from TumSamSlicerLib.review.lesions import Review
 from TumSamSlicerLib.scene import ScanNode, SegmentationNode
 from TumSamSlicerLib.scene.own_scan import require_own_scan
 from TumSamSlicerLib.scene.scan_file import source_of
+from TumSamSlicerLib.scene.scan_identity import identified_image
+from TumSamSlicerLib.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,15 @@ class NewVisit:
     contours: SegmentationNode | Path | None = None
     treated: bool = False
     segments: tuple[str, ...] = ()  # the lesions in a file of contours that does not tell
+
+
+def with_types_settled(new: NewVisit, workspace: Workspace) -> NewVisit:
+    """Ask what each of a visit's structures is whose type nothing tells."""
+    if isinstance(new.contours, Path):
+        return replace(new, segments=_lesions_in(new.contours, new.scan, workspace))
+    if new.contours:
+        workspace.settle_types(Review(new.contours), new.scan)
+    return new
 
 
 @contextmanager
@@ -50,6 +65,22 @@ def visit_added(output: Path, table: Path, new: NewVisit, instead_of: TimePoint 
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
+
+
+def _lesions_in(path: Path, scan: ScanNode, workspace: Workspace) -> tuple[str, ...]:
+    """Name all the lesions of a file, if any of its structures had to be asked about."""
+    file, image = open_mask(path), identified_image(scan)
+    try:
+        choose(file, image, Selection(want=Want.LESIONS))
+    except UnclearStructures:
+        untyped = [place for place, each in enumerate(file.segments) if not each.type and each.status != REJECTED]
+        if not (file.named and untyped):
+            raise
+        asked = [each.segment for each in describe(file, untyped, image) if workspace.ask_type(each) == GTV]
+        if not (names := tuple(each.name for each in file.segments if each.type == GTV or each in asked)):
+            raise TumSamError(f"{path} holds no lesion. Choose the file with this visit's GTVs.") from None
+        return names
+    return ()
 
 
 def _written(review: Review, new: NewVisit, folder: Path) -> Path:

@@ -1,13 +1,11 @@
 """Reviewing a patient's visits: which two are compared, and the reviewer's decisions. Plain Python."""
 
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from tumsam.batch import BatchOptions
 from tumsam.batch.results import folder_name
@@ -16,17 +14,13 @@ from tumsam.errors import TumSamError
 from tumsam.followup.decisions import ANSWER, REDRAW, TARGETS, Reviewer
 from tumsam.followup.edits import changed_visit, removed_visit
 from tumsam.followup.findings import MASK
-from tumsam.followup.histories import histories_of
-from tumsam.followup.record import Course, Query, Run, Sighting, TimePoint, courses_in, run_of
-from tumsam.followup.run import FollowJob
-from tumsam.followup.terms import BASELINE, CAUTIONS, DECLARATIONS, NOT_FOUND, PRESENT
+from tumsam.followup.record import Course, Query, Sighting, TimePoint, courses_in
+from tumsam.followup.run import FollowJob, job_of
+from tumsam.followup.terms import BASELINE, DECLARATIONS, NOT_FOUND, PRESENT
 from tumsam.imaging.choosing import choose
-from tumsam.imaging.masks import open_mask
 from tumsam.imaging.selection import Selection, Want
 from tumsam.imaging.space.geometry import LPS_TO_RAS, Grid
-from tumsam.imaging.structure_types import CANDIDATE, DRAFT, GTV, REJECTED
-from tumsam.imaging.tags import TREATED_TAG
-from tumsam.imaging.unclear import UnclearStructures, describe
+from tumsam.imaging.structure_types import CANDIDATE, DRAFT, GTV
 from tumsam.node.folder import NodeFolder
 from tumsam.notes import Answer
 from tumsam.runtime.activity import Steps
@@ -34,17 +28,22 @@ from tumsam.scan import Scan
 from tumsam.scene import new_segmentation, volume_to_image
 from tumsam.scene.segmentations import add_structures
 from tumsam.scene.volumes import volume_grid
-from tumsam.wording import listed
 from TumSamSlicerLib.followup.comparison import VISIT, Comparison
-from TumSamSlicerLib.followup.corrections import ContourWatch
-from TumSamSlicerLib.followup.new_visit import NewVisit, visit_added
+from TumSamSlicerLib.followup.corrections import ContourWatch, name_at
+from TumSamSlicerLib.followup.new_visit import NewVisit, visit_added, with_types_settled
+from TumSamSlicerLib.followup.treated import (
+    caution_without_follow_up,
+    caution_without_visit,
+    follow_ups_of,
+    mark_treated,
+)
 from TumSamSlicerLib.followup.views import FollowUpViews, show_three_planes
 from TumSamSlicerLib.parameters import Options
-from TumSamSlicerLib.review.lesions import Lesion, Review
+from TumSamSlicerLib.review.lesions import Review
 from TumSamSlicerLib.scene import ScanNode, SegmentationNode
 from TumSamSlicerLib.scene.results import SET_ASIDE, is_result, make_result, reviewed_node
 from TumSamSlicerLib.scene.scan_file import version_of
-from TumSamSlicerLib.scene.scan_identity import identified_image, identity_in
+from TumSamSlicerLib.scene.scan_identity import identity_in
 from TumSamSlicerLib.scene.segments import to_world
 from TumSamSlicerLib.scene.views import look_at
 from TumSamSlicerLib.workspace import Workspace
@@ -123,20 +122,12 @@ class FollowUpPresenter:
 
     def follow_table(self, table: Path) -> None:
         """Follow a table of visits into a folder beside it, or add its new visits there."""
-        self._follow(*_run_beside(table))
+        self._follow(_job_beside(table))
 
     def add_visit(self, new: NewVisit, table: Path | None = None) -> None:
         """Add a visit to the open follow-up, or to the one of `table`, which need not exist yet."""
-        if table:
-            output, run = _run_beside(table)
-        else:
-            assert self.output
-            output, run = self.output, run_of(self.output)
-        if isinstance(new.contours, Path):
-            new = replace(new, segments=self._lesions_in(new.contours, new.scan))
-        elif new.contours:
-            self._workspace.settle_types(Review(new.contours), new.scan)
-        self._begin(self._adding(new, output, run), run, detects=new.contours is None)
+        job, new = _job_beside(table) if table else self._job(), with_types_settled(new, self._workspace)
+        self._begin(self._adding(new, job.output, job.table), job, detects=new.contours is None)
 
     def change_visit(self, **fields: Any) -> None:
         """Set fields of the current visit's row, such as `steroids` or `baseline`."""
@@ -148,13 +139,14 @@ class FollowUpPresenter:
                 "This visit has only detected contours, and a treatment needs its own.",
                 "Press Plan, accept those that were treated, and add them with Add visit on the treatment's date.",
             )
-        self._edit(changed_visit(self.output, self.course.patient, self.visit.name, **fields), "The visit was changed.")
+        edit = changed_visit(self.output, self.course.patient, self.visit.name, **fields)
+        self._begin(self._editing(edit, "The visit was changed."), self._job())
 
     def remove_visit(self) -> None:
         if self.output and self.course and (visit := self.visit):
             edit = removed_visit(self.output, self.course.patient, visit.name)
             if self._workspace.ask(f"Remove the visit of {visit.date}? Its files and your decisions on it are kept."):
-                self._edit(edit, f"The visit of {visit.date} was removed.")
+                self._begin(self._editing(edit, f"The visit of {visit.date} was removed."), self._job())
 
     def scans_to_add(self) -> list[ScanNode]:
         """The scans in the scene: the one that the user chose, then the newest. Those that are visits come last."""
@@ -182,8 +174,8 @@ class FollowUpPresenter:
         return [visit for visit in course.visits if visit.scan_id.partition("-")[0] == scan_id.partition("-")[0]]
 
     def update(self) -> None:
-        if self.output:
-            self._follow(self.output, run_of(self.output))
+        if self.course:
+            self._follow(self._job())
 
     def open_result(self, output: Path, patient: str = "") -> None:
         if not (courses := courses_in(output)):
@@ -213,14 +205,8 @@ class FollowUpPresenter:
     def select(self, name: str) -> None:
         self.selected, review = name, self._workspace.review
         if self.correcting and review:
-            drawn = {
-                each.key: each.shape.centre_lps_mm for each in self._workspace.lesions if each.counts and each.shape
-            }
-            own = (
-                key
-                for key, centre_mm in drawn.items()
-                if self.lesion and self.visit and self.visit.lesion_at(centre_mm, 0) is self.lesion
-            )
+            drawn = (each for each in self._workspace.lesions if each.counts)
+            own = (each.key for each in drawn if name and self.visit and name_at(self.visit, each) == name)
             self._workspace.select(next(own, None))
             if not self._workspace.selected and self.lesion:
                 look_at(self._workspace.logic.scene, to_world(review.scan, LPS_TO_RAS * self.lesion.centre_mm))
@@ -246,10 +232,10 @@ class FollowUpPresenter:
             self.views.set_contours_visible(not self.contours_hidden)
 
     def confirm(self) -> None:
-        self._decide(lambda reviewer, visit: reviewer.confirm(visit, self.selected), go_on=True)
+        self._decide(lambda reviewer, visit: reviewer.confirm(visit, self.selected), then=self._next_waiting())
 
     def reject(self) -> None:
-        self._decide(lambda reviewer, visit: reviewer.reject(visit, self.selected), go_on=True)
+        self._decide(lambda reviewer, visit: reviewer.reject(visit, self.selected), then=self._next_waiting())
 
     def relink(self, to: str | None) -> None:
         self._decide(lambda reviewer, visit: reviewer.relink(visit, self.selected, to), then=to or "")
@@ -267,23 +253,21 @@ class FollowUpPresenter:
         """Take back the latest decision, say which it was, and turn to it: it may be of another visit."""
         if not (self.output and self.course) or self._workspace.work.busy:
             return
-        run, undone = run_of(self.output), Reviewer(self.output, self.course.patient).undo()
+        job, undone = self._job(), Reviewer(self.output, self.course.patient).undo()
         if undone.action in (kinds := {TARGETS: "change of targets", ANSWER: "answer", REDRAW: "correction"}):
-            what = kinds[undone.action]
-            self._follow(self.output, run, notice=f"The last {what} was taken back.")
+            self._follow(job, notice=f"The last {kinds[undone.action]} was taken back.")
             return
         place = next((at for at, each in enumerate(self.course.visits) if each.scan_id == undone.scan_id), None)
         if place is not None and place != self.current:
             self.choose_current(place)
-        self._follow(self.output, run, undone.lesions[0], f"The last decision on {undone.lesions[0]} was taken back.")
+        self._follow(job, undone.lesions[0], f"The last decision on {undone.lesions[0]} was taken back.")
 
     def relink_choices(self) -> list[tuple[str, float]]:
         """The earlier lesions that the chosen contour could be, with their distances, the nearest first."""
         if not (self.course and self.visit and (lesion := self.lesion) and self.current):
             return []
         known = self.course.visits[self.current - 1].lesions.keys() - {self.selected}
-        places = ((name, self.visit.lesions[name].centre_mm) for name in known)
-        apart = [(name, float(np.linalg.norm(np.subtract(place, lesion.centre_mm)))) for name, place in places]
+        apart = [(name, math.dist(self.visit.lesions[name].centre_mm, lesion.centre_mm)) for name in known]
         return sorted(apart, key=lambda pair: pair[1])
 
     def plan(self) -> None:
@@ -344,11 +328,11 @@ class FollowUpPresenter:
         review = self._workspace.review
         if self._in_view or self._copy or self._workspace.work.busy or not (review and review.scan):
             return
-        if (patient := identity_in(review.scan).patient) and not self.visits_of(review.scan):
+        if identity_in(review.scan).patient and not self.visits_of(review.scan):
             with suppress(TumSamError, OSError):  # which the caution reports
                 own = {
                     output: course.patient
-                    for output, course in _histories_of(patient, id(review.scan))
+                    for output, course in follow_ups_of(review.scan)
                     for visit in self.visits_of(review.scan, course)
                     if not NodeFolder.at(Path(visit.scan).parent.parent)  # a node takes saved reviews by itself
                 }
@@ -383,146 +367,108 @@ class FollowUpPresenter:
             return
         scene = self._workspace.logic.scene
         try:
-            if watch.review.node in self._watches and (changes := watch.changes(visit, self._is_no_lesion)):
+            if watch.review.node in self._watches and (changes := watch.changes(visit, self._workspace)):
                 reviewer = Reviewer(self.output, self.course.patient, self._workspace.reviewer)
                 watch.record(changes, reviewer, visit, self._folder / visit.contours_file)
-                self._begin(self._correcting(self.output, visit.name, self._workspace.work.notice), run_of(self.output))
+                job = self._job()
+                self._begin(self._correcting(job, visit.name, self._workspace.work.notice), job)
         finally:
             if self._copy and not self.correcting:
                 for node in filter(None, (watch.review.node.GetNodeReference(SET_ASIDE), watch.review.node)):
                     scene.RemoveNode(node)
                 self._copy = None
 
-    def _is_no_lesion(self, rejected: Lesion, name: str) -> bool:
-        """Ask while the views show the rejected contour, since Review has gone on to the next."""
-        workspace, onward = self._workspace, self._workspace.selected
-        alike = (each for each in workspace.lesions if each.checksum == rejected.checksum)
-        workspace.select(next((each.key for each in alike if each.name == rejected.name), None))
-        question = f'You rejected "{rejected.name}". The follow-up counts it as {name}, unless it is no lesion.'
-        answer = workspace.pick(question, ["It is no lesion", "It is a lesion, but not to be treated"])
-        workspace.select(onward.key if onward else None)
-        workspace.shown_at = None
-        return answer == 0
-
-    def _correcting(self, output: Path, visit: str, notice: str) -> Steps[str]:
-        yield from self._updating(output, run_of(output), "", "")
-        assert self.course
-        response = f"The response on {visit} is {self.course.visit(visit).verdict}."
-        return " ".join(filter(None, (notice.partition(_UPDATED)[0].strip(), _UPDATED, response)))
-
-    def _lesions_in(self, path: Path, scan: ScanNode) -> tuple[str, ...]:
-        """Ask about the structures of a file whose type nothing tells. If there were any, name all its lesions."""
-        file, image = open_mask(path), identified_image(scan)
-        try:
-            choose(file, image, Selection(want=Want.LESIONS))
-        except UnclearStructures:
-            untyped = [place for place, each in enumerate(file.segments) if not each.type and each.status != REJECTED]
-            if not (file.named and untyped):
-                raise
-            asked = [each.segment for each in describe(file, untyped, image) if self._workspace.ask_type(each) == GTV]
-            if not (names := tuple(each.name for each in file.segments if each.type == GTV or each in asked)):
-                raise TumSamError(f"{path} holds no lesion. Choose the file with this visit's GTVs.") from None
-            return names
-        return ()
-
     def _caution(self) -> str:
-        """Warn of a review that may be this patient's, and whose treated lesions are unmarked since it is no visit."""
-        scan = self._workspace.review.scan if self._workspace.review else None
-        if not scan:
+        """Warn if the lesions in Review may have been treated before, and are not marked."""
+        if not (scan := self._workspace.review and self._workspace.review.scan):
             return ""
-        patient = identity_in(scan).patient
-        is_open = self.course and self.course.patient_id.casefold() in ("", patient.casefold())
-        if patient and not is_open:
-            return _treatments_of(patient, id(scan))
+        patient = identity_in(scan).patient.casefold()
+        if patient and not (self.course and self.course.patient_id.casefold() in ("", patient)):
+            return caution_without_follow_up(scan)
         if not (self.course and self._comparison.scan):
             return ""
-        dates = [visit.date for visit in self.course.visits if visit.treatment]
-        patients = {identity_in(each).patient.casefold() for each in (scan, self._comparison.scan)} - {""}
-        if not dates or len(patients) > 1 or self.visits_of(scan):
-            return ""
-        return (
-            f"{self.course.patient} was treated on {listed(dates)}. Add this scan as a visit under Follow-up first, "
-            "or a treated lesion may become a target again."
-        )
+        patients = {patient, identity_in(self._comparison.scan).patient.casefold()} - {""}
+        caution = caution_without_visit(self.course)
+        return caution if caution and len(patients) < 2 and not self.visits_of(scan) else ""
 
     def _mark_treated(self) -> None:
         review, lesions = self._workspace.review, self._workspace.lesions
-        if not (self.course and review and review.scan) or self._marked == (self.course, lesions):
-            return
-        self._marked = (self.course, lesions)
-        for visit in self.visits_of(review.scan)[-1:]:
-            for lesion in lesions:
-                known = lesion.shape and visit.lesion_at(lesion.shape.centre_lps_mm, lesion.shape.diameter_mm / 2)
-                # The mark may also go, since a link may have been corrected.
-                review.describe(
-                    lesion.key, {TREATED_TAG: known.treated_on if known and visit.treated_before(known) else ""}
-                )
+        if self.course and review and review.scan and self._marked != (self.course, lesions):
+            self._marked = (self.course, lesions)
+            for visit in self.visits_of(review.scan)[-1:]:
+                mark_treated(review, lesions, visit)
 
-    def _decide(self, record: Callable[[Reviewer, str], None], go_on: bool = False, then: str = "") -> None:
-        if self.output and self.course and self.visit and not self._workspace.work.busy:
-            run = run_of(self.output)
-            record(Reviewer(self.output, self.course.patient, self._workspace.signer()), self.visit.name)
-            if go_on:
-                then = _next_waiting(self.visit, self.selected)
-            self._follow(self.output, run, then)
+    def _decide(self, record: Callable[[Reviewer, str], None], then: str = "") -> None:
+        if self.course and self.visit and not self._workspace.work.busy:
+            job = self._job()
+            record(Reviewer(job.output, self.course.patient, self._workspace.signer()), self.visit.name)
+            self._follow(job, then)
 
-    def _follow(self, output: Path, run: Run, then: str = "", notice: str = "") -> None:
-        self._begin(self._updating(output, run, then, notice), run)
-
-    def _edit(self, edit: AbstractContextManager[FollowJob], notice: str) -> None:
-        def editing(output: Path) -> Steps[str]:
-            with edit as job:
-                yield from self._running(job)
-            self.open_result(output)
-            return notice
-
+    def _job(self) -> FollowJob:
+        """Give the job that brings the open follow-up up to date."""
         assert self.output
-        self._begin(editing(self.output), run_of(self.output))
+        assert self.course
+        return job_of(self.output, reviewed=self.course.patient)
+
+    def _follow(self, job: FollowJob, then: str = "", notice: str = "") -> None:
+        self._begin(self._updating(job, then, notice), job)
+
+    def _begin(self, steps: Steps[str], job: FollowJob, detects: bool = False) -> None:
+        detects = detects or (job.table.exists() and _lacks_masks(job.table))
+        self._workspace.begin(steps, "contouring" if detects else "reports", Options() if detects else None)
 
     def _running(self, job: FollowJob) -> Steps[object]:
         device = self._workspace.logic.parameters.options.device
         return self._workspace.logic.running(replace(job, options=replace(job.options, device=device)))
 
-    def _begin(self, steps: Steps[str], run: Run, detects: bool = False) -> None:
-        detects = detects or (run.table.exists() and _lacks_masks(run.table))
-        self._workspace.begin(steps, "contouring" if detects else "reports", Options() if detects else None)
-
-    def _updating(self, output: Path, run: Run, then: str, notice: str) -> Steps[str]:
+    def _updating(self, job: FollowJob, then: str = "", notice: str = "") -> Steps[str]:
         self.outdated = True
-        problems = yield from self._following(output, run)
-        self.open_result(output)
+        problems = yield from self._following(job)
+        self.open_result(job.output)
         # Even the same name may now be another contour's, and the next decision must be about the one in the views.
         if not self.correcting:
-            self.select(then if self.visit and then in self.visit.lesions else self.selected)
+            self.select(then if then in self.names else self.selected)
         if problems:
             raise TumSamError(problems)
         return notice
 
-    def _adding(self, new: NewVisit, output: Path, run: Run) -> Steps[str]:
+    def _correcting(self, job: FollowJob, visit: str, notice: str) -> Steps[str]:
+        yield from self._updating(job)
+        assert self.course
+        response = f"The response on {visit} is {self.course.visit(visit).verdict}."
+        return " ".join(filter(None, (notice.partition(_UPDATED)[0].strip(), _UPDATED, response)))
+
+    def _editing(self, edit: AbstractContextManager[FollowJob], notice: str) -> Steps[str]:
+        with edit as job:
+            yield from self._running(job)
+        self.open_result(job.output)
+        return notice
+
+    def _adding(self, new: NewVisit, output: Path, table: Path) -> Steps[str]:
         """A visit that is refused, such as another patient's, does not stay in the table."""
         self._workspace.logic.follow_scans()
-        with visit_added(output, run.table, new, self._visit_in(_course_of(output, new.patient), new)) as job:
+        with visit_added(output, table, new, self._visit_in(_course_of(output, new.patient), new)) as job:
             yield from self._running(job)
         self.open_result(output, new.patient)
         if self.course and (added := self._visit_in(self.course, new)) and added is not self.visit:
             self.choose_current(self.course.visits.index(added))
-        return f"The visit of {new.date} is in {run.table.name}."
+        return f"The visit of {new.date} is in {table.name}."
 
     def _visit_in(self, course: Course | None, new: NewVisit) -> TimePoint | None:
         known = self.visits_of(new.scan, course) if course else []
         return next((each for each in known if each.date == str(new.date)), None)
 
-    def _following(self, output: Path, run: Run, overwrite: bool = False) -> Steps[str]:
+    def _following(self, job: FollowJob) -> Steps[str]:
         """Follow the table, and give the problems of any patients who failed while others did not."""
         try:
-            yield from self._running(replace(FollowJob.again(run, output), batch=BatchOptions(overwrite=overwrite)))
+            yield from self._running(job)
         except TumSamError as error:
             if error.code == "incomplete":
                 return str(error)
             question = f"{error.cause}\n\nReplace it? Names and decisions are kept."
             if error.code != "outdated" or not self._workspace.ask(question):
                 raise
-            return (yield from self._following(output, run, overwrite=True))
+            return (yield from self._following(replace(job, batch=BatchOptions(overwrite=True))))
         return ""
 
     def _show(self) -> None:
@@ -536,7 +482,17 @@ class FollowUpPresenter:
         self.views.set_contours_visible(not self.contours_hidden)
         if turned or (self.selected and self.selected not in current.lesions):
             kept = self.selected if self.selected in current.lesions else ""
-            self.select(kept or _next_waiting(current) or next(iter(current.lesions), ""))
+            self.select(kept or self._next_waiting() or next(iter(current.lesions), ""))
+
+    def _next_waiting(self) -> str:
+        """Name the next lesion after the selected one that awaits a decision, if any does."""
+        lesions, names = self.visit.lesions if self.visit else {}, self.names
+        place = names.index(self.selected) if self.selected in names else -1
+        for name in [*names[place + 1 :], *names[: max(place, 0)]]:
+            lesion = lesions[name]
+            if lesion.state in (PRESENT, NOT_FOUND) and (not lesion.reviewed or lesion.unseen_before):
+                return name
+        return ""
 
     @property
     def _folder(self) -> Path:
@@ -544,22 +500,12 @@ class FollowUpPresenter:
         return self.courses[self.course.folder_name].parent
 
 
-def reasons_of(visit: TimePoint) -> list[str]:
-    """Give what may mislead a comparison, then the reason for the response, and then the visit's other notes."""
-    assert visit.assessment
-    notes = [note for note in visit.notes if note.code != "models" and not note.question]
-    basis = f" The response is {visit.assessment.basis}." if visit.response in ("CR", "PR", "SD", "PD") else ""
-    first, last = ([str(note) for note in notes if (note.code in CAUTIONS) == wanted] for wanted in (True, False))
-    return [*first, visit.assessment.reason + basis, *last]
-
-
 def _may_hold_lesions(node: SegmentationNode) -> bool:
     return any(each.is_present and each.type in (GTV, "") for each in Review(node).lesions())
 
 
-def _run_beside(table: Path) -> tuple[Path, Run]:
-    output = table.with_name(f"{table.stem}-follow-up")
-    return output, Run(table, run_of(output).arguments if courses_in(output) else [])
+def _job_beside(table: Path) -> FollowJob:
+    return job_of(table.with_name(f"{table.stem}-follow-up"), table)
 
 
 def _course_of(output: Path, patient: str) -> Course | None:
@@ -567,32 +513,5 @@ def _course_of(output: Path, patient: str) -> Course | None:
     return Course.read(path) if path else None
 
 
-@lru_cache(maxsize=1)
-def _histories_of(patient_id: str, _scan: int) -> list[tuple[Path, Course]]:
-    """Read the patient's follow-ups, once for each scan."""
-    return [(output, course) for output, course in histories_of(patient_id, "") if course]
-
-
-def _treatments_of(patient_id: str, scan: int) -> str:
-    """Say what the patient's follow-ups know, though none is open."""
-    try:
-        courses = [course for _, course in _histories_of(patient_id, scan)]
-    except (TumSamError, OSError) as error:
-        return f"This patient's earlier treatments are not known. {error}"
-    dates = sorted({visit.date for course in courses for visit in course.visits if visit.treatment})
-    return f"This patient was treated on {listed(dates)}. Open the follow-up to see which lesions." if dates else ""
-
-
 def _lacks_masks(table: Path) -> bool:
     return not all(visit.mask for visits in read_visits(table).values() for visit in visits)
-
-
-def _next_waiting(visit: TimePoint, after: str = "") -> str:
-    """Name the next lesion that awaits a decision, if any does."""
-    names = list(visit.lesions)
-    place = names.index(after) if after in names else -1
-    for name in [*names[place + 1 :], *names[: max(place, 0)]]:
-        lesion = visit.lesions[name]
-        if lesion.state in (PRESENT, NOT_FOUND) and (not lesion.reviewed or lesion.unseen_before):
-            return name
-    return ""

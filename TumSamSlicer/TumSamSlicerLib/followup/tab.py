@@ -10,13 +10,13 @@ import slicer
 
 from tumsam.followup.findings import LOOK_BACK, SECOND_LOOK
 from tumsam.followup.record import REPORT, Query, Sighting, TimePoint, number_of
-from tumsam.followup.terms import NOT_FOUND, PENDING, PRESENT, REJECTED
+from tumsam.followup.terms import CAUTIONS, NOT_FOUND, PENDING, PRESENT, REJECTED
 from tumsam.imaging import lesion_colour
 from tumsam.panels.look import BLUE, GREEN, RED
 from tumsam.panels.row_table import RowTable, cells
 from TumSamSlicerLib.drawing.presenter import PromptPresenter
 from TumSamSlicerLib.drawing.tab import DrawingTools
-from TumSamSlicerLib.followup.presenter import FollowUpPresenter, reasons_of
+from TumSamSlicerLib.followup.presenter import FollowUpPresenter
 from TumSamSlicerLib.followup.visit_dialog import VisitDialog, ask_for_changes
 from TumSamSlicerLib.workspace import Workspace
 
@@ -146,7 +146,7 @@ class FollowUpTab:
         if ui.responseLabel.styleSheet != style:
             ui.responseLabel.styleSheet = style
         lines = [_details(follow.selected, follow.lesion)] if follow.lesion else []
-        if ui.detailText.plainText != (text := "\n".join([*lines, *reasons_of(visit)])):
+        if ui.detailText.plainText != (text := "\n".join([*lines, *_reasons(visit)])):
             ui.detailText.plainText = text
 
     def _render_query(self, shown: bool) -> None:
@@ -254,6 +254,14 @@ def _cells(name: str, lesion: Sighting, before: Sighting | None) -> list[qt.QTab
         f"{(lesion.volume_ml or 0) / before.volume_ml - 1:+.0%}" if known and before and before.volume_ml else "",
     )
     return cells(texts, range(2, 4), lesion_colour(number_of(name)))
+
+
+def _reasons(visit: TimePoint) -> list[str]:
+    """Give what may mislead a comparison, then the reason for the response, and then the visit's other notes."""
+    notes = [note for note in visit.notes if note.code != "models" and not note.question]
+    basis = f" The response is {visit.assessment.basis}." if visit.response in ("CR", "PR", "SD", "PD") else ""
+    first, last = ([str(note) for note in notes if (note.code in CAUTIONS) == wanted] for wanted in (True, False))
+    return [*first, visit.assessment.reason + basis, *last]
 
 
 def _details(name: str, lesion: Sighting) -> str:

@@ -103,6 +103,8 @@ class Visit:
     clinical_status: str = ""
     notes: tuple[Note, ...] = ()
     """On the table that lists it."""
+    inputs_id: str = ""
+    """A fingerprint of its files and of all that decides its contours, once a follow-up has taken it."""
 
 
 def read_visits(path: Path) -> dict[str, list[Visit]]:

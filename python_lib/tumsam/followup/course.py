@@ -173,6 +173,7 @@ def _time_point(
         scan=str(visit.scan),
         series=examination.identity.series or None,
         scan_id=scan_id,
+        inputs_id=visit.inputs_id,
         patient_key=patient_key(examination.identity.patient),
         to_first=examination.to_first.matrix.tolist(),
         agreement=examination.to_first.agreement,

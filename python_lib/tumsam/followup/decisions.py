@@ -2,18 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from tumsam.errors import TumSamError
 from tumsam.files.records import write_record
 from tumsam.followup import rano
 from tumsam.followup.findings import pack_boxed
-from tumsam.followup.record import Place, Query, Sighting, TimePoint, course_in, memory_of, read_stored
+from tumsam.followup.record import Place, Query, TimePoint, course_in, memory_of, read_stored
 from tumsam.followup.terms import BASELINE, DECLARATIONS, NOT_FOUND, PRESENT, REJECTED
 from tumsam.grouping import grouped
 from tumsam.imaging.boxed import BoxedMask
@@ -78,13 +76,7 @@ class Decisions:
 
     def about(self, place: Place, *actions: str) -> Decision | None:
         found = self.at(place.scan_id, *actions)
-        return next((each for each in found if each.place and is_same_place(each.place, place)), None)
-
-
-def is_same_place(first: Place, second: Place) -> bool:
-    """Tell whether two findings are one, though its contour may have been drawn again."""
-    apart_mm = np.linalg.norm(np.subtract(first.centre_mm, second.centre_mm))
-    return first.scan_id == second.scan_id and bool(apart_mm <= max(min(first.radius_mm, second.radius_mm), 1.0))
+        return next((each for each in found if each.place and place.is_same(each.place)), None)
 
 
 class Reviewer:
@@ -112,26 +104,19 @@ class Reviewer:
         """Accept these lesions' contours at a visit. For one that was not found, confirm that it is gone."""
         point, step = self.course.visit(visit), []
         for name in lesions:
-            lesion = self._lesion(point, name, PRESENT, REJECTED, NOT_FOUND)
-            if lesion.state == NOT_FOUND:
+            if name in point.lesions and point.lesions[name].state == NOT_FOUND:
                 step.append(self._decision(CONFIRM_GONE, point, [name]))
             else:
-                step += [self._decision(CONFIRM, point, [name], place) for place in lesion.places]
+                step += self._on_contours(CONFIRM, point, name, (PRESENT, REJECTED))
         self._record(step)
 
     def reject(self, visit: str, lesion: str) -> None:
         """Say that a contour is no lesion. It stays rejected at later visits, unless it grows."""
-        point = self.course.visit(visit)
-        self._record(
-            [self._decision(REJECT, point, [lesion], at) for at in self._lesion(point, lesion, PRESENT).places]
-        )
+        self._record(self._on_contours(REJECT, self.course.visit(visit), lesion))
 
     def reopen(self, visit: str, lesion: str) -> None:
         """Withdraw a rejection, without confirming the contour."""
-        point = self.course.visit(visit)
-        self._record(
-            [self._decision(REOPEN, point, [lesion], at) for at in self._lesion(point, lesion, REJECTED).places]
-        )
+        self._record(self._on_contours(REOPEN, self.course.visit(visit), lesion, (REJECTED,)))
 
     def relink(self, visit: str, lesion: str, to: str | None) -> None:
         """Say that a contour belongs to the earlier lesion `to`, or with None that it is new.
@@ -139,13 +124,12 @@ class Reviewer:
         If `to` has a contour at this visit too, the two change places.
         """
         point = self.course.visit(visit)
-        places, earlier = self._lesion(point, lesion, PRESENT).places, to and self._earlier_place(point, to)
+        earlier = self._earlier_place(point, to) if to else None
+        step = self._on_contours(RELINK, point, lesion, same_as=earlier)
         if to and (not earlier or to == lesion):
             raise TumSamError(f"Choose another lesion, which was seen before {point.date}.")
-        step = [self._decision(RELINK, point, [lesion], place, earlier or None) for place in places]
         if to and point.lesions[to].state == PRESENT:
-            own = self._earlier_place(point, lesion)
-            step += [self._decision(RELINK, point, [to], place, own) for place in point.lesions[to].places]
+            step += self._on_contours(RELINK, point, to, same_as=self._earlier_place(point, lesion))
         self._record(step)
 
     def redraw(self, visit: str, name: str, was: BoxedMask, now: BoxedMask, accepted: bool = False) -> None:
@@ -153,7 +137,7 @@ class Reviewer:
         point = self.course.visit(visit)
         places = [vars(place) for lesion in point.lesions.values() for place in lesion.places]
         redrawn = {"was": pack_boxed(was), "now": pack_boxed(now), "places": places}
-        self._record([replace(self._decision(REDRAW, point, [name]), redrawn=redrawn, on_checked_contour=accepted)])
+        self._record([self._decision(REDRAW, point, [name], redrawn=redrawn, on_checked_contour=accepted)])
 
     def choose_targets(self, lesions: Sequence[str], baseline: str | None = None) -> None:
         """Choose the RANO-BM targets of a baseline, which by default is the latest one."""
@@ -174,8 +158,8 @@ class Reviewer:
             )
             remedy = f"Answer yes or no to one of: {', '.join(queries)}." if queries else "There is nothing to answer."
             raise TumSamError(cause, remedy, "no_such_query")
-        decision = self._decision(ANSWER, point, list(meant[0].lesions))
-        self._record([replace(decision, query=meant[0].code, evidence=meant[0].evidence, answer=answer)])
+        code, lesions, evidence = meant[0].code, list(meant[0].lesions), meant[0].evidence
+        self._record([self._decision(ANSWER, point, lesions, query=code, evidence=evidence, answer=answer)])
 
     def undo(self) -> Decision:
         """Take back the latest action, and give its first decision."""
@@ -185,36 +169,26 @@ class Reviewer:
         Decisions(decisions.steps[:-1]).write(self._memory)
         return decisions.steps[-1][0]
 
-    @staticmethod
-    def _lesion(visit: TimePoint, name: str, *states: str) -> Sighting:
-        lesion = visit.lesions.get(name)
-        if not lesion or lesion.state not in states:
-            raise TumSamError(f"{name} has no contour of its own on {visit.date}, so there is nothing to decide.")
-        return lesion
-
     def _earlier_place(self, visit: TimePoint, name: str) -> Place | None:
         earlier = (each.lesions.get(name) for each in self.course.visits[: self.course.visits.index(visit)][::-1])
         # What a look back found depends on the link that is being changed.
         return next((each.places[0] for each in earlier if each and each.places and each.source != "look back"), None)
 
-    def _decision(
-        self,
-        action: str,
-        visit: TimePoint,
-        lesions: list[str],
-        place: Place | None = None,
-        same_as: Place | None = None,
-    ) -> Decision:
-        return Decision(
-            action=action,
-            scan_id=visit.scan_id,
-            lesions=lesions,
-            place=place,
-            same_as=same_as,
-            on_checked_contour=bool(place) and visit.lesions[lesions[0]].checked_in_mask,
-            by=self._name,
-            at=Signature.now(self._name).at,
-        )
+    def _on_contours(
+        self, action: str, visit: TimePoint, name: str, states: Sequence[str] = (PRESENT,), same_as: Place | None = None
+    ) -> list[Decision]:
+        """Make a decision for each piece of a lesion, which must be in one of these states."""
+        lesion = visit.lesions.get(name)
+        if not lesion or lesion.state not in states:
+            raise TumSamError(f"{name} has no contour of its own on {visit.date}, so there is nothing to decide.")
+        return [
+            self._decision(action, visit, [name], place=at, same_as=same_as, on_checked_contour=lesion.checked_in_mask)
+            for at in lesion.places
+        ]
+
+    def _decision(self, action: str, visit: TimePoint, lesions: list[str], **details: Any) -> Decision:
+        by, at = Signature.now(self._name)
+        return Decision(action=action, scan_id=visit.scan_id, lesions=lesions, by=by, at=at, **details)
 
     def _record(self, step: list[Decision]) -> None:
         if self._held is not None:

@@ -5,15 +5,14 @@ Run that job inside the `with` block. If the block fails, the table is put back 
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
 from tumsam.cohorts.visits import Visit, change_visit, put_visit
 from tumsam.errors import TumSamError
 from tumsam.files.output import fresh_file
-from tumsam.followup.record import Run, course_in, courses_in, run_of
-from tumsam.followup.run import FollowJob
+from tumsam.followup.record import course_in
+from tumsam.followup.run import FollowJob, job_of
 
 _FIELDS = {
     "mask",
@@ -30,24 +29,24 @@ _FIELDS = {
 
 def added_visit(output: Path, visit: Visit, table: Path | None = None) -> AbstractContextManager[FollowJob]:
     """Add a visit, or give the visit of that scan and date new contours. `table` starts a new follow-up."""
-    run = Run(table, run_of(output).arguments if courses_in(output) else []) if table else run_of(output)
-    return _edited(output, run, visit.patient, lambda: put_visit(run.table, visit))
+    job = job_of(output, table, edited=visit.patient)
+    return _edited(job, lambda: put_visit(job.table, visit))
 
 
 def changed_visit(output: Path, patient: str, visit: str, **changes: object) -> AbstractContextManager[FollowJob]:
     """Set fields of a `Visit`, such as `steroids` or `mask`, for the visit of this name."""
     if unknown := changes.keys() - _FIELDS:
         raise TypeError(f"A visit's {min(unknown)} cannot be changed.")
-    run, row = run_of(output), _row_of(output, patient, visit)
-    return _edited(output, run, patient, lambda: change_visit(run.table, row, changes))
+    job, row = job_of(output, edited=patient), _row_of(output, patient, visit)
+    return _edited(job, lambda: change_visit(job.table, row, changes))
 
 
 def removed_visit(output: Path, patient: str, visit: str) -> AbstractContextManager[FollowJob]:
     """Take a visit out of the table. Its files and the decisions on it are kept, in case it is added again."""
-    run, row = run_of(output), _row_of(output, patient, visit)
+    job, row = job_of(output, edited=patient), _row_of(output, patient, visit)
     if len(course_in(output, patient).visits) == 1:
         raise TumSamError(f"This is the only visit of {patient}.", "Add the right one first.")
-    return _edited(output, run, patient, lambda: change_visit(run.table, row, None))
+    return _edited(job, lambda: change_visit(job.table, row, None))
 
 
 def _row_of(output: Path, patient: str, name: str) -> Visit:
@@ -56,15 +55,15 @@ def _row_of(output: Path, patient: str, name: str) -> Visit:
 
 
 @contextmanager
-def _edited(output: Path, run: Run, patient: str, edit: Callable[[], None]) -> Iterator[FollowJob]:
-    before = run.table.read_bytes() if run.table.exists() else None
+def _edited(job: FollowJob, edit: Callable[[], None]) -> Iterator[FollowJob]:
+    before = job.table.read_bytes() if job.table.exists() else None
     edit()
     try:
-        yield replace(FollowJob.again(run, output), edited=patient)
+        yield job
     except BaseException:
         if before is None:
-            run.table.unlink()
+            job.table.unlink()
         else:
-            with fresh_file(run.table, overwrite=True) as restored:
+            with fresh_file(job.table, overwrite=True) as restored:
                 restored.write_bytes(before)
         raise

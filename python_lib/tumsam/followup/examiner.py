@@ -40,15 +40,15 @@ class Examiner:
     def __init__(
         self, engine: Engine, cache: Cache, options: "SegmentOptions", models_id: str, progress: Progress
     ) -> None:
-        self._cache, self._options, self._models_id, self._progress = cache, options, models_id, progress
-        self._engine = engine
+        self.cache, self.progress = cache, progress
+        self._engine, self._options, self._models_id = engine, options, models_id
         self._read: Callable[[Path, str | None, Path | None], Scan] = lru_cache(maxsize=2)(_read_scan)
 
     def scan(self, visit: Visit) -> Scan:
         return self._read(visit.scan, visit.series, visit.mask)
 
-    def examine(self, visit: Visit, inputs_id: str) -> Examination:
-        content = self._cache.value(("visit", inputs_id), lambda: self._examine(visit).to_json())
+    def examine(self, visit: Visit) -> Examination:
+        content = self.cache.value(("visit", visit.inputs_id), lambda: self._examine(visit).to_json())
         return Examination.from_json(content, visit)
 
     def place(self, examination: Examination, earlier: Sequence[Examination]) -> Examination:
@@ -68,18 +68,18 @@ class Examiner:
     def link(self, outlines: Sequence[LastSeen], findings: Sequence[Finding]) -> Links:
         shapes = [(each.checksum, each.centre_mm.tolist()) for each in (*(old.finding for old in outlines), *findings)]
         moves = [(each.lesion, each.current, each.to_scan.matrix.tobytes().hex()) for each in outlines]
-        found = self._cache.value(str(("links", shapes, moves)), lambda: vars(link(outlines, findings)))
+        found = self.cache.value(str(("links", shapes, moves)), lambda: vars(link(outlines, findings)))
         return Links(**found | {"lesion_of": {int(index): name for index, name in found["lesion_of"].items()}})
 
     def look(self, examination: Examination, points_mm: np.ndarray, radius_mm: float, clicks: bool) -> Finding | None:
         def seek() -> dict[str, Any] | None:
-            self._progress(f"Looking again at {examination.visit.date}")
+            self.progress(f"Looking again at {examination.visit.date}")
             scan, click = self.scan(examination.visit).image, click_with(self._options, self._engine)
             found = look_again(scan, points_mm, radius_mm, click if clicks else None)
             return found.seen_in(scan).to_json() if found else None
 
         place = [*(points_mm.mean(axis=0).round(1) + 0.0).tolist(), round(radius_mm, 1)]
-        found = self._cache.value(("look", examination.digest, place, clicks and self._models_id), seek)
+        found = self.cache.value(("look", examination.digest, place, clicks and self._models_id), seek)
         return found and Finding.from_json(found, examination.grid)
 
     def placement(self, examination: Examination) -> Placement | None:
@@ -89,12 +89,12 @@ class Examiner:
             placement = self.scan(examination.visit).placement
             return vars(placement) if placement else None
 
-        found = self._cache.value(("placement", examination.digest), fit)
+        found = self.cache.value(("placement", examination.digest), fit)
         return found and Placement(**found | {"matrix": np.array(found["matrix"])})
 
     def _registration(self, examination: Examination, other: Examination) -> list[Any] | str:
         def fit() -> list[Any] | str:
-            self._progress(f"Registering {examination.visit.date}")
+            self.progress(f"Registering {examination.visit.date}")
             # The earlier scan first, so that the later one stays in memory for the next visit.
             fixed = self.scan(other.visit).image
             try:
@@ -103,10 +103,10 @@ class Examiner:
                 return str(error)
             return [found.matrix.tolist(), found.agreement, found.residual_mm]
 
-        return self._cache.value(("registration", examination.digest, other.digest), fit)
+        return self.cache.value(("registration", examination.digest, other.digest), fit)
 
     def _examine(self, visit: Visit) -> Examination:
-        self._progress(f"Reading {visit.date}")
+        self.progress(f"Reading {visit.date}")
         scan = self.scan(visit)
         voxels = sitk.GetArrayViewFromImage(scan.image)
         if not is_volume(scan.image) or voxels.min() == voxels.max():
@@ -142,7 +142,7 @@ class Examiner:
         from tumsam.contouring.lesion_files import tagged_structures
         from tumsam.segmentation.pipeline import Segmenter
 
-        result = Segmenter(self._options, self._engine).segment(scan, progress=self._progress)
+        result = Segmenter(self._options, self._engine).segment(scan, progress=self.progress)
         structures = (each for group in (result.found, result.small) for each in tagged_structures(result, group))
         return [Finding.of(each, Grid.of(scan.image), DETECTOR) for each in structures], result.notes
 

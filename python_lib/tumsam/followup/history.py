@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tumsam.followup.decisions import CONFIRM, REJECT, RELINK, REOPEN, Decision, Decisions, is_same_place
+from tumsam.followup.decisions import CONFIRM, REJECT, RELINK, REOPEN, Decision, Decisions
 from tumsam.followup.examination import Examination
 from tumsam.followup.findings import LOOK_BACK, SECOND_LOOK, Finding
 from tumsam.followup.matching import LastSeen, Links, link
@@ -97,8 +97,7 @@ class History:
         return new, free
 
     def _lesion_at(self, place: Place) -> str | None:
-        found = (each for each in self.lesions if any(is_same_place(place, at) for at in self.places_of(each)))
-        return next(found, None)
+        return next((each for each in self.lesions if any(map(place.is_same, self.places_of(each)))), None)
 
     def _link(
         self, findings: Sequence[Finding], outlines: dict[str, list[LastSeen]], seen: dict[str, Sighting]

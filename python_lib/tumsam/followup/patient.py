@@ -27,43 +27,35 @@ from tumsam.imaging.segments import merged
 from tumsam.imaging.structure_types import ACCEPTED, GTV
 from tumsam.imaging.structures import Structure
 from tumsam.imaging.tags import ALGORITHM_TAG, LOCATION_TAG, TREATED_TAG
-from tumsam.progress import Progress
 
 _CANDIDATE_COLOUR = (0.6, 0.6, 0.6)
 
 
-def follow_patient(
-    visits: Sequence[tuple[Visit, str]],
-    memory: Path,
-    folder: Path,
-    cache: Cache,
-    examiner: Examiner,
-    progress: Progress,
-) -> Course:
-    """Follow visits, each given with the fingerprint of its inputs, and write into the empty `folder`."""
+def follow_patient(visits: Sequence[Visit], memory: Path, folder: Path, examiner: Examiner) -> Course:
+    """Follow a patient's visits, with the names and decisions in `memory`, and write into the empty `folder`."""
     from tumsam.followup.pictures import Pictures
     from tumsam.followup.report import write_patient_report  # Slicer builds the job, and has no Jinja
 
     decisions = Decisions.read(memory)
-    history, inputs_ids = History(decisions, examiner.look, examiner.link), dict(visits)
-    for day in sorted({visit.date for visit, _ in visits}, key=str):
-        today = [examiner.examine(visit, key) for visit, key in visits if visit.date == day]
+    history = History(decisions, examiner.look, examiner.link)
+    for day in sorted({visit.date for visit in visits}, key=str):
+        today = [examiner.examine(visit) for visit in visits if visit.date == day]
         if len({each.is_ct for each in today}) < len(today):
             raise TumSamError(f"There are two scans of {day}. Keep one MR for each date, and at most one planning CT.")
         for examination in sorted(today, key=lambda each: each.is_ct):
             _check_belongs(examination, history.visits)
-            history.add(corrected(examiner.place(examination, history.visits), decisions, examiner.scan, cache))
+            history.add(corrected(examiner.place(examination, history.visits), decisions, examiner))
 
     names = lasting_names(memory, list(map(history.places_of, history.lesions)))
-    course = course_of(visits[0][0].patient, history, dict(zip(history.lesions, names, strict=True)), decisions)
+    course = course_of(visits[0].patient, history, dict(zip(history.lesions, names, strict=True)), decisions)
     _locate(course, history.visits, examiner)
-    progress("Writing the results")
+    examiner.progress("Writing the results")
     for point, examination in zip(course.visits, history.visits, strict=True):
-        _write_contours(folder / point.contours_file, point, examination, cache)
-        point.inputs_id, point.contours_id = inputs_ids[examination.visit], digest_of(folder / point.contours_file)
+        _write_contours(folder / point.contours_file, point, examination, examiner.cache)
+        point.contours_id = digest_of(folder / point.contours_file)
     course.write(folder / COURSE)
     rows = {point.name: each.visit for point, each in zip(course.visits, history.visits, strict=True)}
-    pictures = Pictures(course, lambda point: examiner.scan(rows[point.name]), cache)
+    pictures = Pictures(course, lambda point: examiner.scan(rows[point.name]), examiner.cache)
     write_patient_report(course, pictures, folder / REPORT)
     return course
 

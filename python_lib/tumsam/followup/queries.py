@@ -58,7 +58,6 @@ def assess(visits: Sequence[TimePoint], answered: Answered = lambda query, _: qu
 
 
 def _pending(visit: TimePoint, responses: set[str], queries: Sequence[Query]) -> Assessment:
-    assert visit.assessment
     possible = [each for each in (BASELINE, *RESPONSES) if each in responses]
     reasons = [f"It could be {', '.join(possible[:-1])} or {possible[-1]}."] if len(possible) > 1 else []
     texts = list(dict.fromkeys(each.text for each in queries if each.visit == visit.name))

@@ -95,7 +95,8 @@ class Period:
             ]
         self.targets = _choose_targets(baseline, before)
         # What had gone after a treatment before this baseline may come back as that treatment's effect.
-        self._healed = [name for name, each in baseline.lesions.items() if each.state == GONE and each.treated_on]
+        absent = {name: lesion for name, lesion in baseline.lesions.items() if name not in self.known}
+        self._healed = [name for name, lesion in absent.items() if lesion.state == GONE and lesion.treated_on]
         self._members = [_members(visit) for visit in visits]
         self._sizes_mm, self._excusable = cache(self._measure), cache(self._find_excusable)
         self._rises, self._grown_non_targets = cache(self._find_rises), cache(self._find_grown_non_targets)

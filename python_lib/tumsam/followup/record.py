@@ -1,6 +1,7 @@
 """A patient's course, as the tables, the report and the Slicer panel show it. It is stored as course.json."""
 
 import json
+import math
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -36,6 +37,11 @@ class Place:
     scan_id: str
     centre_mm: list[float]
     radius_mm: float
+
+    def is_same(self, other: "Place") -> bool:
+        """Tell whether two findings are one, though its contour may have been drawn again."""
+        reach_mm = max(min(self.radius_mm, other.radius_mm), 1.0)
+        return self.scan_id == other.scan_id and math.dist(self.centre_mm, other.centre_mm) <= reach_mm
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,8 +112,8 @@ class Sighting:
 class Assessment:
     """The response at one visit."""
 
-    response: str
-    reason: str
+    response: str = "NE"
+    reason: str = ""
     basis: str = "radiographic"
     reviewed: bool = True
     """Whether a person has checked every contour that it rests on."""
@@ -145,7 +151,7 @@ class TimePoint:
     chosen_targets: list[str] | None = None
     steroids: str | float = ""
     clinical_status: str = ""
-    assessment: Assessment | None = None
+    assessment: Assessment = field(default_factory=Assessment)
     notes: list[Note] = field(default_factory=list)
     queries: list[Query] = field(default_factory=list)
     scan: str = ""
@@ -177,13 +183,11 @@ class TimePoint:
 
     @property
     def response(self) -> str:
-        assert self.assessment
         return self.assessment.response
 
     @property
     def verdict(self) -> str:
         """Its response, with the mark of a draft and what a pending one may become."""
-        assert self.assessment
         return _with_possible(self.assessment.label, self.assessment.possible)
 
     def declaration(self, code: NoteCode) -> Query:
@@ -191,7 +195,6 @@ class TimePoint:
 
     def headline(self) -> str:
         """Give its date and response in one line."""
-        assert self.assessment
         return f"{self.date}  {self.assessment.label}: {self.assessment.reason}"
 
     def days_after(self, earlier: str) -> int:
@@ -208,8 +211,9 @@ class TimePoint:
         """Find the lesion that another contour of this visit's scan would be, whether or not it was seen here."""
 
         def apart_mm(lesion: Sighting) -> float:
-            centres_mm = [lesion.centre_mm, *(place.centre_mm for place in lesion.places)]
-            return float(np.linalg.norm(np.subtract(centres_mm, centre_mm), axis=1).min())
+            return min(
+                math.dist(at, centre_mm) for at in (lesion.centre_mm, *(each.centre_mm for each in lesion.places))
+            )
 
         within_reach = (
             each
@@ -244,7 +248,7 @@ class BestResponse:
         start = max((at for at, visit in enumerate(visits) if visit.response == BASELINE), default=0)
         stop = next((at for at in range(start, len(visits)) if visits[at].response == "PD"), len(visits))
         counted = visits[start : stop + 1]
-        assessments = [visit.assessment for visit in counted if visit.assessment]
+        assessments = [visit.assessment for visit in counted]
         best = next((each for each in RESPONSES if any(visit.response == each for visit in counted)), "NE")
         first_cr = next((at for at, visit in enumerate(counted) if visit.response == "CR"), len(counted))
         confirmed = "CR" if _lasts(counted, ["CR"]) else "PR" if _lasts(counted[: first_cr + 1], ["PR", "CR"]) else ""
@@ -261,8 +265,10 @@ class BestResponse:
 
     @property
     def label(self) -> str:
-        held = {True: ", confirmed", False: ", not confirmed"}[self.confirmed] if self.response in ("CR", "PR") else ""
-        return _with_possible(self.response + held + ("" if self.reviewed else " (draft)"), self.possible)
+        label = self.response
+        if label in ("CR", "PR"):
+            label += ", confirmed" if self.confirmed else ", not confirmed"
+        return _with_possible(label + ("" if self.reviewed else " (draft)"), self.possible)
 
 
 def _with_possible(label: str, possible: Sequence[str]) -> str:
@@ -359,7 +365,10 @@ class Run:
         write_record(output / MEMORY / _RUN, _FORMAT_VERSION, {"table": places, "arguments": self.arguments})
 
 
-def run_of(output: Path) -> Run:
+def run_of(output: Path, table: Path | None = None) -> Run:
+    """Read how a result was made. With `table`, the run is of that table, and the result need not exist yet."""
+    if table:
+        return Run(table, run_of(output).arguments if courses_in(output) else [])
     content = read_stored(output / MEMORY / _RUN, _FORMAT_VERSION)
     places = [Path(os.path.normpath(output.absolute() / place)) for place in content["table"]]
     return Run(next(filter(Path.is_file, places), places[-1]), content["arguments"])

@@ -55,6 +55,7 @@ def write_patient_report(course: Course, pictures: Pictures, path: Path) -> None
     for visit in course.visits:
         for note in (each for each in visit.notes if not each.question):
             notes.setdefault(note, []).append(visit.date)
+    progressed = [at for at in course.visits if at.response == "PD" and at.name < course.baseline_of(latest).name]
     wanted = ((visit.name, name) for name, visits in lesions.items() for visit in visits)
     write_page(
         path,
@@ -62,9 +63,7 @@ def write_patient_report(course: Course, pictures: Pictures, path: Path) -> None
         course=course,
         running_head="".join(f"\\{ord(sign):06x}" for sign in f"{course.patient} {course.patient_id}"),  # as CSS
         latest=latest,
-        progressed=[at for at in course.visits if at.response == "PD" and at.name < course.baseline_of(latest).name][
-            :1
-        ],
+        progressed=progressed[:1],
         open_queries=list(zip(asked.values(), evidence, strict=True)),
         notes=notes,
         cautions=CAUTIONS,
@@ -106,7 +105,7 @@ def _growth_curves(course: Course) -> str:
     ]
     targets = {name for visit in visits for name, lesion in visit.lesions.items() if lesion.target}
     named = sorted(sorted(followed, key=lambda name: name not in targets)[: len(_MARKERS)], key=number_of)
-    rows = len({at.assessment and at.assessment.label for at in visits} | {each.kind for each in course.treatments})
+    rows = len({at.assessment.label for at in visits} | {each.kind for each in course.treatments})
     with new_figure(9, 3.3 + 0.18 * rows) as figure:
         line, diameters, volumes, sums = figure.subplot_mosaic("LLL;DVS", height_ratios=(rows, 10)).values()
         _draw_time_line(course, line)
@@ -118,7 +117,7 @@ def _growth_curves(course: Course) -> str:
             for axes, measure in ((diameters, "axial_diameter_mm"), (volumes, "volume_ml")):
                 values = [getattr(each, measure) if each and not each.cut else None for each in lesions]
                 axes.plot(days, [math.nan if value is None else value for value in values], **style)
-        totals = [visit.assessment.sum_mm if visit.assessment else None for visit in visits]
+        totals = [visit.assessment.sum_mm for visit in visits]
         sums.plot(days, [math.nan if total is None else total for total in totals], "o-", ms=3, color="black")
         for axes, title in ((diameters, "Axial diameter, mm"), (volumes, "Volume, mL"), (sums, "Sum of targets, mm")):
             axes.set(title=title, ylim=(0, 1.05 * max(axes.get_ylim()[1], 0.1)), xlim=line.get_xlim())
@@ -137,7 +136,6 @@ def _draw_time_line(course: Course, axes: Axes) -> None:
     """Draw a row for each response that was given, and for each kind of treatment. A draft is hollow."""
     events = [(_TREATMENT_MARKERS[each.kind], each.kind, each.date, "black", False) for each in course.treatments]
     for visit in (each for each in course.visits if each.is_assessed):
-        assert visit.assessment
         shade = _RESPONSE_COLOURS.get(visit.response, "black")
         events.append(("o", visit.assessment.label, visit.date, shade, not visit.assessment.reviewed))
     rows = list(dict.fromkeys(event[1] for event in events))

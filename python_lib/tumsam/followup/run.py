@@ -19,7 +19,7 @@ from tumsam.followup.decisions import DECISIONS
 from tumsam.followup.examiner import Examiner
 from tumsam.followup.histories import remember
 from tumsam.followup.patient import digest_of, follow_patient
-from tumsam.followup.record import COURSE, MEMORY, REPORT, Course, Run, courses_in, memory_of
+from tumsam.followup.record import COURSE, MEMORY, REPORT, Course, Run, courses_in, memory_of, run_of
 from tumsam.followup.tables import TABLES, write_tables
 from tumsam.imaging.scans import AnyPath
 from tumsam.imaging.unclear import check_labels, check_names
@@ -52,6 +52,7 @@ class FollowJob(EngineJob[FollowUp]):
     aligned: bool = False
     batch: BatchOptions = field(default_factory=BatchOptions)
     edited: str = ""  # a patient whose visits may be replaced, and whose failure is the job's
+    reviewed: str = ""  # a patient whose decisions are to take effect, so that their failure is the job's too
 
     @classmethod
     def again(cls, run: Run, output: Path, device: str = "auto") -> "FollowJob":
@@ -78,6 +79,11 @@ class FollowJob(EngineJob[FollowUp]):
 def follow(table: AnyPath, output: AnyPath, progress: Progress = silent, **settings: Any) -> FollowUp:
     """Run one `FollowJob` on an engine of its own. The keywords are the job's other fields."""
     return Engine().run(FollowJob(Path(table), Path(output), **settings), progress)
+
+
+def job_of(output: Path, table: Path | None = None, **settings: Any) -> FollowJob:
+    """Give the job that brings a result up to date with its own table, or with `table`, which may start it."""
+    return replace(FollowJob.again(run_of(output, table), output), **settings)
 
 
 def _follow(job: FollowJob, engine: Engine, progress: Progress) -> FollowUp:
@@ -107,7 +113,7 @@ def _follow(job: FollowJob, engine: Engine, progress: Progress) -> FollowUp:
     for done, (patient, visits) in enumerate(patients.items()):
         progress("Checking the visits", done, len(patients))
         tasks.append(_task(patient, visits, models_id, output))
-    _check_goes_on({task.case: task.problem for task in tasks if task.problem}, len(tasks), job.edited)
+    _check_goes_on({task.case: task.problem for task in tasks if task.problem}, len(tasks), job)
     if not options.overwrite:
         _check_only_adds(tasks, output, job.edited)
 
@@ -116,7 +122,7 @@ def _follow(job: FollowJob, engine: Engine, progress: Progress) -> FollowUp:
     # A patient's folder is made again whenever a visit or a decision is added. What takes time is kept in its memory.
     work, options = _Job(job.options, output.absolute(), engine), replace(options, overwrite=True)
     batch = run_batch(work, tasks, output, options, progress, keep_earlier=True)
-    _check_goes_on(batch.problems, len(tasks), job.edited)
+    _check_goes_on(batch.problems, len(tasks), job)
     Run(table, _arguments(job)).write(output)
     courses = [Course.read(output / folder_name(patient) / COURSE) for patient in batch.results]
     write_tables(courses, output)
@@ -134,7 +140,7 @@ def _follow(job: FollowJob, engine: Engine, progress: Progress) -> FollowUp:
 class _PatientTask(Task):
     """The visits' files are read for their fingerprints once, and not again by the batch."""
 
-    visits: Sequence[tuple[Visit, str]] = field(default=(), compare=False)
+    visits: Sequence[Visit] = field(default=(), compare=False)
     rows: tuple[str, ...] = ()
     models_id: str = ""
 
@@ -149,10 +155,9 @@ class _Job:
         def work(task: Task, folder: Path, progress: Progress) -> None:
             assert isinstance(task, _PatientTask)
             memory = memory_of(self.output, task.case)
-            cache = Cache(memory / "cache")
-            examiner = Examiner(self.engine, cache, self.options, task.models_id, progress)
-            follow_patient(task.visits, memory, folder, cache, examiner, progress)
-            cache.drop_unused()
+            examiner = Examiner(self.engine, Cache(memory / "cache"), self.options, task.models_id, progress)
+            follow_patient(task.visits, memory, folder, examiner)
+            examiner.cache.drop_unused()
 
         return work
 
@@ -173,13 +178,13 @@ def _task(patient: str, visits: Sequence[Visit], models_id: str, output: Path) -
         contours = (
             (visit.mask, visit.segments, visit.labels, visit.reviewed, visit.aligned) if visit.mask else models_id
         )
-        keyed.append((visit, fingerprint([visit.scan, visit.series, contours])))
+        keyed.append(replace(visit, inputs_id=fingerprint([visit.scan, visit.series, contours])))
     return _PatientTask(
         patient,
         inputs={"decisions": memory_of(output, patient) / DECISIONS},
         notes=visits[0].notes,
         visits=keyed,
-        rows=tuple(f"{visit} {key}" for visit, key in keyed),
+        rows=tuple(map(str, keyed)),
         models_id=models_id if any(not visit.mask for visit in visits) else "",
     )
 
@@ -202,7 +207,7 @@ def _check_only_adds(tasks: Sequence[_PatientTask], output: Path, edited: str) -
     for path, course in courses.items():
         if (task := task_of.get(path.parent.name)) and task.problem:
             raise TumSamError(f"{task.case}: {task.problem}")
-        given = {key for _, key in task.visits} if task else set()
+        given = {visit.inputs_id for visit in task.visits} if task else set()
         for visit in course.visits if case_key(course.patient) != case_key(edited) else ():
             if visit.inputs_id not in given:
                 raise TumSamError(
@@ -213,10 +218,10 @@ def _check_only_adds(tasks: Sequence[_PatientTask], output: Path, edited: str) -
                 )
 
 
-def _check_goes_on(problems: dict[str, str], patients: int, edited: str) -> None:
-    """Fail if every patient has, or the one whose visits were edited."""
+def _check_goes_on(problems: dict[str, str], patients: int, job: FollowJob) -> None:
+    """Fail if every patient has, or the one for whom the job was started."""
     for patient, problem in problems.items():
-        if len(problems) == patients or case_key(patient) == case_key(edited):
+        if len(problems) == patients or case_key(patient) == case_key(job.edited or job.reviewed):
             others = f" {counted(len(problems) - 1, 'other patient')} failed too." if len(problems) > 1 else ""
             raise TumSamError(f"{patient}: {problem}{others}")
 

@@ -49,7 +49,6 @@ def lesion_rows(course: Course) -> Iterator[dict[str, Any]]:
 
 def visit_row(course: Course, visit: TimePoint) -> dict[str, Any]:
     assessment = visit.assessment
-    assert assessment
     present = [lesion for lesion in visit.lesions.values() if lesion.state == PRESENT]
     queries = [each for each in visit.queries if each.is_open]
     return {
