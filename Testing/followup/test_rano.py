@@ -5,6 +5,8 @@ import pytest
 from support.rano_cases import CASES, assessed, visits_of
 from tumsam.errors import TumSamError
 from tumsam.followup.queries import assess
+from tumsam.followup.record import Course
+from tumsam.followup.tables import lesion_rows, visit_row
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.title)
@@ -37,6 +39,34 @@ def test_progression_dates_from_the_first_sighting_across_visits_that_cannot_tel
 def test_a_non_target_that_merges_with_a_target_is_no_growth_of_the_sum(other_target, response):
     last = assessed(["20 28", other_target, "8 >1"])[-1].assessment
     assert (last.response, last.nadir_mm) == (response, 58)
+
+
+@pytest.mark.parametrize(
+    ("lesions", "change"),
+    [
+        (["10 20", "10 >1"], (0, 0, 0)),
+        (["10 20 30", "10 >1 >1"], (10, 50, 10)),
+        (["10 10 30", "- 10 >1", "- >2 >1"], (10, 50, 10)),
+        (["10 20", "? >1"], None),
+        (["20 10", ">1 10"], None),
+        (["10 20c"], None),
+    ],
+)
+def test_a_lesions_change_counts_what_has_merged_with_it(lesions, change):
+    *_, earlier, visit = visits_of(lesions)
+    for each in (*earlier.lesions.values(), *visit.lesions.values()):
+        each.volume_ml = each.axial_diameter_mm
+    assert visit.change_since(earlier, "Lesion 1") == change
+
+
+def test_a_cavity_is_neither_a_lesions_change_nor_part_of_the_burden():
+    visits = visits_of(["20 25", "10 10"])
+    for each in (lesion for visit in visits for lesion in visit.lesions.values()):
+        each.volume_ml, each.centre_mm = each.axial_diameter_mm, [0, 0, 0]
+    visits[1].lesions["Lesion 1"].resected = True
+    course = Course("p", visits, assess(visits))
+    assert [row["volume_change_ml"] for row in lesion_rows(course)] == [None, None, None, 0]
+    assert [visit_row(course, visits[1])[column] for column in ("lesions", "volume_ml")] == [1, 10]
 
 
 def test_statuses():

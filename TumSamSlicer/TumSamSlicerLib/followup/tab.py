@@ -188,8 +188,8 @@ class FollowUpTab:
             box.clear()
             box.addItems(items)
             box.currentIndex = index
-        earlier = follow.course.visits[follow.earlier].lesions if follow.earlier != follow.current else {}
-        self._rows.fill([_cells(name, each, earlier.get(name)) for name, each in follow.visit.lesions.items()])
+        earlier = follow.course.visits[follow.earlier] if follow.earlier != follow.current else None
+        self._rows.fill([_cells(name, follow.visit, earlier) for name in follow.visit.lesions])
 
     def _fill_relink_menu(self) -> None:
         self._relink_menu.clear()
@@ -242,16 +242,17 @@ def _last_folder() -> str:
     return slicer.app.userSettings().value(_LAST_FOLDER) or slicer.app.defaultScenePath
 
 
-def _cells(name: str, lesion: Sighting, before: Sighting | None) -> list[qt.QTableWidgetItem]:
+def _cells(name: str, visit: TimePoint, earlier: TimePoint | None) -> list[qt.QTableWidgetItem]:
+    lesion, before = visit.lesions[name], earlier.lesions.get(name) if earlier else None
     sizes = [each.axial_diameter_mm if each else None for each in (before, lesion)]
-    known = before and before.volume_ml and lesion.volume_ml is not None and not (before.cut or lesion.cut)
+    change = visit.change_since(earlier, name) if earlier else None
     status = f"merged into {number_of(lesion.merged_into)}" if lesion.merged_into else lesion.status
     texts = (
         f"{name}{' ★' if lesion.target else ''}",
         _SHORT.get(status, status)
         + (", draft" if lesion.state == PRESENT and not lesion.reviewed and "new" not in status else ""),
         " → ".join("\N{EN DASH}" if mm is None else f"{mm:.1f}" for mm in sizes[0 if before else 1 :]),
-        f"{(lesion.volume_ml or 0) / before.volume_ml - 1:+.0%}" if known and before and before.volume_ml else "",
+        f"{change.percent:+.0f}%" if change and change.percent is not None else "",
     )
     return cells(texts, range(2, 4), lesion_colour(number_of(name)))
 

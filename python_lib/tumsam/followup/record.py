@@ -130,6 +130,12 @@ class Assessment:
         return self.response + ("" if self.reviewed else " (draft)")
 
 
+class Change(NamedTuple):
+    volume_ml: float
+    percent: float | None  # of the volume, if it had any
+    diameter_mm: float
+
+
 @dataclass(kw_only=True)
 class TimePoint:
     """One visit, with each lesion that has been seen by then."""
@@ -202,6 +208,25 @@ class TimePoint:
 
     def treated_before(self, lesion: Sighting) -> bool:
         return lesion.retreated or "" < lesion.treated_on < self.date
+
+    def change_since(self, earlier: "TimePoint", name: str) -> Change | None:
+        """Compare a lesion with itself and with all that have merged into it since. Give None if they are unlike."""
+        now = self.lesions[name]
+        guests, then = (
+            {other for other, each in visit.lesions.items() if each.merged_into == name} for visit in (self, earlier)
+        )
+        if name not in earlier.lesions or then - guests:
+            return None
+        parts = [earlier.lesions[each] for each in (name, *sorted(guests - then)) if each in earlier.lesions]
+        parts = [each for each in parts if each.merged_into not in guests]  # those are measured with that guest
+        is_new_cavity = now.volume_ml and now.resected and not earlier.lesions[name].resected
+        if is_new_cavity or any(each.cut or each.volume_ml is None for each in (now, *parts)):
+            return None
+        before_ml = sum(each.volume_ml or 0 for each in parts)
+        volume_ml = (now.volume_ml or 0) - before_ml
+        diameter_mm = (now.axial_diameter_mm or 0) - sum(each.axial_diameter_mm or 0 for each in parts)
+        percent = round(100 * volume_ml / before_ml, 1) if before_ml else None
+        return Change(round(volume_ml, 4), percent, round(diameter_mm, 1))
 
     def to(self, other: "TimePoint") -> np.ndarray:
         """Give the 4 x 4 matrix from this scan's LPS millimetres to those of another visit."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from tumsam.files.output import fresh_file, write_csv
 from tumsam.followup import rano
-from tumsam.followup.record import Course, Sighting, TimePoint, number_of
+from tumsam.followup.record import Course, TimePoint, number_of
 from tumsam.followup.terms import PRESENT
 
 TABLES = ("lesions.csv", "visits.csv", "patients.csv")
@@ -28,14 +28,14 @@ def write_tables(courses: Sequence[Course], folder: Path) -> None:
 
 def lesion_rows(course: Course) -> Iterator[dict[str, Any]]:
     """Yield a row for each lesion at each visit. Changes are since the last MR, or baseline CT, that measured it."""
-    measured: dict[str, Sighting] = {}
+    measured: dict[str, TimePoint] = {}
     for visit in course.visits:
         for name, lesion in visit.lesions.items():
             left, back, up = lesion.centre_mm
-            changes = _changes(lesion, None if visit.is_unfit else measured.get(name))
+            change = visit.change_since(measured[name], name) if name in measured and not visit.is_unfit else None
             values = (
                 *(course.patient, visit.date, name, lesion.status, lesion.volume_ml, lesion.axial_diameter_mm),
-                *(lesion.perpendicular_mm, lesion.location, *changes),
+                *(lesion.perpendicular_mm, lesion.location, *(change or (None,) * 3)),
                 *(_yes_no(rano.is_measurable(lesion)), _yes_no(lesion.target), lesion.treated_on, lesion.merged_into),
                 *(_yes_no(lesion.reviewed), lesion.source, lesion.contour_name, -left, -back, up),
                 " ".join(map(str, lesion.notes)),
@@ -44,12 +44,12 @@ def lesion_rows(course: Course) -> Iterator[dict[str, Any]]:
             if lesion.volume_ml is not None and not (
                 lesion.cut or visit.is_unfit or (visit.is_ct and name in measured)
             ):
-                measured[name] = lesion
+                measured[name] = visit
 
 
 def visit_row(course: Course, visit: TimePoint) -> dict[str, Any]:
     assessment = visit.assessment
-    present = [lesion for lesion in visit.lesions.values() if lesion.state == PRESENT]
+    present = [lesion for lesion in visit.lesions.values() if lesion.state == PRESENT and not lesion.resected]
     queries = [each for each in visit.queries if each.is_open]
     return {
         "patient": course.patient,
@@ -89,14 +89,6 @@ def patient_row(course: Course) -> dict[str, Any]:
         "reviewed": _yes_no(best.reviewed),
         "awaiting_confirmation": best.awaiting,
     }
-
-
-def _changes(now: Sighting, before: Sighting | None) -> tuple[float | None, ...]:
-    if not before or now.cut or now.volume_ml is None or before.volume_ml is None:
-        return None, None, None
-    percent = round(100 * (now.volume_ml / before.volume_ml - 1), 1) if before.volume_ml else None
-    diameter_mm = (now.axial_diameter_mm or 0) - (before.axial_diameter_mm or 0)
-    return round(now.volume_ml - before.volume_ml, 4), percent, round(diameter_mm, 1)
 
 
 def _yes_no(answer: bool) -> str:
