@@ -9,8 +9,10 @@ import pytest
 import SimpleITK as sitk
 import torch
 
+from support.scans import make_scan, write_series
 from support.small_brain import STRIPPED, write_small_brains
 from tumsam import TumSamError
+from tumsam.cohorts import Case
 from tumsam.imaging import image_like
 from tumsam.models import catalogue
 from tumsam.networks.weights import read_weights
@@ -28,7 +30,7 @@ CHECKPOINT = "fold_0/checkpoint_final.pth"
 @pytest.fixture
 def job(tmp_path):
     scans = find_labelled_scans(write_small_brains(tmp_path / "data", ("p0", "p1")))
-    write_small_brains(tmp_path / "healthy", ("n0", "n1", "n2"))
+    write_small_brains(tmp_path / "healthy", ("n0", "n2", "n1"))
     rows = ["n0,Ann,n0/t1c.nii.gz,n0/seg.nii.gz", "n1,Bob,n1/t1c.nii.gz,", "n2,P1,n2/t1c.nii.gz,"]
     (tmp_path / "healthy/list.csv").write_text("\n".join(["case,patient,scan,mask", *rows]))
     settings = {"epochs": 1, "steps_per_epoch": 1, "device": "cpu", "strip": "never", "validation_patients": ("P1",)}
@@ -49,6 +51,19 @@ def test_a_labelled_scan_is_no_negative_and_a_stranger_no_validation_patient(job
     train = ("train", "detector", tmp_path / "data", "-o", job.output, *STRIPPED)
     assert "p0 is among the labelled scans too. Correct --negatives" in command(*train, "--negatives", train[2]).err
     assert "p7 cannot serve for validation" in command(*train, "--validation-patients", "p1, p7").err
+
+
+def test_a_negative_is_known_by_its_patients_id(tmp_path):
+    for name, patient in (("a", "4711"), ("b", "4712"), ("healthy/c", "4713"), ("healthy/d", "4712")):
+        write_series(make_scan(), tmp_path / name, PatientID=patient)
+    labelled = [Case(name, name, {"scan": tmp_path / name}) for name in "ab"]
+    assert [case.patient for case in find_negatives(tmp_path / "healthy", labelled)] == ["c", "b"]
+
+
+def test_copies_of_one_scan_are_not_on_both_sides(job, tmp_path):
+    job = replace(job, negatives=(replace(job.negatives[2], patient="Cy"),))
+    with pytest.raises(TumSamError, match="Cases p1 and n2 are copies of one scan"):
+        prepare_cases(job, tmp_path / "cases", torch.device("cpu"), silent)
 
 
 def test_a_rejected_finding_is_a_place_to_learn_from(job, tmp_path):

@@ -57,7 +57,7 @@ def find_cases(
     if manifest:
         parts = manifest.parts(with_masks=not all(is_scan(role) for _, role in places.values()))
         cases = [replace(case, parts=parts[case.name], notes=manifest.table.notes()) for case in cases]
-    return cases if stated or patient_pattern else _joined_by_id(cases), strays
+    return cases if stated or patient_pattern else joined_by_id(cases), strays
 
 
 def is_batch(scans: Path) -> bool:
@@ -77,7 +77,7 @@ def scan_tasks(scans: Path, masks: Path | None = None) -> list[CaseTask]:
     ]
 
 
-def _joined_by_id(cases: list[Case]) -> list[Case]:
+def joined_by_id(cases: list[Case]) -> list[Case]:
     """Make one patient of cases whose DICOM files have the same ID, under the name that the first of them gives.
 
     An ID that all share, or that has no digit but 0, is taken for what an anonymiser left.

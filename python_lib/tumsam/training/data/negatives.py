@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tumsam.cohorts import MASK, SCAN, Case, find_cases, read_manifest
 from tumsam.cohorts.manifest import MASK_COLUMNS, is_manifest
+from tumsam.cohorts.pairing import joined_by_id
 from tumsam.errors import TumSamError, setting
 from tumsam.files.spelling import folded
 
@@ -25,5 +26,7 @@ def find_negatives(place: Path, labelled: Sequence[Case], patient_pattern: str |
         if SCAN in case.missing or case.scan.resolve() in scans:
             fault = "has no scan" if SCAN in case.missing else "is among the labelled scans too"
             raise TumSamError(f"The negative case {case.name} {fault}. Correct {setting('negatives')}.")
-    # One spelling for a patient, who must not be on both sides of the split.
-    return tuple(replace(case, patient=patients.get(folded(case.patient), case.patient)) for case in cases)
+    # One name for a patient, who must not be on both sides of the split.
+    cases = [replace(case, patient=patients.get(folded(case.patient), case.patient)) for case in cases]
+    stated = patient_pattern or (manifest and manifest.patients())
+    return tuple(cases if stated else joined_by_id([*labelled, *cases])[len(labelled) :])

@@ -33,6 +33,11 @@ def split_patients(
     else:
         validation = validation_patients(job.scans, job.validation_share, job.seed, learnt, seen)
     training = {scan.patient for scan in job.all_scans} - validation
+    kept_back = {checksums[case.scan]: case.name for case in job.all_scans if case.patient in validation}
+    for case in job.all_scans:
+        if case.patient in training and (twin := kept_back.get(checksums[case.scan])):
+            cause = f"Cases {twin} and {case.name} are copies of one scan, for validation and for training."
+            raise TumSamError(cause, "Remove one, or give them one patient in a manifest.")
     patients = {"training": training, "validation": validation, "base": seen, "base_training": learnt}
     return {part: sorted(names) for part, names in patients.items()}
 
