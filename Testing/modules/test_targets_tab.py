@@ -217,3 +217,46 @@ def test_a_registration_in_the_scene_is_taken_up_and_a_moved_ct_is_refused(tab, 
     ct.SetOrigin(np.add(ct.GetOrigin(), (0, 0, 1)))
     with pytest.raises(TumSamError, match="no longer lies where its DICOM files say"):
         target_job(workspace.review, tab.scan, tab.choices, tmp_path)
+
+
+def test_an_own_margin_follows_its_lesion_and_goes_to_no_other_reviews(tab, workspace, scene):
+    tab.choose_margin_of("Lesion 1", 3)
+    workspace.review.rename(workspace.lesions[0].key, "Cavity")
+    workspace.tick()
+    tab.tick()
+    assert tab.choices.margins_mm == {"Cavity": 3}
+    (other := new_segmentation(scene, "Again", tab.scan)).GetSegmentation().DeepCopy(
+        workspace.review.node.GetSegmentation()
+    )
+    workspace.choose_lesions(other)
+    tab.tick()
+    assert (tab.lesion_names, tab.choices.margins_mm) == (["Cavity"], {})
+
+
+def test_the_export_is_what_was_shown_and_is_signed_by_those_who_checked_it(tab, workspace, tmp_path):
+    workspace.review.set_status(workspace.lesions[2].key, "accepted")
+    workspace.tick()
+    tab.choose(margin_mm=1)
+    tab.choose_margin_of("Lesion 3", 5)
+    tab.nudge((0.0, 3.0, 0.0))
+    tab.make()
+    until_idle(workspace.work)
+    tab.answer("no")
+    assert tab.summary.startswith("Targets from Lesion 3. Your answer leaves out Lesion 1. Left out: Lesion 2 (not")
+    workspace.reviewer = "Bo Ek"
+    tab.confirm(True)
+    workspace.reviewer = "Cy Oh"
+    tab.export(tmp_path)
+    until_idle(workspace.work)
+    page = tab.record.read_text(encoding="utf-8")
+    assert ("No, said Dr Émile" in page, "by eye by Bo Ek" in page, "Cy Oh" in page) == (True, True, False)
+
+
+def test_an_export_with_a_target_that_was_not_shown_leaves_no_file(tab, workspace, tmp_path):
+    tab.choose(ct=None, drafts=True)
+    tab.make()
+    until_idle(workspace.work)
+    del tab.preview.rows[0]  # as if the follow-up had then recorded a treatment, which has since been taken back
+    tab.export(tmp_path)
+    until_idle(workspace.work)
+    assert ("Make the targets again" in workspace.work.notice, list(tmp_path.iterdir())) == (True, [])

@@ -6,7 +6,7 @@ import tempfile
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,10 +18,9 @@ from tumsam.imaging.structure_types import ACCEPTED
 from tumsam.imaging.tags import TREATED_TAG
 from tumsam.notes import Answer, Note
 from tumsam.runtime.activity import Steps
-from tumsam.scene.volumes import volume_grid
 from tumsam.treatment import TargetJob
 from tumsam.wording import listed
-from TumSamSlicerLib.review.lesions import Review
+from TumSamSlicerLib.review.lesions import Key, Review
 from TumSamSlicerLib.review.sending import Sending
 from TumSamSlicerLib.scene import ScanNode
 from TumSamSlicerLib.scene.scan_file import version_of
@@ -43,6 +42,15 @@ class Showing(StrEnum):
     EDGES = "CT's edges"
 
 
+class _Choice(NamedTuple):
+    """Which lesions would become targets."""
+
+    can_make: bool
+    text: str
+    left_out: str = ""
+    names: tuple[str, ...] = ()
+
+
 @dataclass
 class Preview:
     """Targets that have been made in a private folder, and are not exported yet."""
@@ -52,18 +60,29 @@ class Preview:
     job: TargetJob
     registration: Path | None
     rows: list[dict[str, str]]
-    queries: list[Note]  # those that were open when it was made
+    notes: list[Note]
     answers: dict[str, Answer] = field(default_factory=dict)
-    confirmed: bool = False
+    answered_by: str = ""
+    checked_by: str = ""  # who has confirmed the fusion
 
     @property
     def gtvs(self) -> list[dict[str, str]]:
         return [row for row in self.rows if row["type"] == "GTV"]
 
     @property
+    def to_export(self) -> list[dict[str, str]]:
+        """The GTVs that no answer leaves out."""
+        refused = [note for note in self.notes if note.is_open and self.answers.get(note.code) == "no"]
+        return [
+            row
+            for row in self.gtvs
+            if not any(note.of_scan or note.text.startswith(f"{row['name']}:") for note in refused)
+        ]
+
+    @property
     def asked(self) -> list[Note]:
         """The next queries to answer. They have one code, and get one answer."""
-        waiting = [note for note in self.queries if note.code not in self.answers]
+        waiting = [note for note in self.notes if note.is_open and note.code not in self.answers]
         return [note for note in waiting if note.code == waiting[0].code]
 
 
@@ -81,26 +100,33 @@ class TargetsPresenter:
         self._scan: ScanNode | None = None
         self._loaded: list[ScanNode] = []
         self._users_margin_mm: float | None = None  # the only choice that is carried over to another patient
-        self._chosen: tuple[object, tuple[bool, str, list[str]]] = (None, (False, "", []))
+        self._own_margins_mm: dict[tuple[Review | None, Key], float | None] = {}  # names change, and come again
+        self._chosen: tuple[object, _Choice] = (None, _Choice(False, ""))
 
     @property
     def scan(self) -> ScanNode | None:
-        review = self.workspace.review
-        return (review.scan or self.workspace.scan) if review else None
+        return self.workspace.scan if self.workspace.review else None
 
     @property
     def can_make(self) -> bool:
-        return self._choice()[0]
+        return self._choice().can_make
 
     @property
     def lesion_names(self) -> list[str]:
         """The lesions that would become targets."""
-        return self._choice()[2]
+        return list(self._choice().names)
 
     @property
     def summary(self) -> str:
         """Say which lesions become targets, and which do not."""
-        return self._choice()[1]
+        choice = self._choice()
+        sentences = [choice.text]
+        if preview := self.preview:
+            kept = preview.to_export
+            refused = listed(row["lesion"] for row in preview.gtvs if row not in kept)
+            sentences = [_made_from([row["lesion"] for row in kept]), refused and f"Your answer leaves out {refused}."]
+            sentences += [note.text for note in preview.notes if note.code == "not_made"]
+        return " ".join(filter(None, (*sentences, choice.left_out)))
 
     @property
     def is_nudged(self) -> bool:
@@ -114,7 +140,7 @@ class TargetsPresenter:
     @property
     def can_export(self) -> bool:
         preview = self.preview
-        return bool(preview and (preview.confirmed or not self.choices.ct) and not (preview.asked or self.is_nudged))
+        return bool(preview and (preview.checked_by or not self.choices.ct) and not (preview.asked or self.is_nudged))
 
     @property
     def can_send(self) -> bool:
@@ -130,7 +156,7 @@ class TargetsPresenter:
         if self.is_nudged:
             return "Apply the nudge, to measure its offset again."
         gtv = self.preview.gtvs[self.target]
-        outer = [row for row in self.preview.rows if row["lesion"] == gtv["lesion"]][-1]
+        outer = [row for row in self.preview.rows if row["name"][3:] == gtv["name"][3:]][-1]
         offset = f"Offset {mm} mm." if (mm := gtv["local_offset_mm"]) else "Its offset cannot be measured."
         within = gtv["within_organs"] and f"It lies within {gtv['within_organs']}."
         organ = (
@@ -154,22 +180,29 @@ class TargetsPresenter:
 
     def choose_margin_of(self, lesion: str, margin_mm: float | None) -> None:
         """Give one lesion a margin of its own, or take that away."""
-        margins_mm = {**self.choices.margins_mm, lesion: margin_mm}
-        self.choose(margins_mm={name: mm for name, mm in margins_mm.items() if mm is not None})
+        review = self.workspace.review
+        self._own_margins_mm |= {
+            (review, each.key): margin_mm for each in self.workspace.lesions if each.name == lesion
+        }
+        self.tick()
 
     def tick(self) -> None:
         """Follow the scene, and show the targets while the tab is in view."""
         ct = self.choices.ct
         if self.scan is not self._scan or (ct and not self.workspace.logic.scene.IsNodePresent(ct)):
             self._scan, self.choices, self.record = self.scan, TargetChoices(margin_mm=self._first_margin_mm()), None
-            self._loaded, self.nudge_mm = [], _NO_NUDGE
+            self._loaded, self.nudge_mm, self._own_margins_mm = [], _NO_NUDGE, {}
+        names = {(self.workspace.review, each.key): each.name for each in self.workspace.lesions}
+        self._own_margins_mm = {key: mm for key, mm in self._own_margins_mm.items() if key in names}
+        margins_mm = {names[key]: mm for key, mm in self._own_margins_mm.items() if mm is not None}
+        self.choices = replace(self.choices, margins_mm=margins_mm)
         if self.preview and not self.workspace.work.busy and self.preview.state != self._state():
             self.discard()
             self.workspace.work.say("Something has changed, so make the targets again.")
         self._offer_ct()
         if self.preview and self.scan and not self._view and not self.workspace.work.busy:
-            names = [row["name"] for row in self.preview.rows]
-            self._view = TargetsView(self.scan, self.choices.ct, Path(self.preview.work.name) / "targets", names)
+            shown = [row["name"] for row in self.preview.rows]
+            self._view = TargetsView(self.scan, self.choices.ct, self.preview.job.output, shown)
             self._show()
             self.look_at(self.target)
 
@@ -192,8 +225,7 @@ class TargetsPresenter:
                 self.workspace.signer()
         if self.scan and self.can_make and not self.workspace.work.busy:
             self.discard()
-            margins_mm = {name: mm for name, mm in self.choices.margins_mm.items() if name in self.lesion_names}
-            self.choices = replace(self.choices, margins_mm=margins_mm, nudge_mm=self.nudge_mm)
+            self.choose(nudge_mm=self.nudge_mm)
             self.workspace.begin(self._making(self.scan), "reports")
 
     def blend(self, scan_share: float) -> None:
@@ -225,15 +257,14 @@ class TargetsPresenter:
 
     def answer(self, answer: Answer) -> None:
         if self.preview and (asked := self.preview.asked) and not self.is_nudged:
-            reviewer = self.workspace.signer()
+            if (reviewer := self.workspace.signer()) != self.preview.answered_by:  # one name stands for all answers
+                self.preview.answers, self.preview.answered_by = {}, reviewer
             self.preview.answers[asked[0].code] = answer
-            names = listed(note.text.partition(":")[0] for note in asked if not note.of_scan) or "every target"
-            effect = "" if answer == "yes" else f" The export will leave out {names}."
-            self.workspace.work.say(f"The answer will be recorded as that of {reviewer}.{effect}")
+            self.workspace.work.say(f"The answer will be recorded as that of {reviewer}.")
 
     def confirm(self, checked: bool) -> None:
         if self.preview:
-            self.preview.confirmed = checked and not self.is_nudged and bool(self.workspace.signer())
+            self.preview.checked_by = self.workspace.signer() if checked and not self.is_nudged else ""
 
     def export(self, parent: Path) -> None:
         """Write the targets into a new folder inside `parent`."""
@@ -288,17 +319,15 @@ class TargetsPresenter:
         review, state = self.workspace.review, self._state()
         assert review
         work = tempfile.TemporaryDirectory(prefix="tumsam-", ignore_cleanup_errors=True)
-        folder = Path(work.name)
+        margins_mm = {name: mm for name, mm in self.choices.margins_mm.items() if name in self.lesion_names}
         try:
-            job = target_job(review, scan, self.choices, folder)
+            job = target_job(review, scan, replace(self.choices, margins_mm=margins_mm), Path(work.name))
             done = yield from self.workspace.logic.running(replace(job, options=replace(job.options, preview=True)))
         except BaseException:
             work.cleanup()
             raise
-        with (folder / "targets" / "targets.csv").open(encoding="utf-8", newline="") as file:
-            rows = [row for row in csv.DictReader(file) if row["lesion"]]
         registration = job.output / "registration.tfm" if self.choices.ct else None
-        self.preview = Preview(work, state, job, registration, rows, [note for note in done.notes if note.is_open])
+        self.preview = Preview(work, state, job, registration, _rows_in(job.output), list(done.notes))
         self.target = self.target if self.target in range(len(self.preview.gtvs)) else None
         step = "Check the fusion at each target, then confirm it." if registration else "The targets are ready."
         return " ".join([step, *(str(note) for note in done.notes if not note.is_open)])
@@ -315,45 +344,47 @@ class TargetsPresenter:
         return sending.outcome()[1]
 
     def _exporting(self, preview: Preview, output: Path) -> Steps[str]:
-        review = self.workspace.review
-        assert review
         # The file is the registration that was seen. It holds the nudge, and tells how it came about.
         options = replace(
             preview.job.options,
             registration=preview.registration,
             refit=False,
             nudge_mm=_NO_NUDGE,
-            fusion_checked_by=review.reviewer if preview.registration else "",
-            reviewer=review.reviewer if preview.answers else "",
+            fusion_checked_by=preview.checked_by if preview.registration else "",
+            reviewer=preview.answered_by,
             answers=dict(preview.answers),
         )
         done = yield from self.workspace.logic.running(replace(preview.job, output=output, options=options))
-        if preview.state != self._state():
-            raise TumSamError(f"Something changed during the export, so {output} is out of date. Do not use it.")
+        # The job consults the patient's follow-ups again, which may have changed since the preview.
+        written = [row for row in _rows_in(output) if row["type"] == "GTV"]
+        if preview.state != self._state() or _named(written) != _named(preview.to_export):
+            shutil.rmtree(output)
+            self.discard()
+            raise TumSamError("Something has changed, so nothing was exported. Make the targets again.")
         self.record = output / "report.html"
         return " ".join([f"Wrote the targets to {output}. Nothing is approved.", *map(str, done.notes)])
 
-    def _choice(self) -> tuple[bool, str, list[str]]:
-        """Whether there may be a target, the summary, and the lesions. It reads voxels, so it is done once a state."""
+    def _choice(self) -> _Choice:
+        """Choose the lesions. That reads voxels, so it is done once for each state."""
         review, choices, lesions = self.workspace.review, self.choices, self.workspace.lesions
         if not (review and self.scan):
-            return False, "Contour and review a scan first.", []
+            return _Choice(False, "Contour and review a scan first.")
         if self._chosen[0] != (state := (review, choices, lesions)):
             self._chosen = (state, self._described(review))
         return self._chosen[1]
 
-    def _described(self, review: Review) -> tuple[bool, str, list[str]]:
+    def _described(self, review: Review) -> _Choice:
         if names := [f'"{each.name}"' for each in self.workspace.lesions if each.is_present and not each.type]:
-            return True, f"You will first be asked for the type of {listed(names, _MOST_NAMES)}.", []
+            return _Choice(True, f"You will first be asked for the type of {listed(names, _MOST_NAMES)}.")
         drafts, retreat = self.choices.drafts, ("*",) if self.choices.retreat else ()
         selection = Selection(want=Want.LESIONS, drafts=drafts, accepted_only=not drafts, retreat=retreat)
         try:
             chosen = review.choose(selection, self.scan)
         except TumSamError as error:
-            return False, str(error), []
+            return _Choice(False, str(error))
         names = [each.name for each in chosen.segments]
-        summary = f"Targets from {listed(names, _MOST_NAMES)}." if names else "No lesion would become a target."
-        return bool(names), f"{summary} Left out: {in_words(chosen.left_out)}." if chosen.left_out else summary, names
+        left_out = f"Left out: {in_words(chosen.left_out)}." if chosen.left_out else ""
+        return _Choice(bool(names), _made_from(names), left_out, tuple(names))
 
     def _state(self) -> object:
         scans = [each for each in (self.scan, self.choices.ct) if each and each.GetImageData()]
@@ -365,10 +396,23 @@ class TargetsPresenter:
         return (
             self.choices,
             [replace(each, tags={TREATED_TAG: each.tags.get(TREATED_TAG, "")}) for each in lesions],  # not a location
-            [(each.GetID(), version_of(each), volume_grid(each).affine.tobytes()) for each in scans],
+            [(each.GetID(), version_of(each)) for each in scans],
             [np.asarray(each).tolist() for each in (aligned, on_scan)],
             [each.stat().st_mtime_ns for each in files],
         )
+
+
+def _made_from(lesions: list[str]) -> str:
+    return f"Targets from {listed(lesions, _MOST_NAMES)}." if lesions else "No lesion would become a target."
+
+
+def _rows_in(folder: Path) -> list[dict[str, str]]:
+    with (folder / "targets.csv").open(encoding="utf-8", newline="") as file:
+        return [row for row in csv.DictReader(file) if row["lesion"]]
+
+
+def _named(rows: list[dict[str, str]]) -> list[tuple[str, str]]:
+    return [(row["name"], row["lesion"]) for row in rows]
 
 
 def _centre(row: dict[str, str]) -> tuple[float, ...]:

@@ -136,7 +136,7 @@ class TargetsTab:
             _show_value(box, mm)
         self.showing.enabled, self._blending.enabled = fused, fused and targets.showing == Showing.BLEND
         self.confirm.enabled = fused and not targets.is_nudged
-        self.confirm.checked = bool(preview and preview.confirmed)
+        self.confirm.checked = bool(preview and preview.checked_by)
         self._render_checkerboard()
 
     def _render_checkerboard(self) -> None:
