@@ -21,14 +21,15 @@ from tumsam.imaging.structure_types import CANDIDATE, DRAFT
 from tumsam.imaging.structures import Structure
 from tumsam.imaging.tags import TREATED_TAG
 from tumsam.scan import Scan
-from tumsam.scene import add_segments, image_to_volume
+from tumsam.scene import add_segments, image_to_volume, new_segmentation
 from tumsam.scene.volumes import scan_voxels, volume_grid
 from TumSamSlicerLib.followup.comparison import contours_in, scan_of
 from TumSamSlicerLib.followup.new_visit import NewVisit
 from TumSamSlicerLib.followup.presenter import FollowUpPresenter
+from TumSamSlicerLib.followup.treated import mark_treated
 from TumSamSlicerLib.followup.views import CURRENT, EARLIER
 from TumSamSlicerLib.review.added_lesions import redraw
-from TumSamSlicerLib.review.lesions import Key
+from TumSamSlicerLib.review.lesions import Key, Review
 from TumSamSlicerLib.scene.scan_identity import add_scan
 from TumSamSlicerLib.scene.segments import Voxels, tags_of
 
@@ -134,6 +135,11 @@ def test_a_returning_patients_visits_are_added_from_the_scene(workspace, scene, 
     follow.tick()
     assert tags_of(workspace.review.segment(workspace.lesions[0].key))[TREATED_TAG] == "2024-01-05"
     assert not workspace.caution
+    in_parts = Review(new_segmentation(scene, "One structure for a treated lesion and a new one", second.scan))
+    add_segments(in_parts.node, with_lesions(brain, [(TREATED, 10), (NEW, 6)])[1] > 0, [Segment("GTV", 1)])
+    mark_treated(in_parts, in_parts.lesions(), follow.course.visits[1])
+    assert TREATED_TAG not in in_parts.lesions()[0].tags
+    scene.RemoveNode(in_parts.node)
 
     # A visit that is added out of order is the one that is shown.
     follow.enter()

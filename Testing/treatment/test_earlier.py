@@ -12,7 +12,7 @@ from support.series import read_rows, with_lesions, write_table
 from support.small_brain import small_brain
 from tumsam.followup.histories import histories_folder
 from tumsam.followup.run import follow
-from tumsam.imaging import image_like, read_image, write_image
+from tumsam.imaging import Segment, image_like, read_image, read_mask, write_image, write_seg_nrrd
 from tumsam.imaging.choosing import choose
 from tumsam.imaging.selection import Selection, Want
 from tumsam.imaging.tags import TREATED_TAG
@@ -61,7 +61,8 @@ def test_a_lesion_that_was_treated_is_a_target_again_only_if_it_is_named(targets
 
 def test_a_treatment_between_the_mr_and_its_ct_counts_and_a_later_one_is_named(targets, tmp_path):
     write_visit(tmp_path / "before", 20240102, [(TREATED, 16), (NEW, 8)])
-    assert len(targets("before").lesions) == 2
+    done = targets("before")
+    assert (len(done.lesions), "records treatment on 2024-01-05" in done.out) == (2, True)
     page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
     assert "records treatment on 2024-01-05. That is not before these scans" in page
 
@@ -70,6 +71,25 @@ def test_a_treatment_between_the_mr_and_its_ct_counts_and_a_later_one_is_named(t
     lesions = choose(tmp_path / "before.nii.gz", scan.image, Selection(want=Want.LESIONS)).lesions()
     marked, _ = with_earlier_treatments(lesions, scan, ct, silent)
     assert [each.segment.tags.get(TREATED_TAG) for each in marked] == ["2024-01-05", None]
+
+
+def test_a_lesion_that_was_first_drawn_on_the_planning_scan_counts_for_the_mr_before_it(tmp_path):
+    write_visit(tmp_path / "mr", 20240102, [(TREATED, 16), (NEW, 8)])
+    scan = Scan.read(tmp_path / "mr")
+    lesions = choose(tmp_path / "mr.nii.gz", scan.image, Selection(want=Want.LESIONS)).lesions()
+    write_image(image_like(lesions[0].whole(voxels(scan.image).shape), scan.image), tmp_path / "first.nii.gz")
+    first = {"patient": "Ann Lee", "date": "2024-01-02", "scan": "mr", "mask": "first.nii.gz", "treated": ""}
+    plan = first | {"date": "2024-01-05", "mask": "mr.nii.gz", "treated": "yes"}
+    follow(write_table(tmp_path / "visits.csv", [first, plan]), tmp_path / "follow-up")
+    ct = Scan.read(write_series(scan.image + 1, tmp_path / "ct", PatientID="Pat-4711", StudyDate="20240112"))
+    marked, _ = with_earlier_treatments(lesions, scan, ct, silent)
+    assert [each.segment.tags.get(TREATED_TAG) for each in marked] == ["2024-01-05"] * 2
+
+
+def test_a_treated_lesion_that_shares_its_structure_with_a_new_one_is_a_query(targets, command):
+    write_seg_nrrd(read_mask("june.nii.gz"), [Segment("GTV", 1)], "both.seg.nrrd")
+    done = command("targets", "both.seg.nrrd", "--scan", "june", "--drafts", "-o", "out")
+    assert "Open query treated_before: GTV: Of its 2 parts, 1 was treated on 2024-01-05." in done.err
 
 
 def test_without_an_id_the_record_does_not_say_that_there_was_no_treatment(targets, tmp_path):

@@ -11,7 +11,7 @@ from support.heads import placed, positions_mm
 from support.planning import FRAME, folded_head
 from support.scans import write_series
 from support.series import read_rows
-from tumsam.imaging import image_like, read_image, write_image
+from tumsam.imaging import Segment, image_like, read_image, write_image, write_seg_nrrd
 from tumsam.imaging.space.registration import Fit, Registration
 from tumsam.imaging.space.registration.pose import about
 from tumsam.scan import Scan
@@ -35,6 +35,8 @@ def folder(tmp_path_factory):
     mr = read_image(write_series(mr, folder / "mr"))
     distances_mm = np.linalg.norm(positions_mm(mr)[..., None, :] - CENTRES_MM, axis=-1)
     write_image(image_like(np.uint8((distances_mm < 6) @ [1, 2]), mr), folder / "mask.nii.gz")
+    both = image_like(np.uint8((distances_mm < 6).any(axis=-1)), mr)
+    write_seg_nrrd(both, [Segment("GTV1", 1)], folder / "both.seg.nrrd")
     as_ct = {"Modality": "CT", "SOPClassUID": "1.2.840.10008.5.1.4.1.1.2"}
     write_series(ct, folder / "ct", **as_ct, FrameOfReferenceUID=FRAME)
     write_series(placed(ct, shifted(0, 3, 0)), folder / "same-frame", **as_ct)
@@ -61,13 +63,13 @@ def targets(folder, fit_once, tmp_path, command, monkeypatch):
     for name in ("target_picture", "fusion_picture"):
         monkeypatch.setattr(record, name, lambda *_: "")
 
-    def run(*more, ct="ct", registration=None):
+    def run(*more, ct="ct", registration=None, mask="mask.nii.gz"):
         if registration is not None:
             backwards = np.linalg.inv(registration)
             transform = sitk.AffineTransform(backwards[:3, :3].ravel().tolist(), backwards[:3, 3].tolist())
             sitk.WriteTransform(transform, tmp_path / "mine.tfm")
             more += ("--registration", tmp_path / "mine.tfm")
-        inputs = (folder / "mask.nii.gz", "--scan", folder / "mr", "--ct", folder / ct, "--drafts", "--overwrite")
+        inputs = (folder / mask, "--scan", folder / "mr", "--ct", folder / ct, "--drafts", "--overwrite")
         done = command("targets", *inputs, "-o", tmp_path / "out", *more)
         if done.status == 0:
             done.rows = [row for row in read_rows(tmp_path / "out/targets.csv") if row["name"] in ("GTV1", "GTV2")]
@@ -106,6 +108,11 @@ def test_a_registration_is_judged_at_each_target_and_a_named_person_may_use_it(t
     assert "uery" not in targets("--margin", 1, "--margin", "1=4", registration=turn).out
 
 
+def test_a_lesion_in_separate_parts_is_judged_at_each(targets):
+    turn = about(CENTRES_MM.mean(axis=0), Rotation.from_euler("x", 3, degrees=True).as_matrix())
+    assert "Open query local_offset" in targets("--margin", 2, registration=turn, mask="both.seg.nrrd").err
+
+
 def test_a_registration_that_is_far_off_or_not_rigid_is_refused_whoever_answers(targets):
     answer = ("--reviewer", "Bo Ek", "--answer", "local_offset=yes")
     assert "puts a lesion 20 mm from where" in targets(*answer, registration=shifted(0, 0, 20)).err
@@ -119,6 +126,9 @@ def test_a_frame_that_the_scans_share_is_trusted_and_checked(targets, tmp_path):
     assert column(trusted, "local_offset_mm") == pytest.approx([3, 3], abs=0.4)
     assert "share a frame of reference, which was trusted" in trusted.page
     assert not (tmp_path / "out/registration.dcm").exists()
+
+    of_others = targets("--registration", (tmp_path / "out/registration.tfm").rename(tmp_path / "kept.tfm")).page
+    assert ("is from kept.tfm" in of_others, "share a frame" in of_others) == (True, False)
 
     moved = targets("--refit", ct="same-frame")
     assert np.subtract(column(trusted, "anterior_mm"), column(moved, "anterior_mm")) == pytest.approx([3, 3], abs=0.4)

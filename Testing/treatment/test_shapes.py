@@ -93,6 +93,8 @@ def test_names_keep_the_numbers_of_the_review_and_avoid_those_that_are_taken():
         (["GTV: 3 left", "GTV No. 2", "GTV (1) right"], [], ["3^left", "2", "1^right"]),
         (["GTV left 20 Gy", "GTV 3x9Gy", "GTV left 1.5 cm"], [], ["1^left_20_Gy", "2^3x9Gy", "3^left_1_5_cm"]),
         (["GTV II", "GTV I", "GTV 1.2"], [], ["_II", "_I", "_1_2"]),
+        (["GTV 1 occipital lobe right", "GTV 2 occipital left"], [], ["1^occipital", "2^occipital_l"]),
+        (["GTV 1 occipital 24 Gy", "GTV 2 occipital L"], [], ["1^occipital", "2^occipital_L"]),
         (["Lesion 2", "GTV 2 left"], [], ["3", "2^left"]),
         (["GTV2", "Lesion 5"], ["GTV2", "PTV5^old"], ["2^new", "6"]),
     ],

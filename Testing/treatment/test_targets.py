@@ -37,6 +37,7 @@ from tumsam.imaging.scans import hand_over_scan
 from tumsam.imaging.space.geometry import Grid
 from tumsam.imaging.space.registration import Registration
 from tumsam.imaging.structures import Structure
+from tumsam.imaging.tags import LOCATION_TAG
 from tumsam.notes import Note
 from tumsam.progress import silent
 from tumsam.scan import Scan
@@ -480,3 +481,36 @@ class TestWithoutRegistration:
         )
         with pytest.raises(TumSamError, match="drawn on another scan"):
             self.targets(add_to=self.folder / "rs.dcm")
+
+
+def test_a_lesion_that_is_left_out_hands_its_number_to_no_other(tmp_path):
+    scan = make_scan()
+    labels = np.zeros(scan.GetSize()[::-1], np.uint8)
+    labels[:2, 2:4, 2:4], labels[3:5, 6:8, 6:8], labels[3:5, 2:4, 10:12] = 1, 2, 3
+    segments = [replace(reviewed(label, "accepted"), name=name, roi_type="GTV") for label, name in ((1, "A"), (2, "B"))]
+    write_image(scan, tmp_path / "scan.nrrd")
+    write_seg_nrrd(image_like(labels, scan), [*segments, reviewed(3, "rejected")], tmp_path / "lesions.seg.nrrd")
+
+    def names(**more):
+        made = prepare_targets(tmp_path / "lesions.seg.nrrd", tmp_path / "scan.nrrd", TargetOptions(**more), silent)
+        return {each.lesion.name: each.name for each in made.targets if each.lesion}
+
+    assert names(preview=True) == {"A": "GTV4", "B": "GTV5"}
+    assert names(reviewer="Bo Ek", answers={"cut_by_scan": "no"}) == {"B": "GTV5"}
+
+
+def test_a_lesion_that_another_program_redrew_does_not_keep_its_location(tmp_path):
+    scan, path = make_scan(), tmp_path / "lesions.seg.nrrd"
+    labels = np.zeros(scan.GetSize()[::-1], np.uint8)
+    labels[3:5, 2:4, 2:4] = 1
+    write_image(scan, tmp_path / "scan.nrrd")
+    write_seg_nrrd(image_like(labels, scan), [Segment("Lesion 1", 1, tags={LOCATION_TAG: "right frontal"})], path)
+
+    def location():
+        return prepare_targets(path, tmp_path / "scan.nrrd", TargetOptions(drafts=True), silent).targets[0].location
+
+    assert location() == "right frontal"
+    redrawn = sitk.ReadImage(path)
+    redrawn[2:4, 2:4, 3:5], redrawn[9:12, 2:4, 3:5] = 0, 1
+    sitk.WriteImage(redrawn, path)
+    assert location() == "unknown"

@@ -37,6 +37,7 @@ NoteCode: TypeAlias = Literal[
     "cut_by_box",
     # Of a target
     "treated_before",
+    "treated_since",
     "cut_by_ct",
     "separate_parts",
     "touching",

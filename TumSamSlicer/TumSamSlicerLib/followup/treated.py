@@ -10,6 +10,7 @@ from tumsam.followup.record import Course, TimePoint
 from tumsam.imaging.tags import TREATED_TAG
 from tumsam.wording import listed
 from TumSamSlicerLib.review.lesions import Lesion, Review
+from TumSamSlicerLib.review.parts import parts_of
 from TumSamSlicerLib.scene import ScanNode
 from TumSamSlicerLib.scene.scan_identity import identity_in
 
@@ -18,6 +19,8 @@ def mark_treated(review: Review, lesions: Sequence[Lesion], visit: TimePoint) ->
     """Tag the lesions of a review of this visit's scan. A tag may also go, since a link may have been corrected."""
     for lesion in lesions:
         known = lesion.shape and visit.lesion_at(lesion.shape.centre_lps_mm, lesion.shape.diameter_mm / 2)
+        if known and parts_of(review.voxels(lesion.key)):
+            continue  # some of its parts may be new. Making the targets compares each.
         review.describe(lesion.key, {TREATED_TAG: known.treated_on if known and visit.treated_before(known) else ""})
 
 

@@ -139,6 +139,8 @@ class Review:
         node, stored = self._node(key), self._stored(key)
         _, _, shape, checksum = self._measure(node, key)
         now = stored.as_of(checksum) if stored.status else stored
+        if _LOCATED_AT in stored.tags:  # then its location outlasts an edit, for as long as it stays in its place
+            now = replace(now, tags={**stored.tags, **now.tags})
         # Where a segment is decides whether it counts, also if it was dragged there in the Data module.
         if key.set_aside != (now.status in _SET_ASIDE):
             now = now.decided(REJECTED if key.set_aside else DRAFT)

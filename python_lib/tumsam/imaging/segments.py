@@ -24,6 +24,7 @@ from tumsam.imaging.tags import (
     CHECKSUM_TAG,
     CONFIDENCE_TAG,
     DOUBTED_TAG,
+    LOCATION_TAG,
     NOTES_TAG,
     ORIGIN_TAG,
     PROMPT_TAG,
@@ -139,10 +140,11 @@ class Segment:
         return replace(self, notes=tuple(note for note in self.notes if not note.of_scan))
 
     def as_of(self, checksum: str) -> "Segment":
-        """Note its voxels' checksum. If they have changed, it is no longer accepted, nor a model's work alone."""
+        """Note its voxels' checksum. If they have changed, it is not accepted, located or a model's work alone."""
         noted = replace(self, tags={**self.tags, CHECKSUM_TAG: checksum})
         if self.tags.get(CHECKSUM_TAG, checksum) == checksum:
             return noted
+        noted = replace(noted, tags={tag: text for tag, text in noted.tags.items() if tag != LOCATION_TAG})
         noted = replace(noted, origin=Origin.SEMIAUTOMATIC) if self.origin == Origin.AUTOMATIC else noted
         return noted.decided(DRAFT) if self.status == ACCEPTED else noted
 

@@ -29,10 +29,10 @@ def cut_query(lesion: Structure, grid: Grid, coverage: Coverage) -> Iterator[Not
 
 
 def offset_notes(offset: Offset, margin_mm: float | None) -> Iterator[Note]:
-    """Ask about an offset beyond the margin. Where the tissue round a lesion cannot tell, the whole brain decides."""
-    shift_mm, by = offset.local_mm, "The tissue round it"
-    if shift_mm is None:
-        shift_mm, by = offset.to_fit_mm, "The brain as a whole"
+    """Ask about an offset beyond the margin."""
+    shift_mm, by = offset.shift_mm, "The tissue round it"
+    if offset.local_mm is None:
+        by = "The brain as a whole"
         yield lesion_note("offset_unknown", "Its offset cannot be measured: the CT shows too little structure there.")
     if (length_mm := round(float(np.linalg.norm(shift_mm)), 1)) > max(margin_mm or 0, LEAST_QUERIED_MM):
         beyond = f"more than its margin of {margin_mm:g} mm" if margin_mm else "and it has no margin"

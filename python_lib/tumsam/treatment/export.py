@@ -106,7 +106,7 @@ def _make(job: TargetJob, engine: Engine, progress: Progress) -> TargetSet:
         if result.planning.series and not options.preview:
             _write_rtstruct(result, structures, result.planning.series, folder / "targets.rtstruct.dcm")
         if fusion := result.fusion:
-            write_transform(fusion, folder / "registration.tfm")
+            write_transform(fusion, result.scan, result.planning, folder / "registration.tfm")
             needed = not (options.preview or shares_frame(result.scan, result.planning))
             if needed and result.scan.series and result.planning.series:
                 pair = (result.scan.series, result.planning.series)

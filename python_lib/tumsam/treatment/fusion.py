@@ -1,6 +1,7 @@
 """The registration of a scan to the planning CT, and how true it is at each lesion."""
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +33,11 @@ class Offset(NamedTuple):
     local_mm: np.ndarray | None  # by the tissue round it. None if that cannot tell.
     to_fit_mm: np.ndarray  # by TumSam's fit of the whole brain
 
+    @property
+    def shift_mm(self) -> np.ndarray:
+        """The one to go by. Where the tissue round a lesion cannot tell, the whole brain decides."""
+        return self.to_fit_mm if self.local_mm is None else self.local_mm
+
 
 @dataclass(frozen=True)
 class Fusion:
@@ -47,7 +53,10 @@ class Fusion:
     def is_our_fit(self) -> bool:
         return self.source == "fit" and not self.nudges
 
-    def offset_at(self, centre_mm: np.ndarray, radius_mm: float) -> Offset:
+    def worst_offset(self, balls: Iterable[tuple[np.ndarray, float]]) -> Offset:
+        return max((self._offset_at(*ball) for ball in balls), key=lambda each: each.shift_mm @ each.shift_mm)
+
+    def _offset_at(self, centre_mm: np.ndarray, radius_mm: float) -> Offset:
         """Measure the offset of a ball of the scan, and refuse a registration that is far off there."""
         used_mm, local_mm = self.registration.move(centre_mm), self.fit.place_mm(centre_mm, radius_mm)
         to_fit_mm = self.fit.best.move(centre_mm) - used_mm
@@ -72,7 +81,7 @@ def fuse(scan: Scan, ct: Scan, options: TargetOptions, engine: Engine) -> Fusion
     matrix, history = None, dict[str, Any](source="fit", taken_from="", nudges=[])
     if options.registration:
         path = existing_path(options.registration)
-        history = _history_in(path, matrix := _read_matrix(path, scan, ct))
+        history = _history_in(path, matrix := _read_matrix(path, scan, ct), scan, ct)
     elif shares_frame(scan, ct) and not options.refit:
         matrix, history["source"] = np.eye(4), "frame"
     hint = {"fit": None, "frame": np.eye(4)}.get(history["source"], matrix)  # the same for a preview and its export
@@ -101,18 +110,18 @@ def in_directions(shift_mm: np.ndarray) -> str:
     return ", ".join(f"{abs(mm):.1f} mm {words[mm > 0]}" for mm, words in parts if mm) or "0.0 mm"
 
 
-def write_transform(fusion: Fusion, path: Path) -> None:
+def write_transform(fusion: Fusion, scan: Scan, ct: Scan, path: Path) -> None:
     """Write an ITK transform that, applied to the scan in Slicer, puts it on the CT. It tells how it came about."""
     facts = {name: getattr(fusion, name) for name in ("source", "taken_from", "nudges")}
-    history = json.dumps(facts | {"matrix": fusion.registration.matrix.tolist()})
+    history = json.dumps(facts | {"matrix": fusion.registration.matrix.tolist(), "scans": [scan.digest, ct.digest]})
     write_transform_file(fusion.registration.transform, path, _HISTORY_MARK + history.encode() + b"\n")
 
 
-def _history_in(path: Path, matrix: np.ndarray) -> dict[str, Any]:
-    """Tell how the registration in a file came about, which is known if it is still as TumSam wrote it."""
+def _history_in(path: Path, matrix: np.ndarray, scan: Scan, ct: Scan) -> dict[str, Any]:
+    """Tell how the registration in a file came about, which is known if it is as TumSam wrote it for these scans."""
     with suppress(ValueError, KeyError, TypeError):
         history = json.loads(path.read_bytes().partition(_HISTORY_MARK)[2])
-        if np.allclose(history["matrix"], matrix, atol=1e-6):
+        if np.allclose(history["matrix"], matrix, atol=1e-6) and history["scans"] == [scan.digest, ct.digest]:
             return {name: history[name] for name in ("source", "taken_from", "nudges")}
     return {"source": "file", "taken_from": path.name, "nudges": []}
 

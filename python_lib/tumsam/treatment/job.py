@@ -1,6 +1,6 @@
 """Read a job's scans and lesions, check that they belong together, and make the targets."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -29,9 +29,10 @@ from tumsam.scan import Scan
 from tumsam.treatment import doubts
 from tumsam.treatment.earlier import with_earlier_treatments
 from tumsam.treatment.fusion import Fusion, fuse
+from tumsam.treatment.names import name_endings
 from tumsam.treatment.options import TargetOptions
 from tumsam.treatment.organs import with_distances
-from tumsam.treatment.targets import Planned, Target, ball_of, build_targets
+from tumsam.treatment.targets import Planned, Target, balls_of, build_targets
 from tumsam.wording import listed
 
 MAX_TARGETS = 200
@@ -100,11 +101,14 @@ def prepare_targets(
     if options.ct:
         progress("Registering the scan to the CT")
         fusion = fuse(scan, planning, options, engine or Engine())
-    planned = _with_doubts(lesions, margins_mm, scan, fusion)
+    # They are named before an answer can leave one out, so that the others keep the names of the preview.
+    taken, left_out = structure_names(structure_set) if structure_set else [], chosen.left_out + treated
+    others = [each.segment for each in left_out if each.segment.type == GTV and not each.segment.is_named_as_candidate]
+    *endings, total = name_endings([each.segment.name for each in lesions], taken, [each.name for each in others])
+    planned = _with_doubts(lesions, endings, margins_mm, scan, fusion)
     planned, notes = _answered(planned, [*chosen.notes, *history], options)
     registration = fusion.registration if fusion else None
-    taken = structure_names(structure_set) if structure_set else []
-    targets = build_targets(planned, scan, Grid.of(planning.image), registration, taken, progress)
+    targets = build_targets(planned, scan, Grid.of(planning.image), registration, total, progress)
     if options.add_to:
         progress("Measuring the distances to the organs")
         targets = with_distances(targets, Path(options.add_to), planning)
@@ -112,7 +116,7 @@ def prepare_targets(
     notes += doubts.notes_on_scan(scan, chosen.file, chosen.notes)
     notes += doubts.notes_on_margins([each.margin_mm for each in planned], planning)
     notes += doubts.notes_on_pair(scan, planning, fusion) if fusion else ()
-    return TargetSet(targets, chosen.left_out + treated, distinct(notes), scan, planning, fusion, structure_set)
+    return TargetSet(targets, left_out, distinct(notes), scan, planning, fusion, structure_set)
 
 
 def _choose_lesions(mask: Path, scan: sitk.Image, options: TargetOptions) -> tuple[Chosen, list[Structure]]:
@@ -168,14 +172,14 @@ def _untreated(lesions: Sequence[Structure], retreat: Sequence[str]) -> tuple[li
 
 
 def _with_doubts(
-    lesions: Sequence[Structure], margins_mm: Mapping[int, float | None], scan: Scan, fusion: Fusion | None
+    lesions: list[Structure], endings: list[str], margins_mm: dict[int, float | None], scan: Scan, fusion: Fusion | None
 ) -> list[Planned]:
     grid, coverage, planned = Grid.of(scan.image), Coverage.of(scan.image), []
-    for lesion in lesions:
+    for lesion, ending in zip(lesions, endings, strict=True):
         margin_mm = margins_mm[lesion.segment.label]
-        offset = fusion.offset_at(*ball_of(lesion, grid)) if fusion else None
+        offset = fusion.worst_offset(balls_of(lesion, grid)) if fusion else None
         notes = [*doubts.cut_query(lesion, grid, coverage), *(doubts.offset_notes(offset, margin_mm) if offset else ())]
-        planned.append(Planned(Structure.of(lesion.segment.with_notes(notes), lesion), margin_mm, offset))
+        planned.append(Planned(Structure.of(lesion.segment.with_notes(notes), lesion), ending, margin_mm, offset))
     return planned
 
 

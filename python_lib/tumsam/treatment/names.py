@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterator, Sequence
 _LONGEST_ENDING = 13
 _STANDARD = re.compile(r"GTV([\w^+-]*)", re.ASCII | re.IGNORECASE)
 _OTHER_NUMBERING = re.compile(r"GTV[ _-]+([IVX]{1,5}|\d\d?\.\d\d?)", re.ASCII | re.IGNORECASE)
+# A word that must not be cut short: "lobe" would read as left, and a dose of 24 as one of 2.
+_FALSE_STUB = re.compile(rf"(?<=^.{{{_LONGEST_ENDING - 2}}}_)(?!left|right|lt|rt)[lr\d][^_].*", re.IGNORECASE)
 _OUR_OWN = re.compile(r"Lesion \d+")
 _WORD = r"(?<![^\W_])(?:gtv[pnm]?|lesion\w?|met|mets|meta|metastas[ie]s?|tumou?r|target|segment|label)"
 # A dose, a size or part of a date is no number of a target.
@@ -19,11 +21,12 @@ _NUMBERED = (
 )
 
 
-def name_endings(lesion_names: Sequence[str], taken: Collection[str] = ()) -> list[str]:
+def name_endings(lesion_names: Sequence[str], taken: Collection[str] = (), left_out: Collection[str] = ()) -> list[str]:
     """Give what follows "GTV" and "PTV" for each lesion, and last for the combined structures.
 
     A standard name is kept. So is a name's number, with the rest after a ^: "GTV 2 left" becomes GTV2^left. A lesion
     without a number gets the next free one, as does a "Lesion 3" of TumSam's if `taken` has a GTV3 or a PTV3.
+    The number of a lesion that is `left_out` is not free.
     """
     used = {name.strip().casefold()[3:] for name in taken if name.strip().casefold()[:3] in ("gtv", "ptv")}
     numbers = {_parts(f"GTV{ending}")[0] for ending in used}
@@ -40,7 +43,7 @@ def name_endings(lesion_names: Sequence[str], taken: Collection[str] = ()) -> li
         in_use = _OUR_OWN.fullmatch(name) and _parts(name)[0] in numbers
         kept[place] = None if in_use else next(filter(claim, _own_endings(name)), None)
         numbers.add(_parts(name)[0])
-    free = itertools.count(max(numbers, default=0) + 1)
+    free = itertools.count(max([0, *numbers, *(_parts(name)[0] for name in left_out)]) + 1)
     endings = []
     for place, name in enumerate(lesion_names):
         remark = _parts(name)[1] if name.casefold().startswith("gtv") else ""
@@ -73,4 +76,4 @@ def _parts(name: str) -> tuple[int, str]:
 
 
 def _joined(number: int, remark: str) -> str:
-    return f"{number}^{remark}"[:_LONGEST_ENDING].rstrip("^_")
+    return _FALSE_STUB.sub("", f"{number}^{remark}")[:_LONGEST_ENDING].rstrip("^_")

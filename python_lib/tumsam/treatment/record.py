@@ -92,7 +92,7 @@ def _organs(target: Target) -> str:
 
 
 def _history(result: TargetSet) -> str:
-    consulted = " ".join(note.text for note in result.notes if note.code == "history")
+    consulted = " ".join(note.text for note in result.notes if note.code in ("history", "treated_since"))
     if any(note.code == "history_unknown" for note in result.notes):
         return f"{consulted} The rest is not known: see below" if consulted else "Not known: see below"
     has_id = result.scan.identity.patient or result.planning.identity.patient

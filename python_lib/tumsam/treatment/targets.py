@@ -1,7 +1,7 @@
 """From lesions on a scan to GTVs and PTVs on the planning scan."""
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -18,10 +18,9 @@ from tumsam.imaging.structure_types import CANDIDATE, DRAFT, GTV, RoiType
 from tumsam.imaging.structures import Structure
 from tumsam.imaging.tags import ALGORITHM_TAG, LOCATION_TAG, TREATED_TAG
 from tumsam.notes import Note, NoteCode, lesion_note
-from tumsam.progress import Progress, silent
+from tumsam.progress import Progress
 from tumsam.scan import Scan
 from tumsam.treatment.fusion import Offset
-from tumsam.treatment.names import name_endings
 from tumsam.treatment.shapes import Shape, SmoothLesion, smooth_lesion
 
 PTV = RoiType.PTV
@@ -34,6 +33,7 @@ class Planned(NamedTuple):
     """A lesion that is to become a target."""
 
     lesion: Structure
+    ending: str  # of its names, after "GTV" and "PTV"
     margin_mm: float | None = None
     offset: Offset | None = None
 
@@ -101,28 +101,28 @@ class Target:
         return Structure(replace(self.segment.with_notes(notes), label=label), *self.shape.voxels())
 
 
-def ball_of(lesion: Structure, grid: Grid) -> tuple[np.ndarray, float]:
-    """Give a lesion's centre in LPS, and the radius of a ball of its volume."""
-    centre_mm = grid.part(lesion.box).to_mm(np.argwhere(lesion.voxels).mean(axis=0))
-    return centre_mm, float(np.cbrt(lesion.count * grid.spacing_mm.prod() * 3 / (4 * np.pi)))
+def balls_of(lesion: Structure, grid: Grid) -> Iterator[tuple[np.ndarray, float]]:
+    """Yield the centre in LPS of each separate part of a lesion, and the radius of a ball of its volume."""
+    for part in lesion.pieces():
+        centre_mm = grid.part(part.box).to_mm(np.argwhere(part.voxels).mean(axis=0))
+        yield centre_mm, float(np.cbrt(part.count * grid.spacing_mm.prod() * 3 / (4 * np.pi)))
 
 
 def build_targets(
     planned: Sequence[Planned],
     scan: Scan,
     planning: Grid,
-    registration: Registration | None = None,
-    taken: Collection[str] = (),
-    progress: Progress = silent,
+    registration: Registration | None,
+    total: str,
+    progress: Progress,
 ) -> list[Target]:
-    """Make each lesion's GTV and, if it has a margin, its PTV; then the combined ones."""
+    """Make each lesion's GTV and, if it has a margin, its PTV; then the combined ones, whose names end in `total`."""
     grid = registration.moved(Grid.of(scan.image)) if registration else Grid.of(scan.image)
     lesions = [each.lesion for each in planned]
     for lesion in lesions:
         _check_lesion(lesion, grid, planning)
-    *endings, total = name_endings([lesion.segment.name for lesion in lesions], taken)
     groups: list[list[Target]] = []
-    for (lesion, margin_mm, offset), ending, location in zip(planned, endings, _locations(lesions, scan), strict=True):
+    for (lesion, ending, margin_mm, offset), location in zip(planned, _locations(lesions, scan), strict=True):
         progress("Drawing the targets", len(groups), len(lesions))
         smooth, segment = smooth_lesion(lesion.voxels, grid.part(lesion.box), planning), lesion.segment
         across_mm = longest_diameter_mm(lesion.voxels, grid.spacing_mm.tolist())
