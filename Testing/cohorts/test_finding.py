@@ -91,6 +91,8 @@ def test_two_files_for_one_case_are_refused(tmp_path, names):
         "a/T2SPACE.nii",
         "a/pre_contrast_T1.nii",
         "a/T1_fs_pre.nii",
+        "a/T1_pregad.nii",
+        "a/ce-none_T1w.nii",
         "a/flair_registered.nii",
         "a/T1_post_no_fs.nii a/T1.nii",
         "a/t1c.nii a/t1c_old.nii",
@@ -190,6 +192,7 @@ def test_what_is_a_batch(tmp_path):
         "case,scan\n007,scans/é 1.nii\nb,\n",
         "\ufeffCase_ID;Image;\r\n007;scans\\é 1.nii;\r\n;;\r\nb;N/A;\r\n",
         'Cases of 2026\n\n SCAN \tCase\tNotes\n"""scans/é 1.nii"""\t007\t"two\nlines"\n\t b \t\n',
+        ",case,scan,group\n0,007,scans/é 1.nii,patient\n1,b,,control\n",
         "sep=;\ncase;scan\n007;scans/é 1.nii\ncase;scan\nb\n",
     ],
 )
@@ -201,8 +204,8 @@ def test_manifests_as_spreadsheets_save_them(tmp_path, text):
 
 
 def test_a_manifest_of_scans_alone_names_cases_after_them(tmp_path):
-    (tmp_path / "m.csv").write_text("scan\nx/a_t1c.nii.gz\nb/t1c.nii.gz\n")
-    assert list(read_manifest(tmp_path / "m.csv").rows) == ["a", "b"]
+    (tmp_path / "m.csv").write_text("scan\nx/a_t1c.nii.gz\nb/t1c.nii.gz\nc/DICOMDIR\n")
+    assert list(read_manifest(tmp_path / "m.csv").rows) == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize(
@@ -213,6 +216,8 @@ def test_a_manifest_of_scans_alone_names_cases_after_them(tmp_path):
         (b"case,scan\na,x,y.nii\n", "more cells than the header"),
         (b'case,scan\na,"1.nii\nb,2.nii\n', "quotation marks"),
         (b"case,scan,Scan\na,1,2\n", "two columns named"),
+        (b"case,scan\na,1.nii\n\ncase,scan,site\nb,2.nii,x\n", "row 4: it has more cells than the header"),
+        (b"case,scan,A,B\na,1.nii,2,3\ncase,scan,B,A\nb,4.nii,5,6\n", "row 3: it is a second header"),
         (b"a,1.nii\n", "no header row"),
         (b"case,scan,AnonID\na,1.nii,7\nb,2.nii,7\n", "have the same 'AnonID'"),
         (b"case,scan,Patientennummer\na,1.nii,7\nb,2.nii,7\n", "have the same 'Patientennummer'"),
@@ -237,3 +242,30 @@ def test_a_study_neither_merges_tissues_unasked_nor_takes_a_label_that_no_mask_h
     assert "holds the labels 1, 4" in command("study", "create", path, "-o", tmp_path / "study").err
     path.write_text(path.read_text().replace('"B/{case}.nii.gz"', '{ path = "B", labels = [1, 3] }'))
     assert "has no label 3" in command("study", "create", path, "-o", tmp_path / "study").err
+
+
+@pytest.mark.parametrize(
+    ("names", "paired"),
+    [
+        ("scans/sub-1/ses-a/T1w.nii masks/sub-1/ses-a/seg.nii", {"sub-1": True}),
+        ("scans/sub-1/ses-a/T1w.nii masks/sub-1/seg.nii", {"sub-1": True}),
+        ("scans/sub-1/ses-a/T1w.nii masks/sub-1/ses-b/seg.nii", {"sub-1_ses-a": False}),
+        ("scans/sub-1/ses-a/T1w.nii masks/sub-1_ses-a_seg.nii", {"sub-1_ses-a": True}),
+        (
+            "scans/sub-1/ses-a/T1w.nii scans/sub-1/ses-b/T1w.nii masks/sub-1/ses-b/seg.nii",
+            {"sub-1_ses-a": False, "sub-1_ses-b": True},
+        ),
+    ],
+)
+def test_a_mask_is_paired_with_the_scan_of_its_own_session(tmp_path, names, paired):
+    lay_out(tmp_path, names)
+    assert {task.case: not task.problem for task in scan_tasks(tmp_path / "scans", tmp_path / "masks")} == paired
+
+
+@pytest.mark.parametrize("heading", ["MRN", "Subject ID", "Pseudonym"])
+def test_namesakes_are_not_made_one_patient(tmp_path, heading):
+    (tmp_path / "m.csv").write_text(f"case,Patient name,{heading}\na,Test,7\nb,Test,8\n")
+    with pytest.raises(TumSamError, match=f"row 3: Test has another '{heading}'"):
+        read_manifest(tmp_path / "m.csv").patients()
+    (tmp_path / "m.csv").write_text(f"case,Patient name,{heading}\na,Test,7\nb,Test,7\nc,Test,\n")
+    assert set(read_manifest(tmp_path / "m.csv").patients().values()) == {"Test"}

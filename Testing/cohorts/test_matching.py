@@ -3,7 +3,9 @@
 import os
 import shutil
 
+import numpy as np
 import pytest
+from pydicom.uid import RTDoseStorage
 
 from support import scans
 from tumsam import TumSamError
@@ -139,3 +141,11 @@ def test_cases_that_are_given_by_their_dicomdir_are_one_patient_too(tmp_path):
         scans.write_dicomdir(tmp_path / case)
     cases, _ = find_cases({"scan": (tmp_path / "{case}/DICOMDIR", "scan")})
     assert [case.patient for case in cases] == ["a", "b", "a"]
+
+
+def test_a_plan_beside_the_scan_does_not_hide_its_patient(tmp_path):
+    for case, id_ in zip("abc", "787", strict=True):
+        scans.write_series(scans.make_scan(shape=(2, 4, 4)), tmp_path / case / "MR", PatientID=id_)
+        plan = scans.dicom_image(np.ones((2, 2), np.int16), SOPClassUID=RTDoseStorage, Modality="RTDOSE")
+        scans.save(plan, tmp_path / case / "RD.dcm")
+    assert [case.patient for case in find_cases({"scan": (tmp_path / "{case}", "scan")})[0]] == ["a", "b", "a"]

@@ -3,7 +3,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from support.scans import assert_same_image, awkward_lesions, make_scan, voxels, write_series
+from support.scans import assert_same_image, awkward_lesions, make_scan, voxels, write_dicomdir, write_series
 from tumsam.imaging import Segment, named_segments, read_image, read_mask, write_image, write_seg_nrrd
 
 SCAN = make_scan()
@@ -13,7 +13,7 @@ LESIONS = awkward_lesions(SCAN)
 @pytest.fixture(autouse=True)
 def _files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write_series(SCAN, tmp_path / "dicom")
+    write_dicomdir(write_series(SCAN, tmp_path / "dicom"))
     write_image(LESIONS, "labels.nii.gz")
     write_seg_nrrd(LESIONS, [Segment("GTV", 1), Segment("Eye", 2), Segment("Lens", 3)], "named.seg.nrrd")
 
@@ -68,6 +68,7 @@ def test_a_png_mask_is_white(command):
         ("labels.nii.gz named.seg.nrrd", "already exists"),
         ("labels.nii.gz labels.nii.gz --overwrite", "is an input"),
         ("labels.nii.gz dicom/I0 --like dicom --format seg --overwrite", "is an input"),
+        ("labels.nii.gz dicom/I0 --like dicom/DICOMDIR --format seg --overwrite", "is an input"),
         ("missing.nii.gz out.nii.gz", "does not exist"),
     ],
 )
@@ -90,3 +91,9 @@ def test_an_origin_survives_passing_through_a_label_image(command):
         command("convert", "drawn.seg.nrrd", "plain.nii.gz", "--overwrite")
         command("convert", "plain.nii.gz", "seg.dcm", "--like", "dicom", "--format", "seg", "--overwrite")
         assert [each.origin for each in named_segments("seg.dcm")] == [origin] * 3
+
+
+def test_splitting_makes_no_lesions_of_ptvs(command):
+    write_seg_nrrd(LESIONS, [Segment(f"PTV{number}", number) for number in (1, 2, 3)], "ptvs.seg.nrrd")
+    assert command("convert", "ptvs.seg.nrrd", "out.seg.nrrd", "--segment", "PTV*", "--split").status == 0
+    assert [each.type for each in named_segments("out.seg.nrrd")] == ["PTV"] * 5

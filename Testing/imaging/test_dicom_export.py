@@ -217,3 +217,24 @@ def test_a_single_slice_keeps_its_place_in_the_patient(tmp_path, out, write):
     assert np.array_equal(
         np.argwhere(voxels(read_mask(out, SCAN))), np.insert(np.argwhere(voxels(LESIONS)[3]), 0, 3, 1)
     )
+
+
+@both_formats
+def test_an_edited_copy_that_kept_its_uids_is_another_set_of_contours(folder, tmp_path, write):
+    write(LESIONS, SEGMENTS, folder, tmp_path / "a.dcm")
+    copy = pydicom.dcmread(tmp_path / "a.dcm")
+    copy.file_meta.SourceApplicationEntityTitle = "ARCHIVE"
+    copy.save_as(tmp_path / "b.dcm")
+    assert len(named_segments(tmp_path)) == 3
+    write(LESIONS * (LESIONS == 1), SEGMENTS, folder, tmp_path / "b.dcm")
+    edited = pydicom.dcmread(tmp_path / "b.dcm")
+    edited.SOPInstanceUID, edited.SeriesInstanceUID = copy.SOPInstanceUID, copy.SeriesInstanceUID
+    edited.save_as(tmp_path / "b.dcm")
+    with pytest.raises(TumSamError, match="2 sets of contours"):
+        read_mask(tmp_path, SCAN)
+
+
+@both_formats
+def test_what_is_drawn_into_the_structure_for_no_lesions_is_kept(folder, out, write):
+    write(LESIONS > 0, [Segment("No lesions", 1)], folder, out)
+    assert_same_image(read_mask(out, SCAN), LESIONS > 0)

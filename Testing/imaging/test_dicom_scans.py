@@ -189,3 +189,18 @@ def test_a_mammogram_is_2d_and_bright_where_dense(tmp_path, inverted):
     image = read_image(write_mammogram(stored, tmp_path / "cc.dcm", PhotometricInterpretation=kind))
     assert np.array_equal(voxels(image), pixels)
     assert (image.GetSpacing(), modality_of(image)) == ((0.07, 0.1), "MG")
+
+
+@pytest.mark.parametrize("name", ["$RECYCLE.BIN", "System Volume Information", "#recycle", "lost+found"])
+def test_what_a_drive_keeps_for_itself_is_no_part_of_the_scan(folder, name):
+    write_series(make_scan(shape=(2, 4, 4)), folder / name, PatientID="Deleted")
+    assert_same_image(read_image(folder), SCAN)
+
+
+def test_two_series_that_lost_their_uids_are_not_copies_of_each_other(tmp_path):
+    for number in (1, 2):
+        write_series(
+            SCAN * number, tmp_path / str(number), SeriesInstanceUID="", SOPInstanceUID="1", SeriesNumber=number
+        )
+    with pytest.raises(TumSamError, match="several images at the same position"):
+        read_image(tmp_path)

@@ -127,3 +127,11 @@ def test_a_palette_in_another_order_does_not_invert_the_mask(tmp_path, palette, 
     picture.putpalette(palette)
     picture.save(tmp_path / "mask.png", transparency=clear)
     assert np.array_equal(voxels(read_mask(tmp_path / "mask.png")), lesion)
+
+
+def test_the_colours_of_a_png_mask_stay_apart(tmp_path):
+    colours = np.zeros((3, 4, 3), np.uint8)
+    colours[0, :2], colours[1, :3] = (255, 0, 0), (0, 255, 0)
+    Image.fromarray(colours).save(tmp_path / "mask.png")
+    counts = [voxels(read_mask(tmp_path / "mask.png", labels=labels)).sum() for labels in ([76], [150], None)]
+    assert counts == [2, 3, 5]

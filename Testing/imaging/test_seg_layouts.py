@@ -1,5 +1,7 @@
 """SEGs as other programs lay them out: with frames thicker than the scan's slices, or one file for each lesion."""
 
+import shutil
+
 import numpy as np
 import pydicom
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from support.clinic_files import foreign
 from support.scans import make_scan, voxels, write_series
 from tumsam import TumSamError, read_image, read_mask
+from tumsam.cohorts.finding import find_files
 from tumsam.imaging import image_like, named_segments, write_dicom_seg
 
 
@@ -49,3 +52,15 @@ def test_the_segs_of_one_series_are_one_mask_and_those_of_two_are_not(scan, tmp_
     write_seg(tmp_path / "objects/other.dcm", scan, [2, 3])
     with pytest.raises(TumSamError, match="holds 3 sets of contours"):
         read_mask(tmp_path / "objects", scan)
+
+
+def test_the_segs_of_one_series_are_one_mask_in_a_cohort_too(scan, tmp_path):
+    for number, slices in ((1, [2, 3]), (2, [10, 11, 12])):
+        write_seg(tmp_path / f"objects/{number}.dcm", scan, slices, f"Met {number}", SeriesInstanceUID="1.2.3")
+    for case in "ab":
+        for name in ("scan", "objects"):
+            shutil.copytree(tmp_path / name, tmp_path / "cases" / case / name)
+    (tmp_path / "cases/b/objects/2.dcm").unlink()
+    masks = find_files(tmp_path / "cases", "reference")
+    assert [voxels(read_mask(mask, scan)).sum() for mask in masks.values()] == [125, 50]
+    assert find_files(tmp_path / "cases", "scan") == {case: tmp_path / "cases" / case / "scan" for case in "ab"}

@@ -1,5 +1,6 @@
 """`tumsam review`, and the queries that it answers."""
 
+import csv
 import json
 from pathlib import Path
 
@@ -14,7 +15,9 @@ from support.clinic_files import PLACES, SHAPE, foreign, lesion, places_in, writ
 from support.scans import voxels
 from support.series import read_rows
 from support.stand_ins import standing_in
-from tumsam import read_mask
+from tumsam import TumSamError, read_mask
+from tumsam.batch.results import Record
+from tumsam.cohorts.finding import find_files
 from tumsam.contouring import overview
 from tumsam.contouring.lesion_files import EXPORTS, write_group
 from tumsam.imaging import Segment, named_segments, write_image
@@ -240,3 +243,34 @@ def test_a_baseline_that_is_unfit_passes_to_the_next_visit(scan, tmp_path, comma
     Path("visits.csv").write_text("\n".join(rows))
     follow_one_scan(command, "2024-03-10")
     assert [row["response"] for row in read_rows(Path("out/visits.csv"))] == ["baseline", "NE", "baseline"]
+
+
+def test_a_result_that_slicer_saved_again_is_read_alike_in_a_cohort(result, scan):
+    image = sitk.ReadImage(result / "lesions.seg.nrrd")
+    image.EraseMetaData("TumSam_FormatVersion")  # Slicer writes only its own fields
+    image.SetMetaData("Segment1_Tags", image.GetMetaData("Segment1_Tags").replace(":draft", ":rejected"))
+    (case := Path("cohort/p1")).parent.mkdir()
+    sitk.WriteImage(image, result.rename(case) / "lesions.seg.nrrd")
+    assert places_in(voxels(read_mask(find_files(case.parent, "reference")["p1"], scan))) == {1, 3}
+    image[3:11, 3:11, 2:6] = 0
+    sitk.WriteImage(image, case / "lesions.seg.nrrd")
+    with pytest.raises(TumSamError, match="one of them has been edited"):
+        read_mask(find_files(case.parent, "reference")["p1"], scan)
+    (case / "lesions.nii.gz").unlink()
+    assert places_in(voxels(read_mask(find_files(case.parent, "reference")["p1"], scan))) == {3}
+
+
+@pytest.mark.parametrize(
+    ("separator", "encoding", "seen_by"), [(",", "utf-8", "Bo"), (";", "utf-8-sig", "Zoë, Bo"), (";", "cp1252", "Zoë")]
+)
+def test_a_cohorts_table_that_a_spreadsheet_saved_again_stays_whole(result, command, separator, encoding, seen_by):
+    Record("", "", [], "3 lesions").write(result)
+    rows = [["case", "status", "result", "notes", "Seen by"], ["result", "done", "3 lesions", "", seen_by]]
+    with (table := Path("batch.csv")).open("w", encoding=encoding, newline="") as file:
+        csv.writer(file, delimiter=separator).writerows(rows)
+    done = command("review", result, *ANN, "--accept", "Lesion*")
+    if encoding == "cp1252":
+        assert "The result is saved, but its row" in done.err
+    else:
+        rows[1][2] = "After review: 3 accepted, 1 set aside."
+    assert list(csv.reader(table.read_text(encoding).splitlines(), delimiter=separator)) == rows

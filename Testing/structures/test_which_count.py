@@ -341,3 +341,16 @@ def test_follow_up_records_no_acceptance_that_nobody_gave(scan, tmp_path, comman
     command("review", "out", "--visit", "2024-01-10", "--reviewer", "Bo", "--accept", "*")
     found = [each.review()[:14] for each in named_segments("out/P/2024-01-10.seg.nrrd")]
     assert found == ["no review reco", "accepted by Bo"]
+
+
+def test_a_pattern_that_fits_no_lesion_makes_no_healthy_scan(scan, tmp_path):
+    path = write_mask(tmp_path, scan, [foreign("GTV", 1), foreign("PTV1", 2), foreign("PTV2", 3)], "seg.nrrd")
+    with pytest.raises(UnclearStructures, match="none that is typed as a lesion"):
+        read_labelled(Case("p", "p", {"scan": SCAN, "mask": path}), LesionChoice("PTV*"))
+
+
+def test_labels_for_a_cohort_pass_over_a_result_whose_lesions_have_names(scan, tmp_path):
+    path = write_mask(tmp_path, scan, [foreign(f"GTV{number}", number) for number in (1, 2, 3)], "seg.nrrd")
+    (tmp_path / "run.json").touch()
+    case = Case("p", "p", {"scan": SCAN, "mask": path.rename(tmp_path / "lesions.seg.nrrd")})
+    assert places_in(voxels(read_labelled(case, LesionChoice(labels=(1, 3)))[1])) == {1, 2, 3}

@@ -3,7 +3,6 @@
 The record appears together with the case's files, in one rename, so a kill at any moment leaves both or neither.
 """
 
-import csv
 import json
 import re
 import shutil
@@ -17,10 +16,10 @@ from urllib.parse import unquote
 
 from tumsam.batch.fingerprint import fingerprint
 from tumsam.batch.tasks import Task
-from tumsam.errors import TumSamError, check_format_version, setting
-from tumsam.files.output import FILE_BROWSER_LITTER, fresh_file, write_csv
-from tumsam.files.spelling import unguarded
+from tumsam.errors import TumSamError, check_format_version, errors_about, setting
+from tumsam.files.output import FILE_BROWSER_LITTER
 from tumsam.files.staging import cannot_write, clear_unlocked, move
+from tumsam.files.tables import put_row, read_table
 from tumsam.progress import Progress
 
 RECORD = ".batch.json"
@@ -73,13 +72,12 @@ def restate(folder: Path, summary: str, sentences: Mapping[str, str]) -> None:
         return reduce(lambda so_far, pair: so_far.replace(*pair), sentences.items(), text)
 
     replace(record, result="\n".join([summary, *reworded(record.result).splitlines()[1:]])).write(folder)
-    if (table := folder.resolve().with_name(TABLE)).is_file():
-        rows = list(csv.DictReader(table.read_text(encoding="utf-8").splitlines(keepends=True)))
-        for row in (row for row in rows if unguarded(row.get("case", "")) == case_of(folder.resolve())):
-            cells = {"result": summary, "notes": reworded(row.get("notes", ""))}
-            row.update({name: cell for name, cell in cells.items() if name in row})  # an older table has neither
-        with fresh_file(table, overwrite=True) as new:
-            write_csv(new, list(rows[0]), [{key: unguarded(cell) for key, cell in row.items()} for row in rows])
+    if (path := folder.resolve().with_name(TABLE)).is_file():
+        with errors_about("The result is saved, but its row in the cohort's table is out of date"):
+            table = read_table(path, ["case"], may_be_empty=True)
+            for row in (row for row in table.rows if row["case"] == case_of(folder.resolve())):
+                cells = {"result": summary, "notes": reworded(row["notes"])}  # an older table has neither
+                put_row(table, {name: cell for name, cell in cells.items() if name in table.headings}, [row])
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,18 @@ class Parts(NamedTuple):
         return selection
 
 
+def patients_in(table: Table) -> list[str]:
+    """Read each row's patient. A column of names is refused if a column of IDs shows that two patients share one."""
+    names = table.names(column := table.column(PATIENT_COLUMNS))
+    for other in (key for key in table.headings if key in PATIENT_COLUMNS and column.endswith("name")):
+        ids: dict[str, str] = {}
+        for name, row in zip(names, table.rows, strict=True):
+            if (own := folded(row.value(other))) and ids.setdefault(name, own) != own:
+                problem = f"{name} has another {table.headings[other]!r} than in an earlier row."
+                raise table.error(row, f"{problem} Head the column that tells patients apart 'patient'.")
+    return names
+
+
 def whole_numbers(table: Table, row: Row, column: str) -> tuple[int, ...]:
     words = re.findall(r"[^\s,;+]+", folded(row.value(column)).replace("lesion", " ").removesuffix(".0"))
     if not all(word.isdecimal() and int(word) for word in words):

@@ -22,6 +22,8 @@ from tumsam.files.folders import files_in, files_meant_by, visible
 from tumsam.files.names import Content, content_of, is_dicom_file, is_image_file, name_of_case, split_suffix, stem
 from tumsam.files.spelling import case_key
 from tumsam.imaging import read_image
+from tumsam.imaging.files.seg_nrrd import was_saved_by_slicer
+from tumsam.imaging.masks import LESIONS, RUN
 
 if TYPE_CHECKING:
     from tumsam.imaging.dicom.index import DicomIndex
@@ -29,7 +31,6 @@ if TYPE_CHECKING:
 Role: TypeAlias = Literal["scan", "scan to contour", "reference", "candidate"]
 
 PLACEHOLDER = "{case}"
-_SEGMENT_RESULT = "lesions.nii.gz"
 _MOST_LABELS = 100  # an image with more distinct values is a scan
 _MASKS = {Content.REFERENCE, Content.PREDICTION, Content.MASK}
 _BIDS_AND_FILLERS = re.compile(r"(?<![^\W_])(?:(?:ses|acq|run)-[^\W_]+|anat|tumou?r)(?![^\W_])", re.IGNORECASE)
@@ -52,7 +53,7 @@ def find_files(place: Path, role: Role) -> dict[str, Path | None]:
     elif not place.exists():
         raise TumSamError(f"{place} does not exist. Check the path.")
     elif is_one_image(place, role):
-        return {name_of_case(place): file_of_case(place, role)}
+        return {name_of_case(place): place_to_read(place, role)}
     else:
         present = _in_folder(place, role)
         entries = _fitting(present, role)
@@ -63,14 +64,14 @@ def find_files(place: Path, role: Role) -> dict[str, Path | None]:
         raise _which(place, role, [entry for entry in entries if case_key(entry.case) == min(crowded)])
     if unclear := next((entry for entry in entries if entry.unknown_words), None):  # perhaps an organ, or outdated
         raise _which(place, role, [unclear])
-    found = {case_key(entry.case): file_of_case(entry.path, role) for entry in entries}
+    found = {case_key(entry.case): place_to_read(entry.path, role) for entry in entries}
     names = {case_key(entry.case): entry.case for entry in [*present, *entries]}
     return {name: found.get(key) for key, name in sorted(names.items())}
 
 
 def is_one_image(place: Path, role: Role) -> bool:
     """Tell whether `place` is one file, one folder of DICOM slices or one result of `tumsam segment`."""
-    if not place.is_dir() or file_of_case(place, role) != place:
+    if not place.is_dir() or _is_result(place, role):
         return PLACEHOLDER not in str(place)
     files = list(filter(is_image_file, visible(place)))
     return all(map(is_dicom_file, files)) and any(_index(path).scans for path in files)
@@ -95,9 +96,19 @@ def is_scan(role: Role) -> bool:
 
 
 def file_of_case(path: Path, role: Role) -> Path:
-    """Give the mask in a result of `tumsam segment`. Any other path stands for itself."""
-    is_result = not is_scan(role) and (path / _SEGMENT_RESULT).is_file() and (path / "run.json").is_file()
-    return path / _SEGMENT_RESULT if is_result else path
+    """Give the label image in a result of `tumsam segment`. Any other path stands for itself."""
+    labels = path / f"{LESIONS}.nii.gz"
+    return labels if _is_result(path, role) and labels.is_file() else path
+
+
+def place_to_read(path: Path, role: Role) -> Path:
+    """As `file_of_case`, but a result stands for itself if its segments may have been edited since."""
+    return path if was_saved_by_slicer(path / f"{LESIONS}.seg.nrrd") else file_of_case(path, role)
+
+
+def _is_result(path: Path, role: Role) -> bool:
+    masks = (path / f"{LESIONS}{ending}" for ending in (".nii.gz", ".seg.nrrd"))
+    return not is_scan(role) and (path / RUN).is_file() and any(map(Path.is_file, masks))
 
 
 def patient_in(paths: Iterable[Path]) -> str:
@@ -107,8 +118,8 @@ def patient_in(paths: Iterable[Path]) -> str:
         return str(json.loads(paths[0].with_name("review.json").read_bytes())["patient"])
     with suppress(OSError):  # reported when the case is read
         for file in filter(is_dicom_file, (file for at in paths for file in files_meant_by(at))):
-            index = _index(file)
-            return next((each.identity.patient for each in index.scans + index.contours), "")
+            if found := (index := _index(file)).scans + index.contours:  # a plan or a dose is not listed
+                return found[0].identity.patient
     return ""
 
 
@@ -158,8 +169,8 @@ def _case_folders(folders: list[Path]) -> dict[Path, str]:
 
 
 def _in_case_folder(folder: Path, case: str, role: Role) -> list[_Entry]:
-    if (mask := file_of_case(folder, role)) != folder:
-        return [_Entry(case, mask, Content.PREDICTION)]
+    if _is_result(folder, role):
+        return [_Entry(case, folder, Content.PREDICTION)]
 
     def entry(path: Path) -> _Entry:
         return _entry(case, path, _own_name(case).sub("", (path.relative_to(folder).parent / stem(path)).as_posix()))
@@ -170,12 +181,15 @@ def _in_case_folder(folder: Path, case: str, role: Role) -> list[_Entry]:
         return entries
     index = _index(folder)
     places = sorted({Path(os.path.commonpath([path.parent for path in scan.files])) for scan in index.scans})
-    masks = [each.files[0] for each in index.contours] + [path for path in index.damaged if path.parent not in places]
+    masks = [entry(each.files[0]) for each in index.contours]
+    if masks[1:] and index.has_one_set_of_contours:  # a SEG for each lesion
+        masks = [_Entry(case, folder, Content.MASK)]
+    masks += [entry(path) for path in index.damaged if path.parent not in places]
     series = list(map(entry, places))
     named = sum(each.content is Content.CONTRAST_T1 for each in series) == 1
     if len(series) > 1 and (not named or (index.contours and role == "scan")):
         series = [entry(folder)]  # whoever reads it takes the series that the contours or the user name, or refuses
-    return entries + series + list(map(entry, masks))
+    return entries + series + masks
 
 
 def _entry(case: str, path: Path, words: str) -> _Entry:
@@ -252,7 +266,7 @@ def _own_name(case: str) -> re.Pattern[str]:
 
 
 def _is_drawn(path: Path) -> bool:
-    return content_of(path.name) in _MASKS or file_of_case(path.parent, "candidate") != path.parent
+    return content_of(path.name) in _MASKS or _is_result(path.parent, "candidate")
 
 
 def _matching_pattern(pattern: Path) -> list[_Entry]:

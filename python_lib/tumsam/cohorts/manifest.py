@@ -4,7 +4,15 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from tumsam.cohorts.columns import CASE_COLUMNS, IDENTIFIERS, MASK_COLUMNS, PATIENT_COLUMNS, SCAN_COLUMNS, Parts
+from tumsam.cohorts.columns import (
+    CASE_COLUMNS,
+    IDENTIFIERS,
+    MASK_COLUMNS,
+    PATIENT_COLUMNS,
+    SCAN_COLUMNS,
+    Parts,
+    patients_in,
+)
 from tumsam.cohorts.finding import PLACEHOLDER, Role, is_scan
 from tumsam.errors import TumSamError
 from tumsam.files.names import name_of_case
@@ -42,8 +50,8 @@ class Manifest:
 
     def patients(self) -> dict[str, str]:
         """Give each case's patient, if a column names them. An empty cell is refused: it may mean "as above"."""
-        if column := self.table.column(PATIENT_COLUMNS):
-            return dict(zip(self.rows, self.table.names(column), strict=True))
+        if self.table.column(PATIENT_COLUMNS):
+            return dict(zip(self.rows, patients_in(self.table), strict=True))
         for key, heading in self.table.headings.items():
             cells = [row[key] for row in self.table.rows if row.value(key)]
             identifies = (

@@ -1,6 +1,7 @@
 """Pair the scans and masks of several sources into cases, for every command."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,12 +13,12 @@ from tumsam.cohorts.columns import Parts
 from tumsam.cohorts.finding import (
     PLACEHOLDER,
     Role,
-    file_of_case,
     find_files,
     is_one_examination,
     is_one_image,
     is_scan,
     patient_in,
+    place_to_read,
 )
 from tumsam.cohorts.manifest import Manifest, is_manifest, read_manifest
 from tumsam.errors import TumSamError, setting
@@ -101,8 +102,9 @@ def _files_by_source(places: Places, manifest: Manifest | None) -> dict[str, dic
         path, role = next(iter(places.values()))
         members = [] if is_one_image(path, role) else visible(path)
         name = name_of_case(members[0] if len(members) == 1 else path)  # a cohort of one is named after its member
-        return {source: {name: file_of_case(*place)} for source, place in places.items()}
+        return {source: {name: place_to_read(*place)} for source, place in places.items()}
     found = {source: _files(source, *place, manifest) for source, place in places.items()}
+    found = found if manifest else _by_session(found)
     masks = [each for source, (_, role) in places.items() if not is_scan(role) for each in found[source].items()]
     drawn, mask_files = {case_key(name) for name, _ in masks}, {path for _, path in masks if path and path.is_file()}
     for source, (path, role) in places.items():
@@ -116,9 +118,28 @@ def _files_by_source(places: Places, manifest: Manifest | None) -> dict[str, dic
     return found
 
 
+def _by_session(found: dict[str, dict[str, Path | None]]) -> dict[str, dict[str, Path | None]]:
+    """Add its session to the name of a subject in BIDS, where the sources have several sessions between them."""
+
+    def in_full(name: str, path: Path | None) -> str:
+        session = path and re.search(rf"(?:^|/){re.escape(name)}/(ses-[^/]+)", path.as_posix())
+        return f"{name}_{session[1]}" if session else name
+
+    named = {name for files in found.values() for name in files}
+    sessions = {in_full(*each) for files in found.values() for each in files.items()}
+    counts = Counter(name.partition("_ses-")[0] for name in sessions if "_ses-" in name)
+    return {
+        source: {
+            in_full(name, path) if counts[name] > 1 or in_full(name, path) in named else name: path
+            for name, path in files.items()
+        }
+        for source, files in found.items()
+    }
+
+
 def _files(source: str, path: Path, role: Role, manifest: Manifest | None) -> dict[str, Path | None]:
     if manifest and (paths := manifest.files(path, role)) is not None:
-        return {case: place and file_of_case(place, role) for case, place in paths.items()}
+        return {case: place and place_to_read(place, role) for case, place in paths.items()}
     if is_manifest(path) and path.is_file():
         raise TumSamError(
             f"{path} is a table, not a mask or a scan.", f"Give it with {setting('manifest')}.", "is_a_table"

@@ -8,7 +8,10 @@ from pathlib import Path
 
 from tumsam.files.names import is_dicom_file
 
-_SYSTEM_NAME = re.compile(r"__MACOSX|\._|\.(Trash|AppleD|Spotlight|TemporaryItems|DocumentRevisions|ipynb_)")
+_SYSTEM_NAME = re.compile(
+    r"__MACOSX|\._|\.(Trash|AppleD|Spotlight|TemporaryItems|DocumentRevisions|ipynb_)"
+    r"|(?i:[$#@]recycle)|@eaDir|System Volume Information|lost\+found"
+)
 
 
 def visible(folder: Path) -> list[Path]:

@@ -18,17 +18,17 @@ class Content(Enum):
     PREDICTION = "predictions?|predicted|pred|auto|prob|probability"
     MASK = "seg|segmentation|masks?|labels?|lesions?|contours?|rtstruct|rs|gtv"
     OTHER_SEQUENCE = (
-        f"{_T1}{_GAP}*(?:n|(?:pre|non?|without|wo|native)(?:{_GAP}*(?:contrast|gd|km))?)|{_PLANE}(?:t2[a-z]*|flair)"
+        f"{_T1}{_GAP}*(?:n|(?:pre|non?|without|wo|native)(?:{_GAP}*(?:contrast|gd|gado?|km))?)|{_PLANE}(?:t2[a-z]*|flair)"
         "|swi|swan|dwi|dti|adc|asl|bold|cbv|cbf|pet|sub$|subtraction|tof|ciss|fiesta|stir|perfusion"
     )
-    CONTRAST_T1 = f"{_T1}(?:{_GAP}*(?:c|ce|gd|gado?|km|post|contrast))+|ce(?:-[a-z]+_)?{_T1}"
+    CONTRAST_T1 = f"{_T1}(?:{_GAP}*(?:c|ce|gd|gado?|km|post|contrast))+|ce(?:-(?!no|pre|nat)[a-z]+_)?{_T1}"
     SOME_T1 = _T1  # perhaps without contrast
     SCAN = "images?|img|scan|ct|mri?"
     UNKNOWN = "(?!)"
 
 
 _WORD = re.compile(rf"(?<![^\W_])(?:{'|'.join(f'(?P<{each.name}>{each.value})' for each in Content)})(?![^\W_])", re.I)
-_NO_CONTRAST = re.compile(r"(?<![a-z])(pre(?![\W_]?(op|rt|srs))|non?|without|native)(contrast)?(?![a-z])", re.I)
+_NO_CONTRAST = re.compile(r"(?<![a-z])(pre(?![\W_]?(op|rt|srs))|non?|none|without|native)(contrast)?(?![a-z])", re.I)
 _SUFFIX = re.compile(rf"(?:(?:^|{_GAP}+)(?>{_WORD.pattern}))+$", re.IGNORECASE)
 
 
@@ -64,7 +64,7 @@ def stem(path: Path) -> str:
 
 def name_of_case(path: Path) -> str:
     """Name a lone case after its file: "p01" for p01_seg.nii.gz, and for p01/seg.nii.gz."""
-    path = path.absolute()
+    path = path.absolute().parent if path.name.upper() == "DICOMDIR" else path.absolute()
     return (path.name if path.is_dir() else split_suffix(stem(path))[0]) or path.parent.name or "case"
 
 

@@ -1,5 +1,6 @@
 """CSV tables as people and spreadsheets save them."""
 
+import codecs
 import csv
 import io
 import re
@@ -126,9 +127,11 @@ def read_table(path: Path, required: Sequence[str | Collection[str]], *, may_be_
     try:
         for number, cells in islice(_records(text, separator, strict=True), header_number, None):
             row = Row(number, {key: cell for key, cell in zip(keys, cells, strict=False) if key})
+            repeats_header = all(column_key(row[key]) == key for key in table.headings)
+            if _share_headings(cells, header) and _is_header(cells, wanted) and not repeats_header:
+                raise table.error(row, "it is a second header, with other columns. Put all rows under one header.")
             if any(cells[len(keys) :]):
                 raise table.error(row, f"it has more cells than the header. Put quotes round text with {separator!r}.")
-            repeats_header = all(column_key(row[key]) == key for key in table.headings)
             if any(row.cells.values()) and not repeats_header:
                 table.rows.append(row)
     except csv.Error as error:
@@ -162,7 +165,10 @@ def _lines_of(table: Table) -> list[list[str]]:
 
 
 def _rewrite(table: Table, lines: list[list[str]]) -> None:
-    with fresh_file(table.path, overwrite=True) as new, new.open("w", encoding="utf-8-sig", newline="") as file:
+    # A spreadsheet needs the byte order mark to read accents, and scripts stumble over one that was not there before.
+    plain = not table.path.read_bytes().startswith(codecs.BOM_UTF8) and str(lines).isascii()
+    encoding = "utf-8" if plain else "utf-8-sig"
+    with fresh_file(table.path, overwrite=True) as new, new.open("w", encoding=encoding, newline="") as file:
         csv.writer(file, delimiter=table.separator).writerows(lines)
 
 
@@ -201,11 +207,23 @@ def _find_header(path: Path, text: str, wanted: list[tuple[str, ...]]) -> tuple[
     for separator in _SEPARATORS:
         with suppress(csv.Error):
             for number, cells in islice(_records(text, separator, strict=False), _ROWS_SEARCHED_FOR_HEADER):
-                keys = set(map(column_key, cells))
-                if all(keys.intersection(choices) for choices in wanted):
+                if _is_header(cells, wanted):
                     headers.append((separator, number, cells))
     if not headers:
         names = " and ".join(repr(choices[0]) for choices in wanted)
         raise TumSamError(f"{path} has no header row with {names}. Name the columns in the table's first row.")
-    # A title may happen to hold a column's name, but it has fewer cells than the header.
-    return max(headers, key=lambda header: (sum(map(bool, header[2])), -header[1]))
+    # A title or a row of values may happen to hold a column's name, but it has fewer of them, or fewer cells.
+    known = set[str]().union(*wanted)
+    best = max(
+        headers, key=lambda each: (len(known & set(map(column_key, each[2]))), sum(map(bool, each[2])), -each[1])
+    )
+    return next(each for each in headers if each == best or (each[0] == best[0] and _share_headings(each[2], best[2])))
+
+
+def _is_header(cells: Sequence[str], wanted: list[tuple[str, ...]]) -> bool:
+    keys = set(map(column_key, cells))
+    return all(keys.intersection(choices) for choices in wanted)
+
+
+def _share_headings(a: Sequence[str], b: Sequence[str]) -> bool:
+    return len(set(a).intersection(b) - {""}) > 1

@@ -164,7 +164,7 @@ class Chosen:
         if selection.want == Want.LESIONS:
             self._check_scan()
             self._reasons |= {place: Reason.EMPTY for place in self.places if not self._mask(place).count}
-            if not (selection.labels or selection.segments):
+            if selection.segments != ("*",):
                 self._check_lesions(asked)
         if selection.want == Want.LESIONS or Reason.REJECTED in self._reasons.values():
             self._check_nested()
@@ -206,13 +206,15 @@ class Chosen:
             self._ask(asked, f"holds {self._several()}, which may be different tissues, such as tumour and oedema.")
 
     def _check_lesions(self, asked: Sequence[int]) -> None:
-        """Ask about any structure whose type nothing states."""
+        """Ask if none of the structures is a lesion, and about any whose type neither the file nor a choice states."""
+        chosen = self.selection.labels or self.selection.segments
         unknown = [place for place in self.places if not self.file.segments[place].type]
         others = [place for place, reason in self._reasons.items() if reason == Reason.OTHER_TYPE]
         if others and len(others) == len(asked) and not self.selection.may_lack_lesions:
-            self._ask(others, "holds structures, but none that is typed as a lesion.")
+            among = " among those chosen" if chosen else ""
+            self._ask(others, f"holds structures, but{among} none that is typed as a lesion.")
         possible = [place for place in asked if self._reasons.get(place) not in (Reason.OTHER_TYPE, Reason.EMPTY)]
-        if unknown and not self._only_numbered(possible):
+        if unknown and not chosen and not self._only_numbered(possible):
             self._ask(self.places, f"holds {self._several()}, and nothing says which are lesions.")
 
     def _only_numbered(self, places: Sequence[int]) -> bool:

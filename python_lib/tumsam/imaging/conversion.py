@@ -8,6 +8,7 @@ from typing import NamedTuple
 import SimpleITK as sitk
 
 from tumsam.errors import TumSamError, setting
+from tumsam.files.folders import folder_meant_by
 from tumsam.files.names import looks_like_dicom
 from tumsam.files.output import fresh_file, spare_inputs
 from tumsam.imaging.boxed import BoxedMask
@@ -104,7 +105,7 @@ def _format(job: Conversion) -> str:
 def _spare_the_inputs(job: Conversion) -> None:
     if job.output.is_file():
         inputs = list(filter(None, (job.mask, job.like)))
-        in_folder = any(given.resolve() in job.output.resolve().parents for given in inputs)
+        in_folder = any((folder_meant_by(at) or at).resolve() in job.output.resolve().parents for at in inputs)
         spare_inputs(job.output, [job.output] if in_folder and looks_like_dicom(job.output) else inputs)
 
 

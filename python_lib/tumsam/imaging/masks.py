@@ -56,7 +56,10 @@ def open_mask(path: Path, threshold: float | None = None) -> MaskFile:
         from tumsam.imaging.files.png import read_png_labels, read_png_scan
 
         file = open_stored_labels((read_png_scan if threshold else read_png_labels)(path), path, threshold)
-    run = read_run(path.parent) if is_in_result(path) and path.with_name(RUN).stat().st_size else {}
+    if not is_in_result(path):
+        return file
+    file = replace(file, counts_lesions=True)
+    run = read_run(path.parent) if path.with_name(RUN).stat().st_size else {}
     if run and not file.scan_notes:  # as from release 0.3.0, or after another program has saved it
         with suppress(ValueError, KeyError, TypeError):
             file = replace(file, notes=tuple(_notes_of_run(run)))

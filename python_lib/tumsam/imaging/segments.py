@@ -186,7 +186,7 @@ def merged(segments: Sequence[Segment], name: str) -> Segment:
     """Describe a structure that is made from several. It has all their notes, and is no more reviewed than any."""
     first, *others = segments
     if not others:
-        return replace(first, name=name)
+        return replace(first, name=name, roi_type=first.type)
     statuses, origins, types = ({getattr(each, key) for each in segments} for key in ("status", "origin", "type"))
     status = next(each for each in (REJECTED, CANDIDATE, DRAFT, Status.UNKNOWN, ACCEPTED) if each in statuses)
     mixed = Origin.UNKNOWN if Origin.UNKNOWN in origins else Origin.SEMIAUTOMATIC

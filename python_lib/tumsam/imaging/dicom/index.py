@@ -1,5 +1,6 @@
 """What a DICOM folder holds: its image series, and its sets of contours with the series that they were drawn on."""
 
+import filecmp
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +19,7 @@ from tumsam.progress import Progress, silent
 CONTOUR_MODALITIES = ("RTSTRUCT", "SEG")
 # A scan in a stereotactic frame may have "localizer" in its description, so there the word must come first.
 _SCOUT = re.compile(r"^(3.?pl\w*.)?loc(ali[sz]er|\b)|scout|survey|topogram", re.IGNORECASE)
-_INSTANCE = ("SOPInstanceUID", "InstanceNumber", "ImagePositionPatient")
+_INSTANCE = ("SOPInstanceUID", "SeriesNumber", "InstanceNumber", "ImagePositionPatient")
 _Key = tuple[str, ...]
 
 
@@ -30,6 +31,7 @@ class Indexed:
     number: str
     drawn_on: frozenset[str]  # for contours, the UIDs of the series that they name
     frames_per_file: int
+    edited: bool  # for contours, whether another file has the same UIDs and other contents
     files: list[Path] = field(default_factory=list)
     # Kept only for a folder's first scan, which is usually its only one: a whole collection's would fill the memory.
     headers: dict[Path, Dataset] = field(default_factory=dict, repr=False, compare=False)
@@ -52,12 +54,13 @@ class DicomIndex:
     def has_one_set_of_contours(self) -> bool:
         """Whether it has no more than one. The SEGs of one series that were drawn on one scan are one set."""
         sets = {(each.identity.patient, each.identity.series, each.drawn_on) for each in self.contours}
-        return len(self.contours) < 2 or (len(sets) == 1 and self.contours[0].identity.modality == "SEG")
+        are_parts = all(each.identity.modality == "SEG" and not each.edited for each in self.contours)
+        return len(self.contours) < 2 or (len(sets) == 1 and are_parts)
 
 
 def index_dicom(source: Path, progress: Progress = silent) -> DicomIndex:
     """List the DICOM objects in a file, or in a folder at any depth, from their headers. Other files are ignored."""
-    entries, placed, seen = dict[_Key, Indexed](), set[_Key](), set[_Key]()
+    entries, placed, seen = dict[_Key, Indexed](), set[_Key](), dict[_Key, Path]()
     damaged = {}
     paths = list(filter(looks_like_dicom, files_meant_by(source)))
     for done, path in enumerate(paths):
@@ -70,11 +73,14 @@ def index_dicom(source: Path, progress: Progress = silent) -> DicomIndex:
                 # Some anonymisers give all slices one UID, so that alone does not make a copy.
                 series = (text_in(header, "PatientID"), text_in(header, "SeriesInstanceUID"))
                 instance = (*series, *(text_in(header, key) for key in _INSTANCE))
-                if (drawn or _is_image(header)) and instance not in seen:
-                    seen.add(instance)
-                    if (key := instance if drawn else series) not in entries:
+                # Scripts that edit contours keep their UIDs.
+                edited = drawn and instance in seen and not _is_copy(path, seen[instance])
+                if edited or ((drawn or _is_image(header)) and instance not in seen):
+                    seen[instance] = path
+                    key: _Key = (str(path),) if drawn else series
+                    if key not in entries:
                         number, frames = text_in(header, "SeriesNumber"), int(header.get("NumberOfFrames") or 1)
-                        entries[key] = Indexed(identity_in(header), number, named_series(header), frames)
+                        entries[key] = Indexed(identity_in(header), number, named_series(header), frames, edited)
                     entries[key].files.append(path)
                     if not drawn and is_slice(header):
                         placed.add(key)
@@ -101,6 +107,10 @@ def whole_index(source: Path) -> DicomIndex:
     for error in index.damaged.values():
         raise error
     return index
+
+
+def _is_copy(a: Path, b: Path) -> bool:
+    return filecmp.cmp(a, b, shallow=False) or read_dataset(a, pixels=True) == read_dataset(b, pixels=True)
 
 
 def _is_image(header: Dataset) -> bool:

@@ -126,6 +126,7 @@ def as_written(file: MaskFile, dataset: Dataset) -> MaskFile:
     if not (_has_records(dataset) or text_in(dataset, "Manufacturer") == MAKER):
         return file
     is_empty = [each.name for each in file.segments] == [NO_LESIONS.name]
+    is_empty = is_empty and not (any(file.outlines_mm) or any(dataset.get("PixelData") or b""))  # not drawn into since
     return replace(file, ours=True, notes=file.scan_notes, segments=[] if is_empty else file.segments)
 
 

@@ -21,7 +21,10 @@ def read_png_scan(path: Path) -> sitk.Image:
 
 
 def read_png_labels(path: Path) -> sitk.Image:
-    """Read grey values or palette indices as labels. A colour counts as its brightest channel, a clear pixel as 0."""
+    """Read grey values or palette indices as labels. A clear pixel is 0.
+
+    A colour counts as its brightest channel or, where that would make two colours one, as its grey value.
+    """
     picture = _open(path)
     image = _image(_labels_in(picture, path))
     if RECORD in picture.info:
@@ -43,7 +46,8 @@ def _labels_in(picture: Image.Image, path: Path) -> np.ndarray:
         labels = np.where(opacity > 0, labels, 0) if labels[opacity > 0].any() else opacity
     if labels.max() == 255 and np.count_nonzero(np.bincount(labels.ravel())) > _MAX_MASK_GREYS:
         raise TumSamError(f"{path} has shades of grey, like a scan or a smoothed mask. Threshold it to make a mask.")
-    return labels
+    greys = np.where(labels, np.asarray(picture.convert("L")).clip(1), 0)
+    return greys if len(np.unique(greys)) > len(np.unique(labels)) else labels  # red and green are equally bright
 
 
 def write_png(image: sitk.Image, path: Path) -> None:

@@ -14,7 +14,7 @@ from tumsam.boxes import bounding_box, enclosing, relative
 from tumsam.errors import check_format_version
 from tumsam.imaging.boxed import BoxedMask, labels_in
 from tumsam.imaging.files.mask_file import MaskFile, on_own_grid
-from tumsam.imaging.files.volume_files import damaged, write_volume_file
+from tumsam.imaging.files.volume_files import damaged, stored_header, write_volume_file
 from tumsam.imaging.headers import FINGERPRINT, carry_placement, header_field
 from tumsam.imaging.identity import fingerprint_of
 from tumsam.imaging.segments import Segment, lesion_colour
@@ -82,6 +82,11 @@ def reference_geometry(grid: Grid) -> str:
 
 def is_seg_nrrd(image: sitk.Image) -> bool:
     return any(key.startswith(("Segment0_", "Segmentation_")) for key in image.GetMetaDataKeys())
+
+
+def was_saved_by_slicer(path: Path) -> bool:
+    """Tell from its header, in which Slicer leaves only its own fields."""
+    return bool((header := stored_header(path)) and not header.HasMetaDataKey(_FORMAT_KEY))
 
 
 def open_seg_nrrd(image: sitk.Image, path: Path) -> MaskFile:
