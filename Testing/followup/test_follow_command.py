@@ -263,6 +263,12 @@ def test_what_is_unclear_in_a_table_is_refused(tmp_path, rows, cause):
         visits_in(tmp_path, *rows)
 
 
+def test_namesakes_are_not_followed_as_one_patient(tmp_path):
+    (tmp_path / "visits.csv").write_text("Patient name,MRN,scan\nTest,7,a.nii\nTest,8,b.nii\n")
+    with pytest.raises(TumSamError, match="row 3: Test has another 'MRN'"):
+        read_visits(tmp_path / "visits.csv")
+
+
 def test_steroids_are_doses_or_words(tmp_path):
     visits = visits_in(tmp_path, *({"Steroids": text} for text in ("4 mg", "0,5", "None", "Increased", "n/a")))
     assert [visit.steroids for visit in visits] == [4, 0.5, "none", "increased", ""]

@@ -14,6 +14,7 @@ from tumsam.cohorts.columns import (
     SEGMENT_COLUMNS,
     SERIES_COLUMNS,
     Parts,
+    patients_in,
     whole_numbers,
 )
 from tumsam.errors import TumSamError
@@ -194,7 +195,7 @@ def _is_same(visit: Visit, other: Visit) -> bool:
 
 
 def _visits(table: Table) -> list[Visit]:
-    patients = table.names(table.column(PATIENT_COLUMNS))
+    patients = patients_in(table)
     dates = read_dates(table, table.column(_DATE_COLUMNS))
     return [_visit(table, *each) for each in zip(table.rows, patients, dates, strict=True)]
 
