@@ -15,9 +15,9 @@ from tumsam.imaging import image_like
 from tumsam.models import catalogue
 from tumsam.models.entry import DetectorEntry
 from tumsam.progress import silent
-from tumsam.segmentation.brain import prepare_brain
+from tumsam.segmentation.brain import BRAIN_MR, prepare_brain
 from tumsam.training.card import publish
-from tumsam.training.data.cases import OUTSIDE, prepare_cases
+from tumsam.training.data.cases import OUTSIDE, Split, prepare_cases
 from tumsam.training.data.labelled import find_labelled_scans
 from tumsam.training.data.split import (
     patients_among,
@@ -25,8 +25,11 @@ from tumsam.training.data.split import (
     patients_seen,
     scans_seen,
     shuffled,
+    validated_among,
     validation_patients,
+    write_split,
 )
+from tumsam.training.detector.train import _scores
 from tumsam.training.generated.scene import whole_scene
 from tumsam.training.job import TrainingJob
 
@@ -146,3 +149,34 @@ def test_patients_that_nobody_stated_are_not_passed_off_as_known(job, tmp_path, 
     split = prepare_cases(replace(job, scans=scans), tmp_path, CPU, silent)
     entry = publish(DetectorEntry(name="new", folder=tmp_path), [], replace(job, scans=scans), split, None, "", "")
     assert ("read from their names" in entry.validated_on) == (not pattern)
+
+
+def test_a_scan_that_cannot_be_scored_is_named_on_the_screen_and_not_on_the_card(job, tmp_path):
+    (scan := tmp_path / "Smith.nii").write_text("damaged")
+    job = replace(job, scans=(Case("Smith", "Smith", {"scan": scan, "mask": scan}),), base_detector="starter")
+    split, shown = Split([], [], {"validation": ["Smith"], "base": ["x"]}, BRAIN_MR), []
+    text = _scores(DetectorEntry(name="new", folder=tmp_path), job, split, lambda stage, *_: shown.append(stage))
+    assert (text.count("could not be scored"), "Smith" in text, "Case Smith" in shown[-1]) == (2, False, True)
+
+
+def test_the_card_does_not_count_patients_without_a_lesion_as_labelled(job, tmp_path):
+    job = replace(job, negatives=tuple(replace(case, patient=f"healthy {n}") for n, case in enumerate(job.scans)))
+    patients = {"training": ["p0", "healthy 0", "healthy 1"], "validation": ["p1"], "base": []}
+    split = Split([], [], patients, BRAIN_MR, {path: "" for case in job.scans for path in case.files.values()})
+    entry = publish(DetectorEntry(name="new", folder=tmp_path), [], job, split, None, "", "")
+    assert entry.trained_on == "Labelled scans: 1 patient. Also 2 patients with only scans without a lesion."
+
+
+def test_stated_patients_whose_names_look_like_visits_stay_apart_in_the_models_lists(job, tmp_path):
+    scans = tuple(replace(case, patient=f"P01-0{n}") for n, case in enumerate(job.scans))  # a site, and a number there
+    patients = {"training": ["P01-00"], "validation": ["P01-01"]}
+    write_split(replace(job, scans=scans), patients, {}, None)
+    assert validated_among(scans, DetectorEntry(name="new", folder=tmp_path)) == ["P01-01"]
+
+
+def test_public_cases_do_not_make_public_the_patients_of_an_older_base(job, tmp_path):
+    (tmp_path / "base").mkdir()
+    (tmp_path / "base/split.json").write_text(json.dumps({"format_version": 1, "training": ["Smith"]}))
+    base = DetectorEntry(name="base", folder=tmp_path / "base")
+    names = write_split(replace(job, public_cases=True), {"training": ["p0"], "base": ["Smith"]}, {}, base)
+    assert (names["p0"], names["Smith"][0]) == ("p0", "#")

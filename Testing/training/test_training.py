@@ -11,11 +11,12 @@ from support.tiny_models import save_sam
 from tumsam import TumSamError
 from tumsam.cohorts import patient_of
 from tumsam.models import catalogue
-from tumsam.models.entry import sha256
+from tumsam.models.entry import RefinerEntry, sha256, write_entry
 from tumsam.networks.sam.forward import encode
 from tumsam.networks.sam.load import load_sam
 from tumsam.networks.weights import read_weights
 from tumsam.progress import silent
+from tumsam.segmentation.chest import LUNG_CT
 from tumsam.training.data.labelled import find_labelled_scans
 from tumsam.training.data.split import validated_among, validation_patients
 from tumsam.training.detector.plans import COMPACT_PATCHES
@@ -124,6 +125,31 @@ def test_a_shortened_base_gets_the_blocks_that_are_asked_for(job, tmp_path, aske
     assert len(load_sam(refiner.train_refiner(replace(job, **asked)))[0].image_encoder.blocks) == 2
 
 
+def test_a_base_that_was_given_by_a_relative_path_is_found_from_anywhere(job, tmp_path, monkeypatch):
+    save_sam((folder := tmp_path / "ours").mkdir() or folder / "sam.pth")
+    write_entry(RefinerEntry(name="ours", folder=folder, files={"sam.pth": ""}))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(refiner, "_fit", lambda *_: ({}, "", ""))
+    assert refiner.train_refiner(replace(job, base="ours")).base["source"] == str(folder)
+
+
+def test_a_refiner_for_ct_does_not_take_over_the_guide_of_a_base_for_the_brain(job, tmp_path, monkeypatch):
+    starter, prepare = catalogue.find("refiner", "starter"), refiner.prepare_cases
+    (tmp_path / "guide.safetensors").write_bytes((starter.folder / "guide.safetensors").read_bytes())
+    write_entry(RefinerEntry(name="brain", folder=tmp_path, files={"sam.pth": ""}, guide_sha256=starter.guide_sha256))
+    monkeypatch.setattr(refiner, "prepare_cases", lambda *given: replace(prepare(*given), kind=LUNG_CT))
+    monkeypatch.setattr(refiner, "_fit", lambda *_: ({}, "", ""))
+    entry = refiner.train_refiner(replace(job, base=str(tmp_path)))
+    assert catalogue.guide_owner(entry, "lung-ct").name == "starter-lung"
+
+
+def test_settings_that_a_training_would_not_use_are_refused(job):
+    with pytest.raises(TumSamError, match="describe a base"):
+        train_detector(replace(job, preset="compact", detector_labels=(1, 3), labels=(9,)))
+    with pytest.raises(TumSamError, match="Only the light preset"):
+        refiner.train_refiner(replace(job, preset="guide", base="starter-lung", detector="starter", labels=(9,)))
+
+
 def test_the_papers_recipe_trains_all_but_the_prompt_encoder(job, data, command):
     arguments = ("--preset=paper", "--base", job.base, "--epochs=1", "--steps-per-epoch=1", *STRIPPED)
     done = command("train", "refiner", data, "-o", job.output, *arguments)
@@ -160,6 +186,12 @@ def test_training_stops_early_and_keeps_the_best_epoch(tmp_path):
     lesson = counting_lesson(validate=lambda rng: (next(losses), 0.8))
     standing = train(lesson, Schedule(20, 10, cooling=0, patience=6), 0, tmp_path, silent)
     assert (standing.best_epoch, standing.epoch, lesson.network.weight.item()) == (2, 8, 20)
+
+
+def test_a_training_that_is_ended_by_asking_for_fewer_epochs_says_how_many_it_had(tmp_path):
+    train(counting_lesson(), Schedule(3, 2, cooling=0), 0, tmp_path, silent)
+    short = Schedule(1, 2, cooling=0)
+    assert short.as_followed(train(counting_lesson(), short, 0, tmp_path, silent)) == "3 epochs of 2 steps"
 
 
 def test_the_rate_warms_holds_and_cools(tmp_path):

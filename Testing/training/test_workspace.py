@@ -10,7 +10,7 @@ from support.small_brain import small_brain
 from tumsam import TumSamError
 from tumsam.cohorts import Case
 from tumsam.imaging import image_like
-from tumsam.models.entry import DetectorEntry
+from tumsam.models.entry import DetectorEntry, RefinerEntry
 from tumsam.progress import silent
 from tumsam.training.data.cases import prepare_cases
 from tumsam.training.data.labelled import find_labelled_scans
@@ -26,8 +26,8 @@ def job(tmp_path):
     )
 
 
-def interrupt(job, base=None):
-    with pytest.raises(KeyboardInterrupt), workspace(job, "detector", base):
+def interrupt(job, base=None, detector=None):
+    with pytest.raises(KeyboardInterrupt), workspace(job, "detector", base, detector):
         raise KeyboardInterrupt
 
 
@@ -46,6 +46,24 @@ def test_a_training_may_be_given_more_epochs_but_not_a_base_that_has_changed(job
     interrupt(replace(job, epochs=500), base)
     with pytest.raises(TumSamError, match="differs in: base_weights"):
         interrupt(job, replace(base, files={"weights": "2"}))
+
+
+@pytest.mark.parametrize("role", ["base", "detector"])
+@pytest.mark.parametrize("listed", [{}, {"weights.pth": ""}])
+def test_a_training_does_not_resume_once_weights_without_a_checksum_were_replaced(job, tmp_path, role, listed):
+    (weights := tmp_path / "weights.pth").write_text("first")
+    model = {role: DetectorEntry(name="own", folder=tmp_path, files=listed)}
+    for _ in range(2):
+        interrupt(job, **model)
+    weights.write_text("second")
+    with pytest.raises(TumSamError, match=f"differs in: {role}_weights"):
+        interrupt(job, **model)
+
+
+def test_a_training_does_not_resume_once_its_base_has_another_guide(job):
+    interrupt(job, base := RefinerEntry(name="base", files={"weights": "1"}, guide_sha256="1"))
+    with pytest.raises(TumSamError, match="differs in: base_weights"):
+        interrupt(job, replace(base, guide_sha256="2"))
 
 
 def test_a_second_run_in_the_same_folder_is_refused(job):

@@ -113,7 +113,7 @@ def _run(options: argparse.Namespace, console: Console) -> None:
     console.say(f"Trained {entry.title}. This is its card, {card}:\n\n{card.read_text(encoding='utf-8')}")
     console.say(f"The validation patients were {', '.join(validated_among(scans, entry))}.")
     use = "prompt SCAN --point I,J,K" if options.preset == "guide" else "segment SCAN"
-    console.say(f'Use it with: tumsam {use} -o DIR --{options.kind} "{entry.folder}"')
+    console.say(f'Use it with: tumsam {use} -o DIR --{options.kind} "{entry.folder.resolve()}"')
 
 
 def _names(text: str) -> tuple[str, ...]:

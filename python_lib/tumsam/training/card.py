@@ -22,7 +22,9 @@ def publish(
 ) -> AnyEntry:
     """Write the card, the lists of patients and files, and the entry. A model stays bound by its base's terms."""
     name = job.name or job.output.resolve().name
-    training = counted(len(split.patients["training"]), "patient")
+    healthy = set(split.patients["training"]) - {case.patient for case in job.scans}
+    training = counted(len(split.patients["training"]) - len(healthy), "patient")
+    negatives = f" Also {counted(len(healthy), 'patient')} with only scans without a lesion." if healthy else ""
     generated = ", with generated lesions added" if job.generated_lesions else ""
     if left_out := sum(case.left_out for case in split.training + split.validation):
         recipe += f" Not taken as lesion: {counted(left_out, 'structure')} of the masks, such as rejected findings."
@@ -41,7 +43,7 @@ def publish(
         scan_kind=split.kind.name,
         title=f"{name} ({job.preset} {entry.kind})",
         terms=terms,
-        trained_on=f"{job.data_description or 'Labelled scans'}: {training}{generated}.{origin}",
+        trained_on=f"{job.data_description or 'Labelled scans'}: {training}{generated}.{negatives}{origin}",
         validated_on=f"{job.validation_note} {checked}".lstrip(),
         files={file: sha256(job.output / file) for file in files},
     )

@@ -37,8 +37,9 @@ class Schedule:
         warming = (step + 1) / min(0.03 * total, _MOST_WARMING_STEPS)
         return min(1, warming, (1 - step / total) / self.cooling) if self.cooling else 1
 
-    def __str__(self) -> str:
-        return f"{counted(self.epochs, 'epoch')} of {counted(self.steps, 'step')}"
+    def as_followed(self, standing: "Standing") -> str:
+        """Say how long the training was. A resumed one may have been asked for fewer epochs than it had done."""
+        return f"{counted(standing.epoch, 'epoch')} of {counted(self.steps, 'step')}"
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from tumsam.errors import TumSamError, check_format_version
 from tumsam.files.output import FILE_BROWSER_LITTER, discard, fresh_file, write_json
 from tumsam.files.staging import clear_abandoned
-from tumsam.models.entry import ENTRY_FILE, Entry
+from tumsam.models.entry import ENTRY_FILE, Entry, RefinerEntry, sha256
 from tumsam.training.data.labelled import checksum_of
 from tumsam.training.job import TrainingJob
 
@@ -24,7 +24,7 @@ _FREE_TO_CHANGE = (
 
 
 @contextmanager
-def workspace(job: TrainingJob, kind: str, base: Entry | None = None) -> Iterator[Path]:
+def workspace(job: TrainingJob, kind: str, base: Entry | None = None, detector: Entry | None = None) -> Iterator[Path]:
     """Open and lock the job's work folder, and remove it when the job succeeds."""
     work = job.output.resolve() / "work"
     record = work / "job.json"
@@ -35,7 +35,7 @@ def workspace(job: TrainingJob, kind: str, base: Entry | None = None) -> Iterato
         raise TumSamError(f"{job.output} already holds a trained model. Choose another folder.")
     if not record.exists() and _holds_files(job.output):
         raise TumSamError(f"{job.output} holds other files. Choose a new or empty folder.")
-    settings = _settings(job, kind) | {"base_weights": base and base.files}
+    settings = _settings(job, kind) | {"base_weights": _weights_of(base), "detector_weights": _weights_of(detector)}
     work.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(work / ".lock").acquire(timeout=0)
@@ -55,6 +55,15 @@ def workspace(job: TrainingJob, kind: str, base: Entry | None = None) -> Iterato
     finally:
         if disposable:  # after the lock is released, or Windows would keep its file
             discard(work)
+
+
+def _weights_of(entry: Entry | None) -> dict[str, str] | None:
+    """Give the checksums of a model's files, also of those for which its entry has none."""
+    if not entry:
+        return None
+    guide = {"guide": entry.guide_sha256} if isinstance(entry, RefinerEntry) else {}
+    unlisted = {file.relative_to(entry.folder).as_posix(): sha256(file) for file in entry.unverified_files()}
+    return entry.files | guide | unlisted
 
 
 def _holds_files(folder: Path) -> bool:

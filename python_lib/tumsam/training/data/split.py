@@ -118,7 +118,7 @@ def write_split(
 ) -> dict[str, str]:
     """Write `split.json`, and give what it calls each patient: a code, as models are handed on, or a public name."""
     everyone = set(scans.values()).union(*patients.values())
-    public = everyone if job.public_cases else set()
+    public = {case.patient for case in job.all_scans if job.public_cases}
     is_bundled = base and base.folder.is_relative_to(catalogue.BUNDLED)
     if base and (is_bundled or _split_of(base, base.scan_kind).get("format_version", 0) > 1):  # 1 named everyone
         public |= set(patients_seen(base, base.scan_kind))
@@ -141,9 +141,9 @@ def has_foreign_codes(patients: Iterable[str]) -> bool:
 
 
 def _code_of(patient: str) -> str:
-    """Give a code that begins with that of its key. It is the same for the names of all of a patient's visits."""
+    """Give a code that begins with that of its key."""
     key = catalogue.checks_file().with_name(KEY_NAME)
-    return f"#{keyed_code(key, '')[:4]}-{keyed_code(key, folded(patient_of(patient)))}"
+    return f"#{keyed_code(key, '')[:4]}-{keyed_code(key, folded(patient))}"
 
 
 def shuffled(patients: Iterable[str], seed: int | str) -> list[str]:

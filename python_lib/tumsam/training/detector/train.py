@@ -30,7 +30,7 @@ from tumsam.training.detector.plans import (
 )
 from tumsam.training.generated.generator import Generator
 from tumsam.training.job import TrainingJob
-from tumsam.training.loop import Schedule, seeded, train
+from tumsam.training.loop import Schedule, Standing, seeded, train
 from tumsam.training.workspace import workspace
 from tumsam.wording import counted
 
@@ -44,6 +44,11 @@ _LEFT_TO_RIGHT = 2  # the axis that scenes are mirrored along
 
 def train_detector(job: TrainingJob, progress: Progress = silent) -> DetectorEntry:
     """Train a detector, or go on from a base, and score it on the validation patients. Its card gives the result."""
+    if not job.base_detector and (job.detector_labels or job.plain_trainer):
+        raise TumSamError(
+            f"No base is given, and {setting('detector_labels')} and {setting('plain_trainer')} describe a base. "
+            f"The masks' values are chosen with {setting('labels')}."
+        )
     hardware = choose_hardware(job.device)
     base = load_base(job) if job.base_detector else None
     compact = base.compact if base else job.preset == "compact"
@@ -66,12 +71,12 @@ def train_detector(job: TrainingJob, progress: Progress = silent) -> DetectorEnt
         if compact:
             plans["configurations"][CONFIGURATION] |= compact_batch(split.kind, hardware.device)
         schedule = (_COMPACT if compact else _CONTINUED if base else _FULL).of(job)
-        _fit(entry, plans, base, schedule, job, split, hardware, work, progress)
+        standing = _fit(entry, plans, base, schedule, job, split, hardware, work, progress)
         entry = replace(entry, files={name: sha256(entry.folder / name) for name in NETWORK_FILES})
         result = _scores(entry, job, split, progress)
         shutil.copytree(entry.folder, job.output, ignore=shutil.ignore_patterns(ENTRY_FILE), dirs_exist_ok=True)
         job, entry = replace(job, preset="compact" if compact else "full"), replace(entry, folder=job.output)
-        recipe = f"An nnU-Net v2 network, trained by Muon for {schedule}, on {hardware.name}."
+        recipe = f"An nnU-Net v2 network, trained by Muon for {schedule.as_followed(standing)}, on {hardware.name}."
         return publish(entry, NETWORK_FILES, job, split, base.entry if base else None, recipe, result)
 
 
@@ -85,7 +90,7 @@ def _fit(
     hardware: Hardware,
     work: Path,
     progress: Progress,
-) -> None:
+) -> Standing:
     """Train the network that the plans describe, and write it to the entry's folder."""
     seeded(job.seed, 0)
     manager, layout = PlansManager(plans), Layout.of(entry.orientation or ORIENTATION, plans)
@@ -100,9 +105,10 @@ def _fit(
     generator = Generator(split.training, split.kind, job.generated_lesions, hardware.cpu().device)
     rate = _RATE / 10 if base and not base.compact else _RATE
     lesson = detector_lesson(network, manager, configuration, layout, generator, rate, hardware)
-    train(lesson, schedule, job.seed, work, progress)
+    standing = train(lesson, schedule, job.seed, work, progress)
     axis = layout.axes.index(_LEFT_TO_RIGHT) - 3 + len(configuration.patch_size)
     write_network(network, plans, split.kind, (axis,) if axis >= 0 else (), entry.folder)
+    return standing
 
 
 def _scores(entry: DetectorEntry, job: TrainingJob, split: Split, progress: Progress) -> str:
@@ -111,14 +117,17 @@ def _scores(entry: DetectorEntry, job: TrainingJob, split: Split, progress: Prog
     write_entry(entry)
     options = SegmentOptions(refiner="none", device=job.device, strip=job.strip)
     of_base = replace(options, detector_labels=job.detector_labels or (), plain_trainer=job.plain_trainer)
-    try:
-        new = score_detector(replace(options, detector=str(entry.folder)), scans, job.contours, progress)
-        text = f"On {counted(len(scans), 'scan')} of validation patients, this model {new}."
-        if job.base_detector:
-            old = score_detector(replace(of_base, detector=job.base_detector), scans, job.contours, progress)
-            text += f" Its base {old}."
-    except TumSamError as error:  # which must not cost the training
-        return f"It could not be scored on them. {error}"
-    if job.base_detector and not split.patients["base"]:
-        text += " The base does not record its patients, so it may have been trained on these."
+
+    def outcome(options: SegmentOptions, detector: str) -> str:
+        try:
+            return str(score_detector(replace(options, detector=detector), scans, job.contours, progress))
+        except TumSamError as error:  # which must not cost the training, nor bring a case's name into the card
+            progress(str(error))
+            return f"could not be scored ({error.code})"
+
+    text = f"On {counted(len(scans), 'scan')} of validation patients, this model {outcome(options, str(entry.folder))}."
+    if job.base_detector:
+        text += f" Its base {outcome(of_base, job.base_detector)}."
+        if not split.patients["base"]:
+            text += " The base does not record its patients, so it may have been trained on these."
     return text

@@ -47,7 +47,8 @@ def train_guide(
         settings_from(cases, split.kind, job.generated_lesions, hardware.device)
         for cases in (split.training, split.validation)
     )
-    train(guide_lesson(network, training, _RATE, hardware), schedule := _SCHEDULE.of(job), job.seed, work, progress)
+    schedule = _SCHEDULE.of(job)
+    standing = train(guide_lesson(network, training, _RATE, hardware), schedule, job.seed, work, progress)
     count = min(_MOST_VALIDATION_EXAMPLES, schedule.steps * _BATCH)
     examples = list(islice(examples_of(validation, CUBE, seeded(job.seed, 0)), count))
     earlier = base if base.guide_sha256 else catalogue.guide_owner(base, split.kind.name)
@@ -58,7 +59,7 @@ def train_guide(
     start = "its guide, trained further" if base.guide_sha256 else "a new guide"
     return (
         f"From {base.title}: {start}. Dice + cross-entropy, Muon and AdamW; "
-        f"{schedule} of {_BATCH} cubes, on {hardware.name}.",
+        f"{schedule.as_followed(standing)} of {_BATCH} cubes, on {hardware.name}.",
         f"On {lesions}, mean 3-D Dice of one pass from a prompt was {after:.2f}; {earlier.name} had {before:.2f}.",
     )
 

@@ -11,7 +11,7 @@ from tumsam.errors import TumSamError, setting
 from tumsam.files.output import fresh_file
 from tumsam.models import catalogue
 from tumsam.models.download import weights_file
-from tumsam.models.entry import RefinerEntry, sha256
+from tumsam.models.entry import DetectorEntry, RefinerEntry, sha256
 from tumsam.networks.device import Hardware, choose_hardware
 from tumsam.networks.guide import GUIDE_FILE
 from tumsam.networks.registry import GUIDE, check_redraws, network_of
@@ -37,12 +37,14 @@ _HOW_PROMPTED = ("mode", "margin_px", "extra_slices", "crop_px", "normalisation"
 
 def train_refiner(job: TrainingJob, progress: Progress = silent) -> RefinerEntry:
     """Fine-tune SAM, or train its guide, and write a model's folder."""
+    if job.detector and job.preset != "light":
+        raise TumSamError(f"Only the light preset learns from a detector's findings. Leave out {setting('detector')}.")
     hardware, base = choose_hardware(job.device), catalogue.find("refiner", job.base)
     if job.preset == "guide" and _needs_no_sam(job, base):
         return _train_lone_guide(job, base, hardware, progress)
     check_redraws(base)
-    if job.detector and job.preset != "light":
-        raise TumSamError(f"Only the light preset learns from a detector's findings. Leave out {setting('detector')}.")
+    if finder := catalogue.find("detector", job.detector) if job.detector else None:
+        catalogue.check_installed(finder)
     # An adapter is copied, not referred to, so that the new model outlives any change to it.
     continued = base.base is not None and job.preset != "paper"
     adapter = read_weights(_verified(base, progress)) if continued else {}
@@ -51,24 +53,25 @@ def train_refiner(job: TrainingJob, progress: Progress = silent) -> RefinerEntry
     sam, checksums = load_sam(replace(foundation, encoder_blocks=blocks), progress)
     if blocks > (depth := len(sam.image_encoder.blocks)):
         raise TumSamError(f"The encoder has {counted(depth, 'block')}. Give no more for {setting('encoder_blocks')}.")
-    source = str(Path(job.base).expanduser().resolve()) if job.base.casefold() != base.name.casefold() else base.name
+    is_name = job.base.casefold() in (each.name.casefold() for each in catalogue.entries("refiner"))
+    source = base.name if is_name else str(Path(job.base).expanduser().resolve())
     origin = base.base if continued else {"source": source, "sha256": next(iter(checksums.values()))}
     entry = replace(_entry(job, base, origin), encoder_blocks=blocks)
-    with workspace(job, "refiner", base) as work:
+    with workspace(job, "refiner", base, finder) as work:
         split = prepare_cases(job, work / "cases", hardware.device, progress, base)
         if job.preset == "guide":
             weights, (method, result) = adapter, train_guide(base, job, split, hardware, work, progress)
+            entry = replace(entry, guide_sha256=sha256(job.output / GUIDE_FILE))
         else:
             seeded(job.seed, 0)
             unfreeze(sam, job.preset == "light", shortened=blocks > 0)
             sam.load_state_dict(adapter, strict=False)
-            weights, method, result = _fit(sam.to(hardware.device), entry, job, split, hardware, work, progress)
-            if base.guide_sha256:
+            weights, method, result = _fit(sam.to(hardware.device), entry, finder, job, split, hardware, work, progress)
+            if catalogue.guide_owner(base, split.kind.name) is base:
                 shutil.copyfile(base.folder / GUIDE_FILE, job.output / GUIDE_FILE)
+                entry = replace(entry, guide_sha256=base.guide_sha256)
         with fresh_file(job.output / _WEIGHTS, overwrite=True) as path:
             path.write_bytes(save({name: tensor.contiguous() for name, tensor in weights.items()}))
-        if job.preset == "guide" or base.guide_sha256:
-            entry = replace(entry, guide_sha256=sha256(job.output / GUIDE_FILE))
         return publish(entry, (_WEIGHTS,), job, split, base, method, result)
 
 
@@ -111,13 +114,19 @@ def _entry(job: TrainingJob, base: RefinerEntry, origin: dict[str, str] | None) 
 
 
 def _fit(
-    sam: Sam, entry: RefinerEntry, job: TrainingJob, split: Split, hardware: Hardware, work: Path, progress: Progress
+    sam: Sam,
+    entry: RefinerEntry,
+    finder: DetectorEntry | None,
+    job: TrainingJob,
+    split: Split,
+    hardware: Hardware,
+    work: Path,
+    progress: Progress,
 ) -> tuple[Weights, str, str]:
     """Train, and give the weights to save, and the card's recipe and result."""
     recipe, light, detector = RECIPES[job.preset], job.preset == "light", None
     schedule = replace(recipe.schedule, steps=recipe.schedule.steps or len(lesion_slices(split.training))).of(job)
-    if job.detector:
-        catalogue.check_installed(finder := catalogue.find("detector", job.detector))
+    if finder:
         if finder.scan_kind != split.kind.name or finder.frame_voxels:
             raise TumSamError(f"{finder.name} is no nnU-Net for such scans. Choose one with {setting('detector')}.")
         detector = finder, ModelStore(hardware).load(finder)
