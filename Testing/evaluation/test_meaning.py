@@ -141,6 +141,14 @@ def test_a_mask_on_another_grid_is_scored_only_on_the_users_word(evaluate, tmp_p
     assert scores_of(evaluate(*PAIR, "--aligned"))["dice"]["estimate"] > 0.8
 
 
+@pytest.mark.parametrize(("choice", "true", "drawn"), [("--labels", (1, 2), (0, 2)), ("--threshold", (0, 1), (1, 3))])
+def test_a_table_of_synonyms_leaves_the_other_choices_in_force(evaluate, tmp_path, choice, true, drawn):
+    save(tmp_path / "ref.nii.gz", blocks(*true))
+    save(tmp_path / "ai.nii.gz", blocks(*drawn))
+    (tmp_path / "names.csv").write_text("structure,label\nTV,1\n")
+    assert scores_of(evaluate(*PAIR, "--synonyms", "names.csv", choice, "2"))["dice"]["estimate"] == 1
+
+
 def test_named_structures_are_scored_each_on_its_own(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("tumsam.validation.cohort.write_report", lambda *_, **__: None)

@@ -38,6 +38,27 @@ def test_a_model_in_the_users_folder_goes_by_its_folders_name(copy):
     assert catalogue.default("detector").name == "Ours"
 
 
+def test_a_name_that_means_two_different_models_is_refused(copy, monkeypatch):
+    shutil.copytree(copy, installed := catalogue.user_folder("detector") / "copy")
+    monkeypatch.chdir(copy.parent)
+    assert catalogue.find("detector", "copy").folder == installed
+    edit_json(copy / "model.json", lambda entry: entry["files"].update({"plans.json": "trained again"}))
+    with pytest.raises(TumSamError, match="two different models"):
+        catalogue.find("detector", "copy")
+    assert catalogue.find("detector", "./copy").folder == copy
+
+
+def test_a_refiners_entry_that_names_no_weights_is_explained(tmp_path):
+    (tmp_path / "model.json").write_text('{"format_version": 2, "kind": "refiner", "name": "mine"}')
+    with pytest.raises(TumSamError, match="must list one file"):
+        load_sam(catalogue.find("refiner", tmp_path))
+
+
+def test_a_detectors_labels_are_not_taken_for_a_masks(command, tmp_path):
+    done = command("segment", "scan.nii", "-o", tmp_path / "out", "--from-mask", "mask.nii", "--detector-labels", "1")
+    assert "takes the detector's place" in done.err
+
+
 def test_a_model_keeps_its_settings_by_whichever_path_it_is_given(copy, tmp_path):
     for given in (copy / "fold_0", copy / "fold_0/checkpoint_final.pth", tmp_path):
         assert catalogue.find("detector", given) == catalogue.find("detector", copy)

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -156,7 +157,11 @@ def _run(arguments: argparse.Namespace, console: Console) -> int:
             cohort, structures, *rest, earlier=arguments.compare, tolerances=tolerances
         )
     else:
-        cohort = with_selections(cohort, next(iter(structures.values())) if arguments.synonyms else shared, own)
+        if arguments.synonyms:
+            (named,) = structures.values()
+            labels = shared.labels if "" in dict(arguments.labels) else named.labels
+            shared = replace(named, labels=labels, threshold=shared.threshold)
+        cohort = with_selections(cohort, shared, own)
         found = {"": evaluate_to_folder(cohort, *rest, earlier=arguments.compare, tolerances=tolerances)}
     parts = ["\n".join(filter(None, [name and f"{name}:", *headlines(each)])) for name, each in found.items()]
     console.say("\n\n".join(parts) + f"\nReport: {arguments.output / REPORT}")

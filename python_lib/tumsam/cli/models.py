@@ -83,7 +83,7 @@ def _install(arguments: argparse.Namespace, console: Console) -> None:
     is_default = catalogue.default_name(entry.kind) == entry.name
     use = f"It is now the default {entry.kind}." if is_default else f"Use it with --{entry.kind} {entry.name}."
     console.say(f"Installed {entry.title} in {entry.folder}.{recorded} {use}")
-    if entry.kind != "detector" or is_default:
+    if entry.kind != "detector" or (is_default and not arguments.check):
         return
     if arguments.check or (someone_can_answer and _agrees("Check it now on the public sample scan (a 2 MB download)?")):
         from tumsam.contouring.detector_check import CheckJob

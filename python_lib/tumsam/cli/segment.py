@@ -84,8 +84,8 @@ def _run(arguments: argparse.Namespace, console: Console) -> int:
     from tumsam.segmentation.choice import SegmentOptions, choose_models
 
     scan, output, mask = arguments.scan, arguments.output, arguments.from_mask
-    if mask and arguments.detector:
-        raise TumSamError("--from-mask takes the detector's place. Leave out --detector, or --from-mask.")
+    if mask and (arguments.detector or arguments.detector_labels):
+        raise TumSamError("--from-mask takes the detector's place. Leave it out, or --detector and --detector-labels.")
     if not mask and (arguments.segment or arguments.labels):
         raise TumSamError("--segment and --labels choose from a mask. Add --from-mask, or use --detector-labels.")
     if arguments.stripper and arguments.strip == "never":

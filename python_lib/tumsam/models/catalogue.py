@@ -32,7 +32,8 @@ def entries(kind: str) -> list[Entry]:
 
 
 def default(kind: str) -> Entry:
-    return find(kind, default_name(kind))
+    name = default_name(kind)
+    return next(entry for entry in entries(kind) if entry.name == name)
 
 
 def default_name(kind: str) -> str:
@@ -102,9 +103,11 @@ def find(kind: str, name_or_path: str | os.PathLike[str] | None) -> Any:
     if name_or_path is None:
         return default(kind)
     known = entries(kind)
-    if named := [entry for entry in known if entry.name.casefold() == str(name_or_path).casefold()]:
-        return named[0]
     path = Path(name_or_path).expanduser().resolve()
+    if named := [entry for entry in known if entry.name.casefold() == str(name_or_path).casefold()]:
+        if (path / ENTRY_FILE).is_file() and (here := read_entry(path)).kind == kind and here.files != named[0].files:
+            raise TumSamError(f"{name_or_path} names two different models. Give {path} or {named[0].folder}.")
+        return named[0]
     if not path.exists():
         names = ", ".join(entry.name for entry in known)
         raise TumSamError(

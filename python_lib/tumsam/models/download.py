@@ -8,7 +8,7 @@ from pathlib import Path
 from tumsam import __version__
 from tumsam.errors import TumSamError, setting
 from tumsam.models.catalogue import check_installed, user_folder
-from tumsam.models.entry import Entry, RefinerEntry
+from tumsam.models.entry import ENTRY_FILE, Entry, RefinerEntry
 from tumsam.progress import Progress
 
 _MEGABYTE = 1_000_000
@@ -62,6 +62,8 @@ def _system_certificates() -> Iterator[None]:
 def local_weights(entry: RefinerEntry) -> Path | None:
     """The path of a refiner's weights, or None if they would have to be downloaded."""
     check_installed(entry)
+    if len(entry.files) != 1:
+        raise TumSamError(f"{entry.folder / ENTRY_FILE} must list one file under 'files': the weights. Correct it.")
     (name,) = entry.files
     if (entry.folder / name).exists() or not entry.repository:
         return entry.folder / name
