@@ -112,6 +112,7 @@ def test_a_rejection_can_be_taken_back(result, scan, command):
         (("--accept", "1"), "Give yours with --reviewer NAME"),
         ((*ANN, "--accept", "1", "7"), 'no lesion named "Lesion 7"'),
         ((*ANN, "--accept", "1", "--reject", "lesion 1"), "both accepted and rejected"),
+        ((*ANN, "--answer", "sides_unknown=yes", "Sides_unknown=no"), "Two answers are given for sides_unknown"),
         ((*ANN, "--accept", "1", "--answer", "other_sequence=yes"), 'There is no query "other_sequence"'),
         ((*ANN, "--answer", "other_sequence"), "other_sequence=yes or"),
     ],

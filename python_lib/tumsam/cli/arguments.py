@@ -1,10 +1,14 @@
 """Arguments that several commands share."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tumsam.cli.declaring import Options, add_several
+from tumsam.errors import TumSamError
+
+_Value = TypeVar("_Value")
 
 
 def add_output(parser: argparse.ArgumentParser, metavar: str = "DIR", what: str = "folder to create") -> None:
@@ -51,6 +55,15 @@ def split_name(text: str) -> tuple[str, str]:
     """The two halves of [NAME=]VALUE."""
     name, equals, rest = text.partition("=")
     return (name.strip(), rest) if equals else ("", text)
+
+
+def by_name(pairs: Sequence[tuple[str, _Value]], values: str) -> dict[str, _Value]:
+    """Collect what a repeated option has given, and refuse two different values for one name."""
+    found = dict(pairs)
+    for name, value in pairs:
+        if value != found[name]:
+            raise TumSamError(f"Two {values} are given{f' for {name}' if name else ''}. Keep one.")
+    return found
 
 
 def label_values(text: str) -> tuple[int, ...]:

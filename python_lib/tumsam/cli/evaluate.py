@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tumsam.cli.arguments import add_aligned, add_output, add_series, chosen_labels, split_name
+from tumsam.cli.arguments import add_aligned, add_output, add_series, by_name, chosen_labels, split_name
 from tumsam.cli.batch_arguments import add_batch_arguments, batch_options, report_problems
 from tumsam.cli.console import Console
 from tumsam.cli.declaring import Commands, add_command, add_repeatable, add_several, filled
@@ -185,7 +185,7 @@ def _selections(arguments: argparse.Namespace) -> tuple["Selection", dict[str, "
         segments[name] = (*segments.get(name, ()), "*" if segment == "all" else segment)
     if arguments.brats:
         labels.setdefault("", _BRATS_CORE)
-    thresholds = dict(arguments.threshold)
+    thresholds = by_name(arguments.threshold, "thresholds")
     selections = {
         name: Selection(
             labels.get(name, ()), segments.get(name, ()), every_label=name in labels, threshold=thresholds.get(name)

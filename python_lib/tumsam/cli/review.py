@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tumsam.cli.arguments import add_answer
+from tumsam.cli.arguments import add_answer, by_name
 from tumsam.cli.console import Console
 from tumsam.cli.declaring import Commands, add_command, add_several, filled
 from tumsam.errors import TumSamError
@@ -33,7 +33,7 @@ def _run(arguments: argparse.Namespace, console: Console) -> None:
     from tumsam.imaging.space.geometry import Grid
     from tumsam.imaging.tags import LOCATION_TAG
 
-    verdicts = filled(Verdicts, arguments, answers=dict(arguments.answer))
+    verdicts = filled(Verdicts, arguments, answers=by_name(arguments.answer, "answers"))
     if (arguments.result / MEMORY).is_dir():
         _review_visit(arguments, verdicts, console)
         return

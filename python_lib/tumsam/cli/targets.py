@@ -3,10 +3,9 @@
 import argparse
 from pathlib import Path
 
-from tumsam.cli.arguments import add_aligned, add_answer, add_output, add_series, label_values
+from tumsam.cli.arguments import add_aligned, add_answer, add_output, add_series, by_name, label_values
 from tumsam.cli.console import Console
 from tumsam.cli.declaring import Commands, add_command, add_repeatable, filled
-from tumsam.errors import TumSamError
 
 
 def register(commands: Commands) -> None:
@@ -63,10 +62,9 @@ def _margin(text: str) -> tuple[str, float]:
 def _run(options: argparse.Namespace, console: Console) -> None:
     from tumsam.treatment import TargetJob, TargetOptions
 
-    if len(margins_mm := dict(options.margin)) < len(set(options.margin)):
-        raise TumSamError("Two margins are given for the same lesions. Keep one.")
+    margins_mm = by_name(options.margin, "margins")
     margins = {"margin_mm": margins_mm.pop("", None), "margins_mm": margins_mm}
-    settings = filled(TargetOptions, options, answers=dict(options.answer), **margins)
+    settings = filled(TargetOptions, options, answers=by_name(options.answer, "answers"), **margins)
     result = options.engine.run(TargetJob(options.mask, options.scan, options.output, settings), console.progress)
     for target in result.targets:
         source = f", from {target.lesion.name}, location {target.location}" if target.lesion else ""
