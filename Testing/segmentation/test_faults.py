@@ -87,7 +87,7 @@ def test_named_structures_keep_their_names_and_only_lesions_are_refined(command,
     for name, expected in (("GTV frontal", LARGE), ("GTV Dr B", ball(30, 14))):
         assert np.array_equal(voxels(read_mask(result, SCAN, name)), expected)
     refused = command("segment", scan, "-o", tmp_path / "ptv", "--from-mask", mask, "--segment", "PTV*", *QUICK)
-    assert "Only lesions can be refined" in refused.err
+    assert "among those chosen none that is typed as a lesion" in refused.err
 
 
 def test_oedema_is_not_merged_into_the_tumour_without_the_users_word(command, tmp_path):
