@@ -117,6 +117,13 @@ def test_a_history_that_cannot_be_compared_is_a_query_and_one_that_has_moved_is_
     assert (done.lesions, "is gone" in done.out) == (["Lesion 2"], False)
 
 
+def test_a_follow_up_on_a_drive_that_is_away_is_not_forgotten_for_one_of_a_later_treatment(targets, tmp_path):
+    (tmp_path / "follow-up").rename(tmp_path / "unmounted")
+    row = {"patient": "Ann Lee", "scan": "june", "mask": "june.nii.gz", "treated": "yes"}
+    follow(write_table(tmp_path / "later.csv", [row]), tmp_path / "later")
+    assert "It is gone, and was not consulted. Have you checked" in targets("june").err
+
+
 @pytest.mark.parametrize(("patient", "seed", "noted"), [("Other", 0, False), ("pat-4711", 3, True)])
 def test_no_other_patient_and_no_other_head_takes_on_the_history(targets, tmp_path, patient, seed, noted):
     write_visit(tmp_path / "other", 20240614, [(TREATED, 12)], seed, patient)

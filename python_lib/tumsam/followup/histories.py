@@ -30,8 +30,9 @@ def patient_key(patient_id: str) -> str:
 
 
 def remember(course: Course, output: Path) -> None:
-    """Note where a course lies. This replaces the places of follow-ups that have moved."""
-    treated = any(lesion.treated_on for visit in course.visits for lesion in visit.lesions.values())
+    """Note where a course lies. It replaces a follow-up that is gone only if it holds all of that one's treatments."""
+    days = {lesion.treated_on for visit in course.visits for lesion in visit.lesions.values()}
+    treated = sorted({visit.scan_id for visit in course.visits if visit.treatment and visit.date in days})
     entry = {"follow_up": str(output.resolve()), "patient": _digest(course.folder_name)}
     # Where no scan has an ID, the table's name for the patient may be it.
     keys = {visit.patient_key for visit in course.visits} - {""} or {patient_key(course.patient)}
@@ -59,18 +60,18 @@ def histories_of(patient_id: str, scan_digest: str) -> list[Found]:
     return [
         Found(Path(each["follow_up"]), Course.read(file) if file else None)
         for each, file in files
-        if file or each.get("treated", True)
+        if file or each["treated"]
     ]
 
 
-def _note(folder: Path, entry: dict[str, str], treated: bool) -> None:
+def _note(folder: Path, entry: dict[str, str], treated: list[str]) -> None:
     path = folder / f"{_digest(str(entry))}.json"
-    if path.exists() and read_stored(path, _FORMAT_VERSION).get("treated") == treated:
+    if path.exists() and read_stored(path, _FORMAT_VERSION)["treated"] == treated:
         return
     folder.mkdir(exist_ok=True)
     for other in folder.glob("*.json"):
         stored = read_stored(other, _FORMAT_VERSION)
-        if not _course_file(stored) and treated >= stored.get("treated", True):
+        if not _course_file(stored) and set(treated).issuperset(stored["treated"]):
             other.unlink(missing_ok=True)
     write_record(path, _FORMAT_VERSION, {**entry, "treated": treated})
 
