@@ -102,8 +102,8 @@ def _is_no_lesion(workspace: Workspace, rejected: Lesion, name: str) -> bool:
 
 def name_at(visit: TimePoint, lesion: Lesion, state: str = "") -> str:
     """Name the visit's lesion at this contour's place, unless it is in another state than the one given."""
-    own = visit.lesion_at(lesion.shape.centre_lps_mm, 0) if lesion.shape else None
-    return next((name for name, each in visit.lesions.items() if each is own and state in ("", each.state)), "")
+    name = visit.name_at(lesion.shape.centre_lps_mm, 0) if lesion.shape else ""
+    return name if name and state in ("", visit.lesions[name].state) else ""
 
 
 def _same_in(visit: TimePoint, lesion: Lesion) -> Sighting | None:

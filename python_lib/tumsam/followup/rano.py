@@ -484,8 +484,10 @@ class Period:
 
     def _nadirs(self, index: int) -> list[int]:
         targets = self._unresected(self.targets, index)
-        sums = {at: self._sum_mm(targets, at) for at in range(index) if self._sizes_mm(*targets)[at] is not None}
-        return [at for at, total in sums.items() if total == min(sums.values())]
+        sizes_mm = self._sizes_mm(*targets)
+        sums = {at: self._sum_mm(targets, at) for at in range(index) if sizes_mm[at] is not None}
+        least = min(sums.values(), default=None)
+        return [at for at, total in sums.items() if total == least]
 
     def _smallest(self, name: str, index: int) -> tuple[float, int] | None:
         """Give a lesion's smallest size so far, and its visit. A resection starts afresh, and a new lesion too."""

@@ -247,6 +247,11 @@ class TimePoint:
         )
         return min(within_reach, key=apart_mm, default=None)
 
+    def name_at(self, centre_mm: Sequence[float], radius_mm: float) -> str:
+        """Name the lesion that `lesion_at` finds, if there is one."""
+        found = self.lesion_at(centre_mm, radius_mm)
+        return next((name for name, each in self.lesions.items() if each is found), "")
+
     @property
     def contours_file(self) -> str:
         return f"{self.name}.seg.nrrd"

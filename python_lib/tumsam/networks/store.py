@@ -1,7 +1,7 @@
 """The loaded models. Contouring, refining and prompting share them, so that an engine loads each one once."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -29,8 +29,8 @@ class ModelStore:
     def load(self, entry: Entry, progress: Progress = silent, network: Network | None = None) -> Any:
         """Give the entry's model, which follows the protocol of its role. `network` asks for another, as its guide."""
         network = network or network_of(entry)
-        build = partial(resolve_name(f"{__package__}.{network.model}"), entry, self.hardware, progress)
-        return self._kept(network.role, _version_of(entry), build)
+        model = f"{__package__}.{network.model}"
+        return self._kept(network.role, _version_of(entry), lambda: resolve_name(model)(entry, self.hardware, progress))
 
     def brain_mask(
         self, stripper: Entry, digest: str, head: np.ndarray, spacing_mm: Sequence[float], progress: Progress = silent

@@ -105,6 +105,6 @@ def _marked(lesion: Structure, grid: Grid, views: _Views, course: Course, day: s
 def _name_at(centre_mm: np.ndarray, radius_mm: float, views: _Views) -> str:
     """Name the follow-up's lesion at a place of the scan, if there is one."""
     for visit, matrix in views:
-        if known := visit.lesion_at(Registration(matrix).move(centre_mm).tolist(), radius_mm):
-            return next(name for name, each in visit.lesions.items() if each is known)
+        if name := visit.name_at(Registration(matrix).move(centre_mm).tolist(), radius_mm):
+            return name
     return ""
